@@ -1,0 +1,99 @@
+"""What an adapter provides, and programs as plain data that can cross between processes."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from msgspec import Struct
+
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.errors import Malformed, Unsupported, UsageError
+from fusionverify.ir.programs import Program
+
+Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
+
+class Adapter(Protocol):
+    """A module with these names. A `native` is a program as the compiler's own object."""
+
+    SUFFIX: str
+
+    def emit(self, program: Program) -> Any: ...
+    def lift(self, native: Any) -> Program: ...
+    def read(self, path: Path, entry: str | None) -> Any: ...
+    def write(self, native: Any) -> bytes: ...
+    def show(self, native: Any) -> str: ...
+    def freeze(self, native: Any) -> bytes: ...
+    def thaw(self, frozen: bytes) -> Any: ...
+    def copy(self, native: Any) -> Any: ...
+    def same(self, a: Any, b: Any) -> bool: ...
+    def declines(self, error: Exception) -> bool: ...
+    def build(self, native: Any) -> Runner: ...
+
+    def adopt(self, value: object) -> Any:
+        """The native program that a rewrite or a caller means by `value`, or None."""
+
+
+_ADAPTERS = {"tir": "tvm.adapter", "loops": "own"}
+_SUFFIXES = {".py": "tir", ".json": "loops"}
+_PACKAGES = {"tvm": "tir", "tvm_ffi": "tir", "fusionverify": "loops"}
+FORMS = tuple(_ADAPTERS)
+SUFFIXES = tuple(_SUFFIXES)
+
+
+def adapter(form: str) -> Adapter:
+    if form not in _ADAPTERS:
+        raise UsageError(f"unknown form {form!r}: choose from {', '.join(FORMS)}")
+    module: Any = importlib.import_module(f"{__package__}.{_ADAPTERS[form]}")
+    result: Adapter = module
+    return result
+
+
+def form_of_file(path: Path) -> str:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UsageError(f"{path}: not a program file: expected a name that ends in {', '.join(SUFFIXES)}")
+    return _SUFFIXES[path.suffix.lower()]
+
+
+def form_of_object(value: object) -> str:
+    for kind in type(value).__mro__:
+        form = _PACKAGES.get(kind.__module__.partition(".")[0])
+        if form and adapter(form).adopt(value) is not None:
+            return form
+    raise UsageError(f"expected a program, a compiler's module or a path, and got {type(value).__name__}")
+
+
+class Obstacle(NamedTuple):
+    """Why a native program could not be lifted."""
+
+    verdict: Literal["invalid", "unknown"]
+    reason: str
+    detail: str
+
+
+class Subject(Struct, frozen=True):
+    """One side of a pair. `frozen` is what runs natively, `file` what is stored and `text` what is shown."""
+
+    form: str
+    program: Program | Obstacle
+    frozen: bytes = b""
+    file: bytes = b""
+    text: str = ""
+
+
+def capture(form: str, native: Any, whole: bool = True, program: Program | Obstacle | None = None) -> Subject:
+    """Lift a native program. Printing and freezing cost more than judging, so they need `whole`."""
+    tool = adapter(form)
+    if program is None:
+        try:
+            program = tool.lift(native)
+        except Malformed as defect:
+            program = Obstacle("invalid", defect.reason, defect.detail)
+        except Unsupported as gap:
+            program = Obstacle("unknown", "not-modelled", f"{gap} is not modelled")
+        except RecursionError:
+            program = Obstacle("unknown", "limit", "the program is past the limit on nesting depth")
+    if not whole:
+        return Subject(form, program)
+    return Subject(form, program, tool.freeze(native), tool.write(native), tool.show(native))

@@ -1,0 +1,66 @@
+"""Native runs in a child process, since a wrong program can corrupt the heap."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from fusionverify.adapters.form import Runner, Subject, adapter
+from fusionverify.ir.backend import Backend, BackendFailure, Side
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.errors import Unsupported, one_line
+from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
+
+_LONGEST_RUN = 600.0
+
+
+class _Server:
+    def __init__(self) -> None:
+        self._built: dict[Side, Runner] = {}
+        # A thread pool that the parent had started is dead after the fork. TVM keeps one for each thread.
+        self._thread = ThreadPoolExecutor(1)
+
+    def __call__(self, request: tuple[Side, tuple[str, bytes] | Sequence[Array]]) -> list[Array]:
+        side, payload = request
+        building = isinstance(payload, tuple)
+        try:
+            if isinstance(payload, tuple):
+                tool = adapter(payload[0])
+                self._built[side] = tool.build(tool.thaw(payload[1]))
+                return []
+            return self._thread.submit(self._built[side], payload).result()
+        except (Unsupported, MemoryError) as error:
+            raise BackendFailure("unavailable", one_line(error)) from None
+        except Exception as error:
+            raise BackendFailure("load" if building else "run", one_line(error)) from None
+
+
+class NativeRunner:
+    def __init__(self) -> None:
+        self._worker = Worker(_Server())
+        self._loaded: dict[Side, Subject] = {}
+
+    def close(self) -> None:
+        self._worker.close()
+        self._loaded.clear()
+
+    def backend(self, before: Subject, after: Subject, deadline: float) -> Backend:
+        def run(side: Side, inputs: Sequence[Array]) -> list[Array]:
+            subject = before if side == "before" else after
+            try:
+                if self._loaded.get(side) is not subject:
+                    self._loaded.pop(side, None)
+                    self._worker((side, (subject.form, subject.frozen)), _left(deadline))
+                    self._loaded[side] = subject
+                return self._worker((side, list(inputs)), _left(deadline))
+            except WorkerDied as death:
+                stage = "run" if side in self._loaded else "load"
+                self._loaded.clear()
+                if isinstance(death, WorkerTimedOut) or "SIGKILL" in death.cause:
+                    raise BackendFailure("unavailable", f"the backend was stopped: {death}") from None
+                raise BackendFailure("run" if stage == "run" else "load", f"the backend {death}") from None
+
+        return run
+
+
+def _left(deadline: float) -> float:
+    return min(deadline - time.monotonic(), _LONGEST_RUN)

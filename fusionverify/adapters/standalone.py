@@ -1,0 +1,108 @@
+"""The part of every repro.py that does not depend on the compiler. It imports only NumPy."""
+
+import importlib
+import os
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FIXED, PRESENT, CANNOT_TELL = 0, 1, 2
+_CHILD = "FUSIONVERIFY_REPRO_CHILD"
+# The child's own answers differ from any code with which a dying rewrite is likely to exit.
+_OFFSET = 70
+
+
+def load_target(source: str, name: str) -> Any:
+    """`source` is a module's name or a file's path."""
+    if source.endswith(".py"):
+        path = Path(source)
+        while (path.parent / "__init__.py").exists():
+            path = path.parent
+        sys.path.insert(0, str(path.parent))
+        if path == Path(source):
+            import runpy
+
+            return runpy.run_path(source)[name]
+        source = ".".join(Path(source).with_suffix("").relative_to(path.parent).parts)
+    sys.path.append(str(Path.cwd()))
+    return getattr(importlib.import_module(source), name)
+
+
+def witness(finding: dict[str, Any]) -> list[Any]:
+    arrays = []
+    for name, dtype, shape, values in finding["witness"]:
+        if values is None:
+            with np.load(Path(sys.argv[0]).with_name("witness.npz")) as stored:
+                values = stored[name]
+        if dtype == "bfloat16":
+            dtype = importlib.import_module("ml_dtypes").bfloat16
+        arrays.append(np.array(values, dtype=object).astype(dtype).reshape(shape))
+    return arrays
+
+
+def compare(finding: dict[str, Any], before: list[Any], after: list[Any]) -> str | None:
+    if [(a.shape, a.dtype) for a in before] != [(a.shape, a.dtype) for a in after]:
+        return f"the outputs change from {[(a.dtype.name, a.shape) for a in before]} to {[(a.dtype.name, a.shape) for a in after]}"
+    if finding["element"] is None:
+        return None
+    name, position, index = finding["element"]
+    old, new = before[position][tuple(index)].item(), after[position][tuple(index)].item()
+    if finding["reason"] == "ieee":
+        equal = repr(old) == repr(new)
+    else:
+        equal = old == new or abs(old - new) <= finding["bound"]
+    return None if equal else f"{name}{list(index)} is {old} before the rewrite and {new} after it"
+
+
+def reproduce(
+    finding: dict[str, Any],
+    prepare: Callable[[], tuple[Any, Any]],
+    examine: Callable[[dict[str, Any], Any, Any], str | None],
+) -> int:
+    """Run in a child process, so that a crash, a hang or a corrupted heap is reported too."""
+    if os.environ.get(_CHILD):
+        code = _attempt(finding, prepare, examine)
+        sys.stdout.flush()
+        os._exit(_OFFSET + code)
+    try:
+        child = subprocess.run([sys.executable, *sys.argv], env={**os.environ, _CHILD: "1"}, timeout=finding["timeout"])
+    except subprocess.TimeoutExpired:
+        print(f"BUG: no result within {finding['timeout']} s")
+        return PRESENT
+    if child.returncode - _OFFSET in (FIXED, PRESENT, CANNOT_TELL):
+        return child.returncode - _OFFSET
+    print(f"BUG: the process died with status {child.returncode}")
+    return PRESENT
+
+
+def _attempt(
+    finding: dict[str, Any],
+    prepare: Callable[[], tuple[Any, Any]],
+    examine: Callable[[dict[str, Any], Any, Any], str | None],
+) -> int:
+    try:
+        before, rewrite = prepare()
+    except Exception:
+        traceback.print_exc()
+        print("The program or the rewrite cannot be loaded here.")
+        return CANNOT_TELL
+    if finding["reason"] == "memory" and Path("/proc/self/statm").exists():
+        import resource
+
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + finding["memory"],) * 2)
+    try:
+        defect = examine(finding, before, rewrite)
+    except Exception as error:
+        if type(error).__name__ in ("ScheduleError", "Declined"):
+            print("OK: the rewrite declines this program")
+            return FIXED
+        traceback.print_exc()
+        defect = f"{type(error).__name__} was raised"
+    print(f"BUG: {defect}" if defect else "OK: the bug does not show")
+    return PRESENT if defect else FIXED

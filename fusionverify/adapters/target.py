@@ -1,0 +1,20 @@
+"""A rewrite under test."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Target:
+    """`rewrite` and `strategy` are the objects themselves, or `module:name` to import them when needed.
+
+    `documented` maps a trait to what the compiler's own manual says about the failure that it causes.
+    """
+
+    name: str
+    form: str
+    rewrite: str | Callable[..., Any]
+    strategy: Any = None
+    summary: str = ""
+    documented: Mapping[str, str] = field(default_factory=dict)

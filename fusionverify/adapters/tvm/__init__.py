@@ -1,0 +1,1 @@
+"""Apache TVM. Importing this package does not import TVM; importing its `adapter` does."""

@@ -1,0 +1,73 @@
+"""The adapter for TVM modules."""
+
+from pathlib import Path
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from fusionverify.adapters.tvm import running
+from fusionverify.adapters.tvm.emit_tir import emit_tir
+from fusionverify.adapters.tvm.lift_tir import lift_tir
+from fusionverify.adapters.tvm.script import read_script
+from fusionverify.ir.errors import Malformed, UsageError
+from fusionverify.ir.programs import Program
+
+SUFFIX = ".py"
+adopt, copy, build = running.as_module, running.copy_module, running.build
+
+
+def emit(program: Program) -> Any:
+    return tvm.IRModule({"main": emit_tir(program)})
+
+
+def lift(native: Any) -> Program:
+    if "main" not in native:
+        raise Malformed("interface", "the module has no function named main")
+    return lift_tir(native["main"])
+
+
+def read(path: Path, entry: str | None) -> Any:
+    value = read_script(path, entry)
+    if (module := adopt(value)) is None:
+        raise UsageError(f"{path}: {entry or 'it'} is a {type(value).__name__}, not a TVM function or module")
+    return module
+
+
+def show(native: Any) -> str:
+    functions = list(native.functions.values())
+    alone = len(functions) == 1 and isinstance(functions[0], tvm.tirx.PrimFunc)
+    lines = str((functions[0] if alone else native).script(show_meta=True)).splitlines()
+    return "\n".join(line for line in lines if not line.startswith("# from tvm")).strip()
+
+
+def write(native: Any) -> bytes:
+    return f"{show(native)}\n".encode()
+
+
+def freeze(native: Any) -> bytes:
+    return str(tvm.ir.save_json(native)).encode()
+
+
+def thaw(frozen: bytes) -> Any:
+    return tvm.ir.load_json(frozen.decode())
+
+
+def same(a: Any, b: Any) -> bool:
+    return bool(tvm_ffi.structural_equal(a, b))
+
+
+def declines(error: Exception) -> bool:
+    return isinstance(error, tvm.s_tir.ScheduleError)
+
+
+def with_body_of(original: Any, program: Program) -> Any:
+    """`program` in the place of the entry of `original`, which keeps its kind, names and attributes."""
+    holder = original.mod if isinstance(original, tvm.s_tir.Schedule) else original
+    if isinstance(holder, tvm.IRModule):
+        module = copy(holder)
+        name = "main" if "main" in module else module.get_global_vars()[0].name_hint
+        module[name] = with_body_of(module[name], program)
+        return module
+    new = emit_tir(program)
+    return tvm.tirx.PrimFunc(new.params, new.body, holder.ret_type, holder.attrs)

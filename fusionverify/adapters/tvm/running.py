@@ -1,0 +1,43 @@
+"""Compiling a module with LLVM and running it. This file is also a part of repro.py."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+
+
+def as_module(value: Any) -> Any:
+    """A module whose entry is `main`, or None."""
+    if isinstance(value, tvm.s_tir.Schedule):
+        value = value.mod
+    if isinstance(value, tvm.ir.BaseFunc):
+        return tvm.IRModule({"main": value.with_attr("global_symbol", "main")})
+    if not isinstance(value, tvm.IRModule):
+        return None
+    names = [str(var.name_hint) for var in value.get_global_vars()]
+    return as_module(value[names[0]]) if len(names) == 1 and names != ["main"] else value
+
+
+def copy_module(module: Any) -> Any:
+    return tvm.IRModule(dict(module.functions.items()), module.attrs, module.global_infos)
+
+
+def is_buffer(param: Any) -> bool:
+    return type(param.ty).__name__ == "BufferType"
+
+
+def _tensor(values: Any) -> Any:
+    return tvm.runtime.tensor(np.array(values, order="C"))
+
+
+def build(module: Any) -> Callable[[Sequence[Any]], list[Any]]:
+    main = module["main"].with_attr("global_symbol", "main")
+    compiled = tvm.compile(tvm.IRModule({"main": main}), "llvm")["main"]
+
+    def run(inputs: Sequence[Any]) -> list[Any]:
+        args = [_tensor(x) if is_buffer(param) else x.item() for param, x in zip(main.params, inputs, strict=True)]
+        compiled(*args)
+        return [arg.numpy() if hasattr(arg, "numpy") else x for arg, x in zip(args, inputs, strict=True)]
+
+    return run

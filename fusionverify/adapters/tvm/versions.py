@@ -1,0 +1,20 @@
+"""Everything that differs between the supported versions of TVM."""
+
+from typing import Any
+
+import tvm
+from tvm import s_tir, tirx
+
+_RECENT = hasattr(s_tir, "SBlock")
+SBlock = (s_tir if _RECENT else tirx).SBlock
+SBlockRealize = (s_tir if _RECENT else tirx).SBlockRealize
+LOAD = tvm.ir.TensorLoad if _RECENT else tirx.BufferLoad
+
+
+def buffer_of(access: Any) -> Any:
+    """The buffer of a load or a region."""
+    return access.source if _RECENT else access.buffer
+
+
+def analyzer() -> Any:
+    return (tvm.sym if _RECENT else tvm.arith).Analyzer()

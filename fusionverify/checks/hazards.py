@@ -1,0 +1,121 @@
+"""Whether *after* is defined wherever *before* is. Equal polynomials do not show that: 0·(1/x) is 0."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+from fusionverify.ir.dtypes import FLOATS, bits
+from fusionverify.ir.scalars import COMPARISONS
+from fusionverify.semantics.polynomials import Poly, Polynomials
+from fusionverify.semantics.terms import Node, Term, Terms
+
+Guard: TypeAlias = frozenset[Hashable]
+_MOST_PATHS = 200_000
+
+
+class Hazards:
+    """Each hazard is a condition that an operation needs, with the guards under which it is reached."""
+
+    def __init__(self, terms: Terms, algebra: Polynomials, forms: Mapping[Term, Poly]) -> None:
+        self._terms, self._algebra, self._forms = terms, algebra, forms
+        self._own: dict[Term, list[Hashable]] = {}
+        self._risky: set[Term] = set()
+        for term in sorted(forms):
+            node = terms[term]
+            self._own[term] = list(self._needs(node))
+            if self._own[term] or not self._risky.isdisjoint(node.args):
+                self._risky.add(term)
+
+    def added(self, before: Iterable[Term], after: Iterable[Term]) -> list[bool]:
+        """For each root of *after*, whether it may need something that *before* does not."""
+        granted: dict[Hashable, list[Guard]] = {}
+        for need, guard in self._reached(before):
+            granted.setdefault(need, []).append(guard)
+        return [
+            any(
+                need is None or not (need in guard or any(old <= guard for old in granted.get(need, ())))
+                for need, guard in self._reached([root])
+            )
+            for root in after
+        ]
+
+    def _reached(self, roots: Iterable[Term]) -> Iterator[tuple[Hashable, Guard]]:
+        """Ends with a need of None if there are too many paths to follow."""
+        stack: list[tuple[Term, Guard]] = [(root, frozenset()) for root in roots]
+        seen = set()
+        while stack:
+            state = term, guard = stack.pop()
+            if term not in self._risky or state in seen:
+                continue
+            seen.add(state)
+            if len(seen) > _MOST_PATHS:
+                yield None, guard
+                return
+            yield from ((need, guard) for need in self._own[term])
+            op, _, args, _ = self._terms[term]
+            if op == "select":
+                condition = self._forms[args[0]]
+                negation = self._algebra.apply("not", "bool", (condition,))
+                stack.append((args[1], guard | {self._algebra.key(condition)}))
+                stack.append((args[2], guard | {self._algebra.key(negation)}))
+            elif op == "pick":
+                index = self._algebra.key(self._forms[args[0]])
+                stack.extend((arg, guard | {("picked", index, k)}) for k, arg in enumerate(args[1:]))
+            stack.extend((arg, guard) for arg in (args[:1] if op in ("select", "pick") else args))
+
+    def _holds(self, op: str, p: Poly, bound: int = 0) -> Hashable:
+        return self._algebra.key(self._algebra.apply(op, "bool", (p, self._algebra.const(bound, p.dtype))))
+
+    def _needs(self, node: Node) -> Iterator[Hashable]:
+        op, dtype, args, payload = node
+        algebra = self._algebra
+        if op == "undefined" or (op == "const" and math.isnan(payload)):
+            yield ("undefined", str(payload))
+        if not args:
+            return
+        a, b = self._forms[args[0]], self._forms[args[-1]]
+        if self._computes_with_infinity(node):
+            yield ("infinite", op, *(algebra.key(self._forms[arg]) for arg in args))
+        match op:
+            case "div" | "mod" | "floordiv" | "floormod":
+                if not (b.constant or algebra.is_positive(b)):
+                    yield self._holds("ne", b)
+                if dtype not in FLOATS and b.constant in (None, -1):
+                    yield ("quotient fits", algebra.key(a), algebra.key(b))
+            case "sqrt" | "rsqrt" | "log" | "log2":
+                if not algebra.is_non_negative(a):
+                    yield self._holds("ge", a)
+                if op != "sqrt" and not algebra.is_positive(a):
+                    yield self._holds("ne", algebra.apply("sqrt", dtype, (a,)) if op == "rsqrt" else a)
+            case "log1p" if not algebra.is_non_negative(a):
+                yield self._holds("gt", a, -1)
+            case "pow" if not (algebra.is_positive(a) or b.constant in range(65)):
+                if not (algebra.is_non_negative(a) and algebra.is_positive(b)):
+                    yield ("power", algebra.key(a), algebra.key(b))
+            case "shl" | "shr" if b.constant not in range(bits(dtype)):
+                yield ("shift", algebra.key(b))
+            case "cast" if a.dtype in FLOATS and dtype not in (*FLOATS, "bool"):
+                yield ("fits", algebra.key(a), dtype)
+            case "pick" if not self._within(args[0], len(args) - 1):
+                yield ("in range", algebra.key(a), len(args) - 1)
+
+    def _within(self, index: Term, size: int) -> bool:
+        low, high = self._range(index)
+        return low >= 0 and high < size
+
+    def _range(self, term: Term) -> tuple[float, float]:
+        op, _, args, payload = self._terms[term]
+        if op == "const":
+            return payload, payload
+        if op in ("min", "max"):
+            choose, (a, b) = min if op == "min" else max, map(self._range, args)
+            return choose(a[0], b[0]), choose(a[1], b[1])
+        if op == "floormod" and (divisor := self._range(args[1]))[0] > 0:
+            return 0, divisor[1] - 1
+        return -math.inf, math.inf
+
+    def _computes_with_infinity(self, node: Node) -> bool:
+        operands = [self._terms[arg] for arg in node.args]
+        infinities = [each.payload for each in operands if each.op == "const" and math.isinf(each.payload)]
+        harmless = {"max": [-math.inf], "min": [math.inf]}.get(node.op)
+        return bool(infinities) and node.op not in COMPARISONS and infinities != harmless

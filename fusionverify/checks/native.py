@@ -1,0 +1,177 @@
+"""Holding the evaluator's conclusions against real runs."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fusionverify.checks import trials
+from fusionverify.checks.effort import Effort
+from fusionverify.checks.formulas import formulas
+from fusionverify.checks.pair import Pair, size_of
+from fusionverify.checks.verdict import Difference, Verdict
+from fusionverify.checks.witness import ORDER_MARGIN, Candidate, distance, is_defined, separated
+from fusionverify.ir.backend import Backend, BackendFailure
+from fusionverify.ir.dtypes import Array, widest
+from fusionverify.ir.errors import Malformed
+from fusionverify.semantics.bounds import UNDEFINED, WRAPPED, Bounded, Bounds
+from fusionverify.semantics.loops import Element
+from fusionverify.semantics.machine import Machine
+
+_ELEMENTS = 6
+
+
+class Runs:
+    """Runs a pair on its backend, or in machine arithmetic where there is none that can run *before*."""
+
+    def __init__(self, pair: Pair, backend: Backend | None, effort: Effort) -> None:
+        self._pair, self.backend, self._effort = pair, backend, effort
+        self.notes: list[str] = []
+        self.fault: str | None = None
+        self.unexplained: str | None = None
+        self.compared = 0
+
+    def both(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Array] | BackendFailure] | None:
+        """None if the backend gives no result for *before*. Raises `Malformed` if *after* does not load."""
+        self._effort.remaining()
+        results = []
+        for side in ("before", "after") if self.backend else ():
+            try:
+                assert self.backend is not None
+                results.append(self.backend(side, inputs))
+            except BackendFailure as failure:
+                self._effort.remaining()
+                if side == "after" and failure.stage == "load":
+                    raise Malformed("does-not-load", failure.detail) from None
+                if side == "after" and failure.stage == "run":
+                    return results[0], failure
+                self.notes.append(f"the backend cannot run {side}: {failure}")
+                if failure.stage != "run":
+                    self.backend = None
+                return None
+        return (results[0], results[1]) if results else None
+
+    def confirm(self, candidate: Candidate) -> Verdict | None:
+        """The verdict, if a run shows the difference that the evaluator predicts."""
+        pair, (inputs, element, bound, reason) = self._pair, candidate
+        if reason in ("out-of-bounds", "unwritten"):  # Such a run is not safe, and may well look right.
+            what = "an index goes out of bounds" if reason == "out-of-bounds" else "an unwritten value is read"
+            return Verdict("invalid", reason, f"{what} for {pair.name(element)}", witness=self._named(inputs))
+        results = self.both(inputs)
+        if results is None:
+            if self.backend or element not in pair.roots:
+                return None
+            cone = pair.terms.cone(pair.roots[element])
+            values = pair.terms.replay(cone, Machine(), lambda at, _: np.asarray(inputs[at[0]][at[1]]))
+            before, after = (values[term] for term in pair.roots[element])
+            if distance(before, after) <= bound and reason != "undefined":
+                return None
+            return self.refuted(candidate, before, after if reason != "undefined" else np.array(math.nan))
+        old, new = results
+        if not all(np.isfinite(widest(output)).all() for output in old):
+            return None
+        if isinstance(new, BackendFailure):
+            return self._stopped(candidate, old, new)
+        position, index = element
+        if distance(old[position][index], new[position][index]) <= bound:
+            return None
+        return self.refuted(candidate, old[position][index], new[position][index], (old[position], new[position]))
+
+    def _stopped(self, candidate: Candidate, old: list[Array], failure: BackendFailure) -> Verdict:
+        position, index = candidate.element
+        verdict = self.refuted(candidate, old[position][index], np.array(math.nan))
+        detail = f"before runs, and after does not: {failure}"
+        return Verdict("refuted", verdict.reason, detail, witness=verdict.witness, difference=verdict.difference, replayed=True)
+
+    def _named(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        return {port.name: values for port, values in zip(self._pair.inputs, inputs, strict=True)}
+
+    def refuted(
+        self, candidate: Candidate, before: Array, after: Array, results: tuple[Array, Array] | None = None
+    ) -> Verdict:
+        inputs, element, bound, reason = candidate
+        port = self._pair.outputs[element[0]]
+        explained = formulas(self._pair, element) if self._effort.thorough and reason != "lowering" else None
+        values = (widest(np.asarray(before)).item(), widest(np.asarray(after)).item())
+        difference = Difference(port.name, *element, port.dtype, *values, bound, explained)
+        return Verdict(
+            "refuted",
+            reason,
+            str(difference),
+            witness=self._named(inputs),
+            difference=difference,
+            results=results,
+            replayed=results is not None,
+        )
+
+    def cross_check(self, slack: bool, runs: int = 3) -> Verdict | None:
+        """Run both sides on plain inputs, and explain every difference or refute the pair with it."""
+        domain = Bounds(any_order=True, slack=slack)
+        for inputs in self._defined_inputs(domain):
+            if self.backend is None or self.compared >= runs:
+                break
+            results = self.both(inputs)
+            if results is None:
+                continue
+            old, new = results
+            if isinstance(new, BackendFailure):
+                first = next(self._elements(old, old), None)
+                return first and self._stopped(Candidate(inputs, first, 0.0, "lowering"), old, new)
+            self.compared += 1
+            elements = list(dict.fromkeys(self._elements(old, new)))
+            bounds = self._pair.bounds(inputs, elements, domain)
+            for element in elements:
+                position, index = element
+                before, after = old[position][index], new[position][index]
+                if element not in bounds:
+                    if distance(before, after) != 0 and np.isfinite(widest(before)):
+                        self.unexplained = f"{self._pair.name(element)} differs, and its rounding bound is out of reach"
+                elif found := self._explain(element, before, after, *bounds[element]):
+                    candidate = Candidate(inputs, element, *found)
+                    return self.refuted(candidate, before, after, (old[position], new[position]))
+        return None
+
+    def _explain(
+        self, element: Element, old: Array, new: Array, before: Bounded, after: Bounded
+    ) -> tuple[float, str] | None:
+        if not is_defined(before) or not is_defined(after):
+            return None
+        bound = float(before.error + after.error)
+        as_predicted = [distance(x, y.value) <= ORDER_MARGIN * y.error for x, y in ((old, before), (new, after))]
+        if all(as_predicted):
+            return (bound, "values") if separated(before, after) and distance(old, new) > bound else None
+        if (before.flags | after.flags) & WRAPPED:
+            self.notes.append("the backend and the evaluator disagree where a signed integer overflows")
+        elif not as_predicted[0]:
+            self.fault = f"{self._pair.name(element)} of before is {old} on the backend and {before.value} in the evaluator"
+        elif not distance(old, new) <= ORDER_MARGIN * bound:
+            return ORDER_MARGIN * bound, "lowering"
+        return None
+
+    def _elements(self, old: Sequence[Array], new: Sequence[Array]) -> Iterator[Element]:
+        """The elements that differ most, and the corners of what was traced."""
+        for position, (a, b) in enumerate(zip(old, new, strict=True)):
+            gap = np.where(np.isfinite(widest(a)), np.nan_to_num(distance(a, b), nan=np.inf), 0).ravel()
+            differing = np.flatnonzero(gap)
+            for scores in (gap[differing], gap[differing] / (np.abs(widest(a).ravel()[differing]) + 1e-30)):
+                for flat in differing[np.argsort(-scores, kind="stable")[: _ELEMENTS // 2]]:
+                    yield position, tuple(map(int, np.unravel_index(flat, a.shape)))
+        traced = list(self._pair.roots)
+        yield from traced[:1] + traced[-1:]
+
+    def _defined_inputs(self, domain: Bounds) -> Iterator[list[Array]]:
+        """Inputs on which neither side is known to be undefined, since that can kill the backend."""
+        pair, random = self._pair, np.random.default_rng(0)
+        draws = (
+            lambda n: random.integers(1, 4, n) * (random.integers(0, 2, n) * 2 - 1),
+            lambda n: random.standard_normal(n) * 2,
+            lambda n: random.integers(1, 4, n),
+            lambda n: random.integers(0, 2, n),
+            np.ones,
+        )
+        for draw in draws:
+            inputs = pair.pin([trials.fit(draw(size_of(p)), p.dtype).reshape(p.shape) for p in pair.inputs])
+            screened = list(pair.roots)[:256] if pair.may_be_undefined else ()
+            found = pair.bounds(inputs, screened, domain).values()
+            if not any(side.flags & UNDEFINED for sides in found for side in sides):
+                yield inputs

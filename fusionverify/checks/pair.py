@@ -1,0 +1,147 @@
+"""Two programs of concrete sizes, run symbolically into one record."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fusionverify.ir.backend import Side
+from fusionverify.ir.dtypes import FLOATS, Array, Number, numpy_type
+from fusionverify.ir.errors import Malformed
+from fusionverify.ir.printing import show_element
+from fusionverify.ir.programs import Port, Program, ports
+from fusionverify.semantics.accesses import Uncovered
+from fusionverify.semantics.bounds import Bounded, Bounds
+from fusionverify.semantics.loops import Element, LoopEvaluator
+from fusionverify.semantics.terms import Term, Terms
+
+PARTIAL_OPS = frozenset(
+    {"div", "mod", "floordiv", "floormod", "shl", "shr", "pick", "undefined"}
+    | {"log", "log2", "log1p", "sqrt", "rsqrt", "pow"}
+)
+
+
+class BadBefore(Exception):
+    """The program that was given to the rewrite is itself malformed."""
+
+
+def interface_change(before: Program, after: Program) -> str | None:
+    for word, old, new in zip(("input", "output"), ports(before), ports(after), strict=True):
+        if len(old) != len(new):
+            return f"{len(old)} {word}s become {len(new)}"
+        for a, b in zip(old, new, strict=True):
+            if a[1:] != b[1:]:
+                return f"{a.name} changes from {show_element(a.dtype, a.shape)} to {show_element(b.dtype, b.shape)}"
+    return None
+
+
+class Pair:
+    """`roots` gives, for each output element that was traced, its term before and after."""
+
+    def __init__(self, before: Program, after: Program, sizes: Mapping[str, int]) -> None:
+        self.before, self.after = before, after
+        self.inputs, self.outputs = ports(before)
+        self.pinned = {i: sizes[port.name] for i, port in enumerate(self.inputs) if port.name in sizes}
+        self.terms = Terms()
+        self.roots: dict[Element, tuple[Term, Term]] = {}
+        self.complete = False
+
+    def trace_all(self) -> None:
+        """Raises `Malformed` for a defect of *after*, and `BadBefore` for one of *before*."""
+        self.trace(self.before, self.after)
+        self.complete = True
+
+    def trace(self, before: Program, after: Program, only: Element | None = None) -> None:
+        try:
+            old, excused = self._run(before)
+        except Malformed as defect:
+            raise BadBefore(defect.detail) from None
+        new, uncovered = self._run(after)
+        for access, detail in uncovered.items():
+            if access not in excused:
+                raise Malformed("regions", detail)
+        for element in [only] if only else sorted(old.keys() | new.keys()):
+            sides = [
+                values[element] if element in values else self._read(element, self.outputs[element[0]].dtype)
+                for values in (old, new)
+            ]
+            self.roots[element] = (sides[0], sides[1])
+
+    def _read(self, element: Element, dtype: str) -> Term:
+        if element[0] in self.pinned:
+            return self.terms.const(self.pinned[element[0]], dtype)
+        return self.terms.input(element, dtype)
+
+    def _run(self, program: Program) -> tuple[dict[Element, Term], Uncovered]:
+        evaluator = LoopEvaluator(program, self.terms, self._read)
+        values = evaluator.run()
+        if "undefined" in self.terms.ops:
+            self._refuse_unwritten(values)
+        return values, evaluator.uncovered
+
+    def _refuse_unwritten(self, values: Mapping[Element, Term]) -> None:
+        """An unwritten value behind a choice may never be chosen, so that case needs a witness."""
+        seen: set[Term] = set()
+        for element, root in values.items():
+            stack = [root]
+            while stack:
+                term = stack.pop()
+                if term in seen:
+                    continue
+                seen.add(term)
+                op, _, args, payload = self.terms.nodes[term]
+                if op == "undefined" and payload[0] == "unwritten":
+                    raise Malformed("unwritten", f"{payload[1]} is read unwritten and reaches {self.name(element)}")
+                stack.extend(args[:1] if op in ("select", "pick") else args)
+
+    def name(self, element: Element) -> str:
+        return show_element(self.outputs[element[0]].name, element[1])
+
+    def side(self, side: Side, elements: Iterable[Element] | None = None) -> list[Term]:
+        which = int(side == "after")
+        return [self.roots[element][which] for element in (self.roots if elements is None else elements)]
+
+    @cached_property
+    def _constants(self) -> tuple[set[Number], set[Number]]:
+        nodes = self.terms.nodes
+        found = {t: n[3] for t, n in enumerate(nodes) if n[0] == "const" and n[1] in FLOATS and n[3] != 0}
+        if not found:
+            return set(), set()
+        old, new = self.terms.cone(self.side("before")), self.terms.cone(self.side("after"))
+        return {found[t] for t in old if t in found}, {found[t] for t in new if t in found}
+
+    @property
+    def lost_constants(self) -> set[Number]:
+        return self._constants[0] - self._constants[1]
+
+    @property
+    def new_constants(self) -> set[Number]:
+        return self._constants[1] - self._constants[0]
+
+    @property
+    def may_be_undefined(self) -> bool:
+        return not self.terms.ops.isdisjoint(PARTIAL_OPS) or any(
+            op == "cast" and dtype not in FLOATS and self.terms.nodes[args[0]][1] in FLOATS
+            for op, dtype, args, _ in (self.terms.nodes if "cast" in self.terms.ops else ())
+        )
+
+    def filled(self, value: Number) -> list[Array]:
+        return self.pin([np.full(port.shape, value, numpy_type(port.dtype)) for port in self.inputs])
+
+    def pin(self, inputs: list[Array]) -> list[Array]:
+        for position, size in self.pinned.items():
+            inputs[position][...] = size
+        return inputs
+
+    def bounds(
+        self, inputs: Sequence[Array], elements: Iterable[Element], domain: Bounds
+    ) -> dict[Element, tuple[Bounded, Bounded]]:
+        """The bounds of those of the elements that were traced."""
+        traced = [element for element in elements if element in self.roots]
+        cone = self.terms.cone(self.side("before", traced) + self.side("after", traced))
+        values = self.terms.replay(cone, domain, lambda at, dtype: domain.exact(inputs[at[0]][at[1]], dtype))
+        return {element: (values[self.roots[element][0]], values[self.roots[element][1]]) for element in traced}
+
+
+def size_of(port: Port) -> int:
+    return int(np.prod(port.shape, dtype=np.int64))

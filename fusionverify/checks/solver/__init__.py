@@ -1,0 +1,5 @@
+"""The wall around Z3. Z3 is imported only in a child process, which is killed if it overruns."""
+
+from fusionverify.checks.solver.queries import Answer, compare
+
+__all__ = ["Answer", "compare"]

@@ -1,0 +1,1 @@
+"""The program forms and facts about them."""

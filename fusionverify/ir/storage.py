@@ -1,0 +1,74 @@
+"""Reading and writing the JSON files that we store. Each carries a `format` number."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from fusionverify.ir.errors import UsageError
+
+FORMAT = 1
+MAX_FILE_BYTES = 256 * 2**20
+T = TypeVar("T")
+
+
+def plain(value: object) -> Any:
+    """Lists, dicts and scalars. JSON has no infinity or NaN, so those become strings."""
+    return _finite(msgspec.to_builtins(value))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def dumps(value: object, indent: int | None = 1) -> str:
+    return json.dumps({"format": FORMAT, **plain(value)}, indent=indent) + "\n"
+
+
+def loads(text: str, kind: type[T] | Any, source: object) -> T:
+    try:
+        data = json.loads(text)
+        if not isinstance(data, dict) or "format" not in data:
+            raise UsageError(f"{source}: not a fusionverify file: it has no `format` number")
+        if (found := data.pop("format")) != FORMAT:
+            raise UsageError(f"{source}: has format {found!r}, and this version reads format {FORMAT}")
+        result: T = msgspec.convert(data, kind, strict=False)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{source}: not valid JSON at line {error.lineno}: {error.msg}") from None
+    except RecursionError:
+        raise UsageError(f"{source}: nested too deeply") from None
+    except UsageError:
+        raise
+    except (msgspec.ValidationError, ValueError) as error:
+        raise UsageError(f"{source}: {error}") from None
+    return result
+
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        if path.stat().st_size > limit:
+            raise UsageError(f"{path}: larger than the file size limit of {limit // 2**20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    """A text file with any byte-order mark and any line ending."""
+    data = read_bytes(path)
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise UsageError(f"{path}: line {line} is not UTF-8 text") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read(path: Path, kind: type[T] | Any) -> T:
+    return loads(read_text(path), kind, path)

@@ -1,0 +1,125 @@
+"""Traits, and the space of programs that they span."""
+
+import difflib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from hypothesis import strategies as st
+
+from fusionverify.ir.errors import UsageError
+
+Recipe: TypeAlias = tuple[tuple[str, Any], ...]
+"""(trait, variant) pairs, in the order of the space's traits."""
+
+_MOST_TRAITS = 6
+_ATTRIBUTE = "fusionverify_space"
+
+
+@dataclass(frozen=True)
+class Trait:
+    """One departure from the plain program, with its variants, simplest first.
+
+    `free` draws further variants. `apply(program, variant)` changes a program that is already built;
+    without it, the space's `build` function gives the trait its meaning.
+    """
+
+    name: str
+    variants: Sequence[Any] = (True,)
+    category: str = "other"
+    free: st.SearchStrategy[Any] | None = field(default=None, compare=False)
+    apply: Callable[[Any, Any], Any] | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.variants, str) or not self.variants:
+            raise UsageError(f"the trait {self.name!r} needs a list of variants, and got {self.variants!r}")
+
+
+def in_category(category: str, *traits: Trait) -> list[Trait]:
+    return [replace(trait, category=category) for trait in traits]
+
+
+@dataclass(frozen=True)
+class Space:
+    """`known` holds every trait, `traits` those that vary, and `always` those that are part of the base."""
+
+    builder: Callable[[Mapping[str, Any]], Any]
+    known: tuple[Trait, ...]
+    traits: tuple[Trait, ...]
+    always: Recipe = ()
+
+    def build(self, recipe: Recipe) -> Any:
+        chosen = dict(self.always + recipe)
+        program = self.builder(chosen)
+        for trait in self.known:
+            if trait.apply and trait.name in chosen:
+                program = trait.apply(program, chosen[trait.name])
+        return program
+
+    def narrowed(self, only: Collection[str] | None = None, without: Collection[str] = ()) -> "Space":
+        """Names are those of traits or of categories."""
+
+        def among(trait: Trait, names: Collection[str]) -> bool:
+            return trait.name in names or trait.category in names
+
+        kept = (t for t in self.traits if (only is None or among(t, only)) and not among(t, without))
+        return replace(self, traits=tuple(kept))
+
+    def recipes(self) -> st.SearchStrategy[Recipe]:
+        traits = self.traits
+        choices = [st.sampled_from(range(len(trait.variants) + 2 * bool(trait.free))) for trait in traits]
+        positions = st.sampled_from(range(len(traits) or 1))
+        counts = st.sampled_from([n for n in (0, 1, 2, 3, 3, 3, 4, 4, 5, _MOST_TRAITS) if n <= 2 * len(traits)])
+
+        @st.composite
+        def draw_recipe(draw: st.DrawFn) -> Recipe:
+            chosen: dict[int, Any] = {}
+            for _ in range(draw(counts)):
+                at = draw(positions)
+                trait, variant = traits[at], draw(choices[at])
+                chosen[at] = draw(trait.free) if trait.free and variant >= len(trait.variants) else trait.variants[variant]
+            return tuple((traits[at].name, chosen[at]) for at in sorted(chosen))
+
+        return draw_recipe()
+
+
+def check_names(names: Iterable[str], traits: Iterable[Trait]) -> None:
+    known = sorted({name for trait in traits for name in (trait.name, trait.category)})
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 3)
+            hint = f"did you mean {' or '.join(close)}?" if close else "`fusionverify targets --traits` lists them"
+            raise UsageError(f"unknown trait {name!r}: {hint}")
+
+
+def from_traits(
+    build: Callable[[Mapping[str, Any]], Any],
+    traits: Iterable[Trait],
+    *,
+    only: Collection[str] | None = None,
+    without: Collection[str] = (),
+    always: Mapping[str, Any] | None = None,
+) -> st.SearchStrategy[Any]:
+    """A strategy for the programs that `build` makes from a mapping of trait names to variants.
+
+    `only` and `without` name the traits or categories that vary. `always` fixes traits in every program.
+    """
+    known, fixed = tuple(traits), dict(always or {})
+    if isinstance(only, str) or isinstance(without, str):
+        raise UsageError(f"`only` and `without` take lists of names, and got the string {only or without!r}")
+    if len({trait.name for trait in known}) != len(known):
+        raise UsageError("two traits have the same name")
+    check_names([*(only or ()), *without, *fixed], known)
+    for trait in known:
+        if trait.name in fixed and trait.free is None and fixed[trait.name] not in trait.variants:
+            raise UsageError(f"{trait.name} has no variant {fixed[trait.name]!r}: choose from {list(trait.variants)}")
+    space = Space(build, known, known, tuple(fixed.items())).narrowed(only, [*without, *fixed])
+    strategy = space.recipes().map(space.build)
+    setattr(strategy, _ATTRIBUTE, space)
+    return strategy
+
+
+def space_of(strategy: st.SearchStrategy[Any]) -> Space | None:
+    """None for a strategy that was not made from traits, or that was mapped or filtered since."""
+    found: Space | None = vars(strategy).get(_ATTRIBUTE)
+    return found
