@@ -67,7 +67,7 @@ class Space:
 
     def recipes(self) -> st.SearchStrategy[Recipe]:
         traits = self.traits
-        choices = [st.sampled_from(range(len(trait.variants) + 2 * bool(trait.free))) for trait in traits]
+        choices = [st.sampled_from(range(len(trait.variants) + 2 * (trait.free is not None))) for trait in traits]
         positions = st.sampled_from(range(len(traits) or 1))
         counts = st.sampled_from([n for n in (0, 1, 2, 3, 3, 3, 4, 4, 5, _MOST_TRAITS) if n <= 2 * len(traits)])
 
@@ -77,7 +77,7 @@ class Space:
             for _ in range(draw(counts)):
                 at = draw(positions)
                 trait, variant = traits[at], draw(choices[at])
-                chosen[at] = draw(trait.free) if trait.free and variant >= len(trait.variants) else trait.variants[variant]
+                chosen[at] = draw(trait.free) if trait.free is not None and variant >= len(trait.variants) else trait.variants[variant]
             return tuple((traits[at].name, chosen[at]) for at in sorted(chosen))
 
         return draw_recipe()

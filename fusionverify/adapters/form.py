@@ -31,6 +31,9 @@ class Adapter(Protocol):
     def declines(self, error: Exception) -> bool: ...
     def build(self, native: Any) -> Runner: ...
 
+    def replace_entry(self, original: Any, program: Program) -> Any:
+        """`program` in the place of the entry of `original`, which keeps its kind and attributes."""
+
     def adopt(self, value: object) -> Any:
         """The native program that a rewrite or a caller means by `value`, or None."""
 

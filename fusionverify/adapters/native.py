@@ -53,11 +53,11 @@ class NativeRunner:
                     self._loaded[side] = subject
                 return self._worker((side, list(inputs)), _left(deadline))
             except WorkerDied as death:
-                stage = "run" if side in self._loaded else "load"
+                was_loaded = side in self._loaded
                 self._loaded.clear()
                 if isinstance(death, WorkerTimedOut) or "SIGKILL" in death.cause:
                     raise BackendFailure("unavailable", f"the backend was stopped: {death}") from None
-                raise BackendFailure("run" if stage == "run" else "load", f"the backend {death}") from None
+                raise BackendFailure("run" if was_loaded else "load", f"the backend {death}") from None
 
         return run
 

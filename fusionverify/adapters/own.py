@@ -23,6 +23,10 @@ def adopt(value: object) -> Program | None:
     return value if isinstance(value, Loops) else None
 
 
+def replace_entry(original: Program, program: Program) -> Program:
+    return program
+
+
 def read(path: Path, entry: str | None) -> Program:
     return storage.read(path, Program)
 

@@ -94,8 +94,8 @@ def _attempt(
     if finding["reason"] == "memory" and Path("/proc/self/statm").exists():
         import resource
 
-        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + finding["memory"],) * 2)
+        used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_DATA, (used + finding["memory"],) * 2)
     try:
         defect = examine(finding, before, rewrite)
     except Exception as error:

@@ -10,6 +10,7 @@ class Target:
     """`rewrite` and `strategy` are the objects themselves, or `module:name` to import them when needed.
 
     `documented` maps a trait to what the compiler's own manual says about the failure that it causes.
+    One passing case in `native_every` also runs on the backend.
     """
 
     name: str
@@ -18,3 +19,4 @@ class Target:
     strategy: Any = None
     summary: str = ""
     documented: Mapping[str, str] = field(default_factory=dict)
+    native_every: int = 500

@@ -1,0 +1,1 @@
+"""From targets to findings: search, shrink, compare with a baseline, distribute."""

@@ -6,7 +6,7 @@ from fusionverify.semantics.loops import Element
 from fusionverify.semantics.polynomials import Monomial, Poly, Polynomials
 
 _MOST_TERMS = 5
-_DEEPEST = 3
+_LONGEST = 110
 _LARGEST_CONE = 20_000
 
 
@@ -18,13 +18,17 @@ def formulas(pair: Pair, element: Element) -> tuple[str, str] | None:
     forms = pair.terms.replay(cone, algebra, algebra.input)
     before, after = (forms[term] for term in pair.roots[element])
     common = {m for m, c in before.terms.items() if len(m) > 1 and after.terms.get(m) == c}
-    writer = _Writer(pair, algebra)
-    return writer.sum(before, 0, common), writer.sum(after, 0, common)
+    for deepest in (3, 2, 1):
+        writer = _Writer(pair, algebra, deepest)
+        texts = writer.sum(before, 0, common), writer.sum(after, 0, common)
+        if max(map(len, texts)) <= _LONGEST:
+            break
+    return texts if texts[0] != texts[1] else None
 
 
 class _Writer:
-    def __init__(self, pair: Pair, algebra: Polynomials) -> None:
-        self._pair, self._algebra = pair, algebra
+    def __init__(self, pair: Pair, algebra: Polynomials, deepest: int) -> None:
+        self._pair, self._algebra, self._deepest = pair, algebra, deepest
 
     def sum(self, p: Poly, depth: int, common: set[Monomial] | None = None) -> str:
         hidden = common if common and len(common) > 1 else set()
@@ -38,7 +42,7 @@ class _Writer:
         return len(monomial) or 2, str([self._algebra.atoms[atom][3] for atom in monomial])
 
     def _term(self, monomial: Monomial, coefficient: float, depth: int) -> str:
-        factors = [self._atom(atom, depth) for atom in monomial]
+        factors = sorted(self._atom(atom, depth) for atom in monomial)
         if abs(coefficient) != 1 or not factors:
             factors.insert(0, f"{abs(coefficient):.0f}" if coefficient.is_integer() and abs(coefficient) < 1e15 else f"{abs(coefficient):.7g}")
         return "-" * (coefficient < 0) + "·".join(factors)
@@ -49,7 +53,9 @@ class _Writer:
             return show_element(self._pair.inputs[payload[0]].name, payload[1])
         if not args:
             return str(payload)
-        operands = [self.sum(arg, depth + 1) for arg in args[:3]] if depth < _DEEPEST else []
+        if op in ("min", "max") and len(args) > 3:
+            args = tuple(sorted(args, key=lambda arg: max(map(len, arg.terms), default=0)))
+        operands = [self.sum(arg, depth + 1) for arg in args[:3]] if depth < self._deepest else []
         if op == "test" and operands:
             return f"[{operands[0]} {'<' if payload == 'lt' else '='} {operands[1]}]"
         listed = ", ".join(operands + ["…"] * (len(operands) < len(args)))

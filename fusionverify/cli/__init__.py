@@ -1,0 +1,35 @@
+"""The command line. Each command imports what it needs when it runs, which keeps `--help` quick."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from fusionverify.cli import check, fuzz, replay, targets
+from fusionverify.ir.errors import UsageError
+
+app = typer.Typer(
+    help="Find, prove and explain wrong fusion rewrites in tensor compilers.",
+    epilog="Exit status: 0 nothing wrong, 1 a finding, 2 bad usage or input, 3 nothing was decided.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (fuzz.fuzz, check.check, replay.replay, targets.targets):
+    app.command()(command)
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    from fusionverify.cli.output import complain
+
+    try:
+        code = app(list(sys.argv[1:] if args is None else args) or ["--help"], "fusionverify", standalone_mode=False)
+    except UsageError as error:
+        return complain(str(error))
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except Exception as error:
+        if not hasattr(error, "format_message"):
+            raise
+        return complain(error.format_message())
+    return code if isinstance(code, int) else 0

@@ -53,5 +53,5 @@ def _die_with(parent: int) -> None:
 
 def _limit_growth(memory: int) -> None:
     with contextlib.suppress(OSError, ValueError):  # Without /proc, or under a lower cap, leave it.
-        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + memory, resource.getrlimit(resource.RLIMIT_AS)[1]))
+        used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_DATA, (used + memory, resource.getrlimit(resource.RLIMIT_DATA)[1]))

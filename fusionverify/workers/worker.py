@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import tempfile
+import time
 import traceback
 import warnings
 from collections.abc import Callable
@@ -17,6 +18,13 @@ from fusionverify.workers.confine import confine
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
+
+_children_seconds = [0.0]
+
+
+def cpu_seconds() -> float:
+    """A clock of the CPU time of this process and of the answers that its workers gave."""
+    return time.process_time() + _children_seconds[0]
 
 
 class WorkerDied(Exception):
@@ -80,12 +88,13 @@ class Worker(Generic[Request, Reply]):
         try:
             if not ready.poll(None if timeout is None else max(timeout, 0) * 1000):
                 raise WorkerTimedOut(f"no answer within {timeout:.3g} s")
-            succeeded, value = pickle.loads(self.connection.recv_bytes())
+            succeeded, value, seconds = pickle.loads(self.connection.recv_bytes())
         except (EOFError, OSError):
             raise self._post_mortem() from None
         except BaseException:
             self.close()
             raise
+        _children_seconds[0] += seconds
         if not succeeded:
             raise value
         reply: Reply = value
@@ -125,12 +134,17 @@ class Worker(Generic[Request, Reply]):
 
 
 def _serve(handler: Callable[[Any], Any], connection: Connection) -> None:
+    reported = cpu_seconds()
     while True:
         request = pickle.loads(connection.recv_bytes())
         try:
-            answer = pickle.dumps((True, handler(request)), pickle.HIGHEST_PROTOCOL)
+            reply = handler(request)
+            now = cpu_seconds()
+            answer = pickle.dumps((True, reply, now - reported), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
-            answer = pickle.dumps((False, _portable(error)))
+            now = cpu_seconds()
+            answer = pickle.dumps((False, _portable(error), now - reported))
+        reported = now
         connection.send_bytes(answer)
 
 

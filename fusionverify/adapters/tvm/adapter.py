@@ -61,13 +61,12 @@ def declines(error: Exception) -> bool:
     return isinstance(error, tvm.s_tir.ScheduleError)
 
 
-def with_body_of(original: Any, program: Program) -> Any:
-    """`program` in the place of the entry of `original`, which keeps its kind, names and attributes."""
+def replace_entry(original: Any, program: Program) -> Any:
     holder = original.mod if isinstance(original, tvm.s_tir.Schedule) else original
     if isinstance(holder, tvm.IRModule):
         module = copy(holder)
         name = "main" if "main" in module else module.get_global_vars()[0].name_hint
-        module[name] = with_body_of(module[name], program)
+        module[name] = replace_entry(module[name], program)
         return module
     new = emit_tir(program)
     return tvm.tirx.PrimFunc(new.params, new.body, holder.ret_type, holder.attrs)

@@ -1,0 +1,5 @@
+import sys
+
+from fusionverify.cli import main
+
+sys.exit(main())

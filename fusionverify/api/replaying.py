@@ -1,0 +1,28 @@
+"""Running a stored finding again."""
+
+from pathlib import Path
+
+from fusionverify.adapters.target import Target
+from fusionverify.campaign.checking import check_target
+from fusionverify.campaign.examine import Limits
+from fusionverify.campaign.finding import Finding
+from fusionverify.campaign.targets import registered, resolve
+from fusionverify.checks.verdict import Verdict
+from fusionverify.ir.errors import UsageError
+
+
+def target_of(finding: Finding, folder: Path) -> Target:
+    if finding.target in registered():
+        return resolve([finding.target])[0]
+    if finding.rewrite is None:
+        raise UsageError(f"{folder}: its rewrite cannot be imported by name; give it with --target")
+    path = Path(finding.rewrite.rpartition(":")[0])
+    moved = path.suffix == ".py" and not path.exists() and ":" in finding.target
+    return resolve([finding.target if moved else finding.rewrite], finding.form)[0]
+
+
+def replay(finding: Finding, folder: Path, target: Target | None, limits: Limits) -> Verdict:
+    """Call the target on the stored program, and judge what it gives today."""
+    if finding.program is None:
+        raise UsageError(f"{folder}: holds no program to replay")
+    return check_target(finding.program, target or target_of(finding, folder), limits).verdict

@@ -1,0 +1,76 @@
+"""Using Hypothesis to draw and to shrink, without letting it stop at the first failure."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import hypothesis
+from hypothesis import HealthCheck, Phase, Verbosity
+from hypothesis.errors import Flaky
+from hypothesis.internal.conjecture import providers
+from hypothesis.strategies import SearchStrategy
+
+from fusionverify.ir.errors import UsageError, one_line
+
+
+class _Found(Exception):
+    pass
+
+
+@contextmanager
+def _without_local_constants() -> Iterator[None]:
+    """Hypothesis mixes in constants from the source files that are loaded, which would unsettle a seed."""
+    original = getattr(providers, "_get_local_constants", None)
+    if original is not None:
+        providers._get_local_constants = providers.Constants
+    try:
+        yield
+    finally:
+        if original is not None:
+            providers._get_local_constants = original
+
+
+def _run(strategy: SearchStrategy[Any], seed: int, count: int, phases: list[Phase], visit: Callable[[Any], None]) -> None:
+    settings = hypothesis.settings(
+        hypothesis.settings.get_profile("default"),
+        max_examples=count,
+        phases=phases,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+        verbosity=Verbosity.quiet,
+    )
+
+    @hypothesis.seed(seed)
+    @settings
+    @hypothesis.given(strategy)
+    def each(value: Any) -> None:
+        visit(value)
+
+    with _without_local_constants():
+        each()
+
+
+def draw(strategy: SearchStrategy[Any], seed: int, count: int) -> list[Any]:
+    values: list[Any] = []
+    try:
+        _run(strategy, seed, count, [Phase.generate], values.append)
+    except Exception as error:
+        raise UsageError(f"the strategy raised {one_line(error)}") from None
+    return values
+
+
+def smallest(strategy: SearchStrategy[Any], seed: int, count: int, fails: Callable[[Any], bool]) -> Any:
+    """Shrink the first of the values that `draw` gives for these arguments that fails. None if none does."""
+    found = [None]
+
+    def visit(value: Any) -> None:
+        if fails(value):
+            found[0] = value
+            raise _Found
+
+    with suppress(_Found, Flaky):
+        _run(strategy, seed, count, [Phase.generate, Phase.shrink], visit)
+    return found[0]

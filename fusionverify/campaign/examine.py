@@ -1,0 +1,72 @@
+"""One case from start to verdict."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from fusionverify.adapters.form import Obstacle, Subject
+from fusionverify.adapters.native import NativeRunner
+from fusionverify.adapters.target import Target
+from fusionverify.campaign.rewriting import Rewriter
+from fusionverify.checks.effort import Effort
+from fusionverify.checks.equivalence import judge
+from fusionverify.checks.pair import BadBefore
+from fusionverify.checks.verdict import Verdict
+from fusionverify.ir.programs import Program
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Seconds for one call of the rewrite and for one check, and how the two are run."""
+
+    rewrite: float = 10.0
+    check: float = 60.0
+    strict_ieee: bool = False
+    in_process: bool = False
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    before: Subject | None = None
+    after: Subject | None = None
+
+
+class Examiner(Protocol):
+    def examine(self, case: Any, thorough: bool, deadline: float) -> Outcome:
+        """A thorough look starts from a fresh process, runs the backend, and keeps both sides."""
+
+    def close(self) -> None: ...
+
+
+def compare(before: Subject, after: Subject, native: NativeRunner | None, effort: Effort) -> Verdict:
+    """Raises `BadBefore`."""
+    old, new = before.program, after.program
+    if isinstance(old, Obstacle):
+        if old.verdict == "invalid":
+            raise BadBefore(old.detail)
+        return Verdict(*old)
+    if isinstance(new, Obstacle):
+        return Verdict(*new)
+    return judge(old, new, native and native.backend(before, after, effort.deadline), effort)
+
+
+class RewriteExaminer:
+    def __init__(self, target: Target, limits: Limits, native: NativeRunner) -> None:
+        self._form, self._limits, self._native = target.form, limits, native
+        self._rewriter = Rewriter(target, limits.rewrite, limits.in_process)
+
+    def close(self) -> None:
+        self._rewriter.restart()
+
+    def examine(self, case: Program | Subject, thorough: bool, deadline: float) -> Outcome:
+        if thorough:
+            self._rewriter.restart()
+        if isinstance(case, Subject):
+            before = case
+        else:
+            before = self._rewriter.before(case) if thorough else Subject(self._form, case)
+        after = self._rewriter.after(case, thorough, deadline)
+        if isinstance(after, Verdict):
+            return Outcome(after, before)
+        effort = Effort(thorough, self._limits.strict_ieee, min(deadline, time.monotonic() + self._limits.check))
+        return Outcome(compare(before, after, self._native if thorough else None, effort), before, after)

@@ -1,0 +1,76 @@
+"""Where batches run: in this process, or in one forked lane for each core."""
+
+from multiprocessing.connection import wait
+from typing import Protocol
+
+from fusionverify.campaign.batch import Batch, Harvest, Tally
+from fusionverify.campaign.job import Job
+from fusionverify.campaign.lane import Lane
+from fusionverify.workers import Worker, WorkerDied
+
+
+class Executor(Protocol):
+    @property
+    def has_room(self) -> bool: ...
+
+    def submit(self, batch: Batch) -> None: ...
+
+    def collect(self, timeout: float) -> list[tuple[Batch, Harvest]]: ...
+
+    def close(self) -> None: ...
+
+
+def lost(batch: Batch, why: str) -> Harvest:
+    """A batch that took its lane down with it decides nothing."""
+    cases = len(batch.recipes) + batch.draws
+    return Harvest(Tally(cases, verdicts={"unknown": cases}, undecided={why: cases}))
+
+
+class Inline:
+    def __init__(self, job: Job) -> None:
+        self._lane, self._waiting = Lane(job), list[Batch]()
+
+    @property
+    def has_room(self) -> bool:
+        return not self._waiting
+
+    def submit(self, batch: Batch) -> None:
+        self._waiting.append(batch)
+
+    def collect(self, timeout: float) -> list[tuple[Batch, Harvest]]:
+        batches, self._waiting = self._waiting, []
+        return [(batch, self._lane(batch)) for batch in batches]
+
+    def close(self) -> None:
+        self._lane.close()
+
+
+class Pool:
+    def __init__(self, job: Job, size: int) -> None:
+        self._idle = [Worker(Lane(job)) for _ in range(size)]
+        self._busy: dict[Worker[Batch, Harvest], Batch] = {}
+
+    @property
+    def has_room(self) -> bool:
+        return bool(self._idle)
+
+    def submit(self, batch: Batch) -> None:
+        worker = self._idle.pop()
+        self._busy[worker] = batch
+        worker.send(batch)
+
+    def collect(self, timeout: float) -> list[tuple[Batch, Harvest]]:
+        ready = wait([worker.connection for worker in self._busy], timeout)
+        results = []
+        for worker in [worker for worker in self._busy if worker.connection in ready]:
+            batch = self._busy.pop(worker)
+            self._idle.append(worker)
+            try:
+                results.append((batch, worker.receive()))
+            except WorkerDied as death:
+                results.append((batch, lost(batch, f"the judge's process {death}")))
+        return results
+
+    def close(self) -> None:
+        for worker in (*self._idle, *self._busy):
+            worker.close()

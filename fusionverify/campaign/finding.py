@@ -1,0 +1,129 @@
+"""A finding: one cause of failure of one target, with its smallest case."""
+
+import hashlib
+import platform
+import re
+from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from fusionverify.adapters.form import Obstacle, Subject
+from fusionverify.adapters.target import Target
+from fusionverify.campaign.examine import Outcome
+from fusionverify.checks.verdict import Difference, Name
+from fusionverify.ir.dtypes import Array, widest
+from fusionverify.ir.programs import Program
+
+_PACKAGES = ("fusionverify", "apache-tvm", "apache-tvm-ffi", "numpy", "hypothesis", "z3-solver")
+_LARGEST_SHOWN = 4096
+
+
+class Tensor(Struct, frozen=True):
+    """`values` is flat, and None for a tensor too large to show."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    values: list[int | float] | None
+
+    @staticmethod
+    def of(name: str, array: Array) -> "Tensor":
+        values = widest(array).ravel().tolist() if array.size <= _LARGEST_SHOWN else None
+        return Tensor(name, array.dtype.name, array.shape, values)
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """The content of finding.json."""
+
+    id: str
+    target: str
+    verdict: Name
+    reason: str | None = None
+    detail: str = ""
+    cause: tuple[str, ...] = ()
+    category: str = "other"
+    variants: dict[str, str] = {}
+    documented: str | None = None
+    form: str
+    rewrite: str | None = None
+    difference: Difference | None = None
+    replayed: bool = False
+    notes: tuple[str, ...] = ()
+    before: str = ""
+    after: str | None = None
+    witness: tuple[Tensor, ...] = ()
+    results: tuple[Tensor, ...] = ()
+    program: Program | None = None
+    versions: dict[str, str] = {}
+
+
+class Evidence(NamedTuple):
+    """A finding with what else goes into its folder."""
+
+    finding: Finding
+    before: Subject | None
+    after: Subject | None
+    witness: dict[str, Array] | None
+
+
+def finding_id(target: str, cause: Sequence[str]) -> str:
+    return f"{target}/{'+'.join(cause) or 'base'}"
+
+
+def folder_name(identity: str) -> str:
+    """A name that is safe on any file system, and that no other id has."""
+    target, _, cause = identity.rpartition("/")
+    if re.fullmatch(r"\w[\w.]*", target, re.ASCII) and re.fullmatch(r"[\w+-]+", cause, re.ASCII) and len(identity) < 150:
+        return f"{target}--{cause}"
+    readable = re.sub(r"[^\w.+-]+", "_", f"{target[-60:]}--{cause[:60]}", flags=re.ASCII).lstrip("._-")
+    return f"{readable}-{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:8]}"
+
+
+@cache
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "platform": f"{platform.system()} {platform.machine()}"}
+    for name in _PACKAGES:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+def _location(target: Target) -> str | None:
+    """Where a script can import the rewrite from."""
+    if isinstance(target.rewrite, str):
+        return target.rewrite
+    code, name = getattr(target.rewrite, "__code__", None), getattr(target.rewrite, "__qualname__", "")
+    return f"{code.co_filename}:{name}" if code and name.isidentifier() else None
+
+
+def evidence(target: Target, case: Any, outcome: Outcome, variants: dict[str, Any], category: str) -> Evidence:
+    verdict, before, after = outcome
+    program = case.program if isinstance(case, Subject) else case
+    finding = Finding(
+        id=finding_id(target.name, list(variants)),
+        target=target.name,
+        verdict=verdict.verdict,
+        reason=verdict.reason,
+        detail=verdict.detail,
+        cause=tuple(variants),
+        category=category,
+        variants={name: str(value) for name, value in variants.items() if value is not True},
+        documented=next((target.documented[name] for name in variants if name in target.documented), None),
+        form=target.form,
+        rewrite=_location(target),
+        difference=verdict.difference,
+        replayed=verdict.replayed,
+        notes=verdict.notes,
+        before=before.text if before else str(case),
+        after=after and after.text,
+        witness=tuple(Tensor.of(*item) for item in (verdict.witness or {}).items()),
+        results=tuple(Tensor.of(*item) for item in zip(("before", "after"), verdict.results or (), strict=False)),
+        program=None if isinstance(program, Obstacle) else program,
+        versions=versions(),
+    )
+    return Evidence(finding, before, after, verdict.witness)

@@ -1,0 +1,136 @@
+"""The order of one target's cases: the sweep, which ignores the seed, and then draws.
+
+Results are taken in in the order of the batches, and each batch sees the causes found by all but the
+`window` batches before it. That makes a run independent of how fast its workers are.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct, field
+
+from fusionverify.adapters.target import Target
+from fusionverify.campaign.batch import Batch, Cause, Harvest, Tally, cause_within, digest
+from fusionverify.campaign.finding import Evidence
+from fusionverify.campaign.job import Job
+from fusionverify.strategies.space import Recipe, Trait
+
+_MOST_PAIRS = 2500
+_SWEPT_AT_ONCE = 25
+_DRAWN_AT_ONCE = 60
+_MOST_EMPTY_BATCHES = 8
+
+
+class Progress(Struct):
+    """All that is needed to go on. Each cause comes with the number of the batch that found it."""
+
+    done: int = 0
+    tally: Tally = field(default_factory=Tally)
+    causes: list[tuple[int, Cause]] = []
+
+
+class Plan:
+    def __init__(self, job: Job, target: Target, window: int, progress: Progress, favoured: Sequence[str] = ()) -> None:
+        self.target, self.progress = target, progress
+        self._job, self._window, self._favoured = job, window, tuple(favoured)
+        self._space = job.source(target)[1]
+        self._issued = self._planned = self._barrier = self._empty = 0
+        self._early: dict[int, Harvest] = {}
+        self._last_swept: int | None = None
+        self._batches = self._all_batches()
+        self._exhausted = False
+
+    @property
+    def stopped(self) -> bool:
+        """If the base fails, every case would only fail again."""
+        return any(cause == () for _, cause in self.progress.causes)
+
+    @property
+    def swept(self) -> bool:
+        return self._last_swept is not None and self.progress.done >= self._last_swept
+
+    @property
+    def finished(self) -> bool:
+        return (self._exhausted or self.stopped) and self.progress.done >= self._issued
+
+    def next_batch(self) -> Batch | None:
+        """None if there is nothing to do until more results are in."""
+        while not (self._exhausted or self.stopped) and self.progress.done >= self._settled():
+            batch = next(self._batches, False)
+            if not isinstance(batch, Batch):
+                self._exhausted = batch is False
+            elif batch.number >= self.progress.done:
+                return batch
+        return None
+
+    def absorb(self, batch: Batch, harvest: Harvest) -> list[Evidence]:
+        """The findings that are now settled as the first of their cause."""
+        self._early[batch.number] = harvest
+        settled, progress = [], self.progress
+        while (ready := self._early.pop(progress.done, None)) is not None:
+            progress.tally.add(ready.tally)
+            self._empty = 0 if ready.tally.cases else self._empty + 1
+            for found in ready.found:
+                if all(cause != found.finding.cause for _, cause in progress.causes):
+                    progress.causes.append((progress.done, found.finding.cause))
+                    settled.append(found)
+            progress.done += 1
+        return settled
+
+    def total(self) -> Tally:
+        """The counts so far, with those of batches that finished out of turn."""
+        tally = Tally()
+        for part in (self.progress.tally, *(harvest.tally for harvest in self._early.values())):
+            tally.add(part)
+        return tally
+
+    def _settled(self) -> int:
+        return max(self._issued - self._window, self._barrier)
+
+    def _known(self) -> tuple[Cause, ...]:
+        return tuple(cause for number, cause in self.progress.causes if number < self._settled())
+
+    def _room(self, wanted: int) -> int:
+        return wanted if self._job.examples is None else min(wanted, self._job.examples - self._planned)
+
+    def _issue(self, recipes: Sequence[Recipe] = (), draws: int = 0) -> Batch:
+        seed = digest((self._job.seed, self._job.shard, self._issued))
+        batch = Batch(self.target.name, self._issued, self._known(), tuple(recipes), draws, seed, self._favoured)
+        self._issued += 1
+        self._planned += len(recipes) + draws
+        return batch
+
+    def _all_batches(self) -> Iterator[Batch | None]:
+        """Yields None to wait until every earlier batch is in."""
+        if self._space is not None:
+            singles = [[((trait.name, variant),) for variant in trait.variants] for trait in self._space.traits]
+            for groups in ([[()]], singles):
+                for group in groups:
+                    yield from self._sweep(iter(group))
+                self._barrier = self._issued
+                yield None
+            yield from self._sweep(self._pairs(self._space.traits))
+        if self._room(1):
+            self._last_swept = self._issued
+        while (count := self._room(_DRAWN_AT_ONCE)) and self._empty < _MOST_EMPTY_BATCHES:
+            yield self._issue(draws=count)
+
+    def _sweep(self, recipes: Iterator[Recipe]) -> Iterator[Batch]:
+        while True:
+            known = self._known()
+            wanted = (r for r in recipes if self._job.owns(r) and cause_within(r, known) is None)
+            if not (chunk := list(itertools.islice(wanted, self._room(_SWEPT_AT_ONCE)))):
+                return
+            yield self._issue(chunk)
+
+    def _pairs(self, traits: Sequence[Trait]) -> Iterator[Recipe]:
+        """Pairs of first variants come first, in an order that mixes the traits."""
+        known = self._known()
+        pairs = [
+            (i + j, digest((a.name, b.name)), ((a.name, x), (b.name, y)))
+            for a, b in itertools.combinations(traits, 2)
+            if cause_within(((a.name, None), (b.name, None)), known) is None
+            for (i, x), (j, y) in itertools.product(enumerate(a.variants), enumerate(b.variants))
+        ]
+        pairs.sort(key=lambda entry: entry[:2])
+        return (recipe for _, _, recipe in pairs[: _MOST_PAIRS])

@@ -1,0 +1,96 @@
+"""Calling a target on a program, in a child process that may crash, hang or run out of memory."""
+
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fusionverify.adapters.form import Subject, adapter, capture
+from fusionverify.adapters.target import Target
+from fusionverify.campaign.targets import rewrite_of
+from fusionverify.checks.effort import OutOfTime
+from fusionverify.checks.verdict import Verdict
+from fusionverify.ir.errors import Declined, Unsupported, one_line
+from fusionverify.ir.programs import Program
+from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
+
+MEMORY = 4 * 2**30
+
+
+class Request(NamedTuple):
+    """`source` is a program to emit, or a native program that is frozen. `whole` is as for `capture`."""
+
+    source: Program | Subject
+    whole: bool
+    rewrite: bool = True
+
+
+class Rewriter:
+    def __init__(self, target: Target, timeout: float, in_process: bool = False) -> None:
+        self._form, self._timeout, self._in_process = target.form, timeout, in_process
+        self._tool, self._function = adapter(target.form), rewrite_of(target)
+        self._worker = Worker(self._answer, MEMORY)
+        self._ask: Callable[[Request, float], Subject | Verdict] = self._here if in_process else self._worker
+
+    def restart(self) -> None:
+        self._worker.close()
+
+    def before(self, program: Program) -> Subject:
+        """The program as the compiler gets it."""
+        subject = self._ask(Request(program, whole=True, rewrite=False), 60)
+        if isinstance(subject, Verdict):
+            raise Unsupported(subject.detail)
+        return subject
+
+    def after(self, source: Program | Subject, whole: bool, deadline: float) -> Subject | Verdict:
+        """The result, or a verdict if there is none to judge."""
+        left = deadline - time.monotonic()
+        try:
+            return self._ask(Request(source, whole), min(self._timeout, left))
+        except WorkerTimedOut:
+            if left < self._timeout:
+                raise OutOfTime from None
+            return Verdict("crashed", "hang", f"the rewrite did not return within {self._timeout:.3g} s")
+        except WorkerDied as death:
+            return Verdict("crashed", "died", f"the rewrite {death}", notes=_users_frames(death.stack))
+
+    def _here(self, request: Request, timeout: float) -> Subject | Verdict:
+        return self._answer(request)
+
+    def _answer(self, request: Request) -> Subject | Verdict:
+        tool, source = self._tool, request.source
+        try:
+            original = tool.thaw(source.frozen) if isinstance(source, Subject) else tool.emit(source)
+        except Exception as error:
+            return Verdict("unknown", "not-emitted", f"the program cannot be written as {self._form}: {one_line(error)}")
+        if not request.rewrite and not isinstance(source, Subject):
+            return capture(self._form, original, program=source)
+        given = tool.copy(original)
+        try:
+            result = self._function(given)
+        except BaseException as error:
+            return self._explain(error)
+        native = tool.adopt(given if result is None else result)
+        if native is None:
+            return Verdict("invalid", "interface", f"the rewrite returned a {type(result).__name__}, not a program")
+        return Verdict("declined", "unchanged") if tool.same(original, native) else capture(self._form, native, request.whole)
+
+    def _explain(self, error: Any) -> Verdict:
+        if isinstance(error, Declined) or self._tool.declines(error):
+            return Verdict("declined", "refused", one_line(error))
+        if self._in_process and (not isinstance(error, Exception) or type(error).__name__ == "BdbQuit"):
+            raise error
+        frames = "".join(traceback.format_tb(error.__traceback__.tb_next)[-4:]).rstrip()
+        reason = "memory" if isinstance(error, MemoryError) else "exception"
+        return Verdict("crashed", reason, f"the rewrite raised {one_line(error)}", notes=(frames,) if frames else ())
+
+
+def _users_frames(stack: str) -> tuple[str, ...]:
+    """The lines of a fault handler's dump that lie inside the rewrite."""
+    frames = []
+    for line in stack.splitlines():
+        if __file__ in line:
+            break
+        if line.lstrip().startswith("File "):
+            frames.append(line)
+    return ("\n".join(reversed(frames[:6])),) if frames else ()

@@ -1,0 +1,101 @@
+"""Which rewrites there are, and what a name on the command line means."""
+
+import fnmatch
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from fusionverify.adapters.form import FORMS, adapter
+from fusionverify.adapters.loading import load_object
+from fusionverify.adapters.target import Target
+from fusionverify.adapters.tvm.targets import TARGETS as TVM_TARGETS
+from fusionverify.ir.errors import UsageError, one_line
+
+ENTRY_POINTS = "fusionverify.targets"
+_STRATEGIES = {"tir": "reduction_epilogues", "loops": "reduction_epilogues"}
+_REFERENCE = [
+    Target(
+        "reference.fuse_reduction_epilogue",
+        "loops",
+        "fusionverify.fusion.epilogue:fuse_reduction_epilogue",
+        summary="fusionverify.fuse_reduction_epilogue",
+    ),
+]
+
+
+def registered() -> dict[str, Target | str]:
+    """Every named target, or the reason why it is unavailable."""
+    found: dict[str, Target | str] = {target.name: target for target in (*TVM_TARGETS, *_REFERENCE)}
+    for point in entry_points(group=ENTRY_POINTS):
+        try:
+            target = point.load()
+        except Exception as error:
+            target = f"cannot be loaded: {one_line(error)}"
+        if isinstance(target, Target):
+            found.setdefault(point.name, replace(target, name=point.name))
+        else:
+            found.setdefault(point.name, target if isinstance(target, str) else "is not a fusionverify.Target")
+    return found
+
+
+def resolve(names: Iterable[str], form: str | None = None) -> list[Target]:
+    """The targets that names, patterns and `file.py:function` stand for."""
+    if form is not None and form not in FORMS:
+        raise UsageError(f"unknown form {form!r}: choose from {', '.join(FORMS)}")
+    known, targets = registered(), dict[str, Target]()
+    for name in names:
+        if ":" in name:
+            targets[name] = _users_target(name, form)
+            continue
+        matches = {each: known[each] for each in fnmatch.filter(known, name)}
+        usable = {each: target for each, target in matches.items() if isinstance(target, Target)}
+        if not matches:
+            raise UsageError(f"unknown target {name!r}: see `fusionverify targets`, or write file.py:function")
+        if not usable:
+            raise UsageError(f"{name} is unavailable: {next(iter(matches.values()))}")
+        targets |= usable
+    return list(targets.values())
+
+
+def resolve_one(name: str, form: str | None) -> Target:
+    targets = resolve([name], form)
+    if len(targets) > 1:
+        raise UsageError(f"{name!r} matches {len(targets)} targets, and one is needed")
+    return targets[0]
+
+
+def _users_target(spec: str, form: str | None) -> Target:
+    value = load_object(spec)
+    source, _, name = spec.rpartition(":")
+    if isinstance(value, Target):
+        return replace(value, name=spec)
+    if not callable(value):
+        raise UsageError(f"{spec}: expected a function or a pass, and got {type(value).__name__}")
+    located = f"{Path(source).resolve()}:{name}" if source.endswith(".py") else spec
+    if form is None:
+        raise UsageError(f"{spec}: say what the function takes with --form {'|'.join(FORMS)}")
+    return Target(spec, form, located)
+
+
+def rewrite_of(target: Target) -> Callable[..., Any]:
+    """Also imports the compiler, so that forked workers need not."""
+    adapter(target.form)
+    function: Callable[..., Any] = load_object(target.rewrite) if isinstance(target.rewrite, str) else target.rewrite
+    return function
+
+
+def strategy_of(target: Target) -> Any:
+    from hypothesis.strategies import SearchStrategy
+
+    strategy = f"fusionverify.strategies:{_STRATEGIES[target.form]}" if target.strategy is None else target.strategy
+    value = load_object(strategy) if isinstance(strategy, str) else strategy
+    if callable(value) and not isinstance(value, SearchStrategy):
+        try:
+            value = value()
+        except Exception as error:
+            raise UsageError(f"{strategy}: calling it raised {one_line(error)}") from None
+    if not isinstance(value, SearchStrategy):
+        raise UsageError(f"{strategy}: expected a Hypothesis strategy, and got {type(value).__name__}")
+    return value

@@ -1,0 +1,64 @@
+"""`fusionverify check`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fusionverify.cli.options import Form, Json, StrictIeee, Timeout, seconds
+from fusionverify.cli.output import complain, say, say_json
+from fusionverify.ir.errors import UsageError
+
+if TYPE_CHECKING:
+    from fusionverify.checks.verdict import Verdict
+
+
+def check(
+    paths: Annotated[list[str], Argument(help="BEFORE AFTER, or folders that hold before.* and after.*.")],
+    target: Annotated[str | None, Option(metavar="T", help="Make AFTER by calling this target on BEFORE.")] = None,
+    form: Form = None,
+    timeout: Timeout = "60s",
+    strict_ieee: StrictIeee = False,
+    json: Json = False,
+) -> int:
+    """Judge whether two programs are equal."""
+    from fusionverify.campaign.checking import check_pair, check_target, form_of, pair_in
+    from fusionverify.campaign.examine import Limits
+    from fusionverify.campaign.targets import resolve_one
+    from fusionverify.checks.verdict import exit_code
+
+    limit = seconds(timeout, "--timeout")
+    limits = Limits(limit / 2, limit, strict_ieee)
+    two_files = target is None and len(paths) == 2 and not any(Path(path).is_dir() for path in paths)
+    verdicts, bad_input = [], False
+    for path in paths[:1] if two_files else paths:
+        try:
+            if target is not None:
+                outcome = check_target(path, resolve_one(target, form or form_of(path)), limits)
+            elif two_files:
+                outcome = check_pair(*paths, limits=limits)
+            elif Path(path).is_dir():
+                outcome = check_pair(*pair_in(Path(path)), limits=limits)
+            else:
+                problem = "is a file: give BEFORE AFTER, folders, or --target" if Path(path).exists() else "no such folder"
+                raise UsageError(f"{path}: {problem}")
+        except UsageError as error:
+            bad_input = bool(complain(str(error)))
+            continue
+        place = Path(path).absolute()
+        name = place.resolve().name if place.is_dir() else place.parent.name if place.stem == "before" else place.name
+        show(name, outcome.verdict, json)
+        verdicts.append(outcome.verdict.verdict)
+    return 2 if bad_input else exit_code(verdicts)
+
+
+def show(name: str, verdict: "Verdict", json: bool) -> None:
+    from fusionverify.report.text import harmless, indent, show_verdict
+
+    if json:
+        fields = ("verdict", "scope", "reason", "detail", "modulo", "epsilon", "difference", "replayed", "notes")
+        say_json({"name": name, **{field: getattr(verdict, field) for field in (*fields, "generalised", "backend_fault")}})
+        return
+    say(f"{harmless(name)}: {show_verdict(verdict)}")
+    for side, text in zip(("before", "after"), verdict.generalised or (), strict=False):
+        say(f"  {side}, for all sizes from 1 up:\n{indent(harmless(text))}")

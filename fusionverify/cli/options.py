@@ -1,0 +1,25 @@
+"""Options that several commands share."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from fusionverify.ir.errors import UsageError
+
+Json = Annotated[bool, typer.Option("--json", help="Put only JSON on standard output.")]
+Form = Annotated[str | None, typer.Option(metavar="F", help="What your own function takes: tir or loops.")]
+Timeout = Annotated[str, typer.Option(metavar="T", help="The longest that one check may take.")]
+StrictIeee = Annotated[bool, typer.Option("--strict-ieee", help="Count differences at NaN, infinity and signed zero.")]
+
+_UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def seconds(text: str, flag: str) -> float:
+    """Durations such as 90, 60s, 10m and 1h30m."""
+    part = r"(\d+(?:\.\d+)?)\s*(ms|min|s|m|h|)\s*"
+    cleaned = text.strip().lower()
+    total = sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, cleaned))
+    if len(cleaned) > 20 or not re.fullmatch(f"(?:{part})+", cleaned) or total <= 0:
+        raise UsageError(f"{flag}: expected a positive duration such as 60s, 10m or 1h, and got {text!r}")
+    return total

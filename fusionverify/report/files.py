@@ -1,0 +1,56 @@
+"""Writing files and folders so that a crash leaves the old content or the new, never a part."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from fusionverify.ir.errors import UsageError
+
+UNFINISHED = ".unfinished-"
+
+
+@contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def _scratch(path: Path) -> Iterator[Path]:
+    with naming_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=UNFINISHED, dir=path.parent))
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _write(path: Path, content: str | bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    with _scratch(path) as scratch:
+        _write(scratch / "new", content)
+        (scratch / "new").replace(path)
+
+
+def write_folder(path: Path, files: Mapping[str, str | bytes]) -> None:
+    with _scratch(path) as scratch:
+        (scratch / "new").mkdir()
+        for name, content in files.items():
+            # Under its own name, an unfinished finding.json would look like a finding.
+            _write(scratch / "part", content)
+            (scratch / "part").rename(scratch / "new" / name)
+        if path.exists():
+            path.rename(scratch / "old")
+        (scratch / "new").rename(path)

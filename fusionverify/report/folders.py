@@ -1,0 +1,75 @@
+"""Finding folders."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from fusionverify.adapters.form import adapter
+from fusionverify.adapters.repro import repro_script
+from fusionverify.campaign.finding import Evidence, Finding, folder_name
+from fusionverify.campaign.rewriting import MEMORY
+from fusionverify.ir import storage
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.errors import UsageError
+from fusionverify.report.files import UNFINISHED, write_folder
+from fusionverify.report.markdown import bug_report
+
+RECORD = "finding.json"
+
+
+def npz(arrays: Mapping[str, Array]) -> bytes:
+    """Any text can be a name, which `np.savez` does not allow. NumPy has no bfloat16, so that is widened."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, array in arrays.items():
+            one = io.BytesIO()
+            np.save(one, array.astype(np.float32) if array.dtype.name == "bfloat16" else array, allow_pickle=False)
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), one.getvalue(), zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
+def _repro(finding: Finding, before: bytes, rewrite: str) -> str:
+    difference = finding.difference
+    facts = {
+        "id": finding.id,
+        "verdict": finding.verdict,
+        "reason": finding.reason,
+        "element": difference and (difference.output, difference.position, difference.index),
+        "bound": difference and difference.bound,
+        "witness": [(t.name, t.dtype, t.shape, t.values) for t in finding.witness],
+        "timeout": 20 if finding.reason == "hang" else 600,
+        "memory": MEMORY,
+    }
+    return repro_script(finding.form, before, rewrite, facts)
+
+
+def save_finding(root: Path, found: Evidence) -> Path:
+    finding, before, after, witness = found
+    files: dict[str, str | bytes] = {}
+    for name, side in (("before", before), ("after", after)):
+        if side is not None:
+            files[name + adapter(side.form).SUFFIX] = side.file
+    if witness is not None:
+        files["witness.npz"] = npz(witness)
+    if before is not None and finding.rewrite:
+        files["repro.py"] = _repro(finding, before.file, finding.rewrite)
+    files["report.md"] = bug_report(finding, "repro.py" in files)
+    files[RECORD] = storage.dumps(finding)
+    path = root / folder_name(finding.id)
+    write_folder(path, files)
+    return path
+
+
+def read_finding(folder: Path) -> Finding:
+    return storage.read(folder / RECORD, Finding)
+
+
+def finding_folders(root: Path) -> list[Path]:
+    """`root` itself if it is a finding, else the findings below it."""
+    if not root.is_dir():
+        raise UsageError(f"{root}: {'not a folder' if root.exists() else 'no such folder'}")
+    records = sorted(root.rglob(RECORD))
+    return [path.parent for path in records if UNFINISHED not in str(path.relative_to(root))]

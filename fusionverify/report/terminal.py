@@ -1,0 +1,80 @@
+"""What a run shows in a terminal. No text is ever taken for markup."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from fusionverify.report.run import Run, TargetRun
+from fusionverify.report.text import harmless
+
+_QUIET_SECONDS = 10.0
+
+
+def console(stderr: bool = False) -> Console:
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True, width=None if terminal else 200)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    result = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        result.add_column(header, overflow="fold")
+    for row in rows:
+        result.add_row(*(Text(harmless(str(cell))) for cell in row))
+    return result
+
+
+def firing_rate(target: TargetRun) -> str:
+    return f"{target.fired / target.cases:.0%}" if target.cases else "-"
+
+
+def verdict_counts(target: TargetRun) -> str:
+    return ", ".join(f"{count} {name}" for name, count in target.verdicts.items())
+
+
+def one_line(target: TargetRun) -> str:
+    counts = f"{target.cases} cases, fired on {firing_rate(target)}, {len(target.findings)} findings"
+    return harmless(f"{target.name}: {counts}" + (f" ({verdict_counts(target)})" if target.cases else ""))
+
+
+def caveats(target: TargetRun) -> list[str]:
+    """What keeps a run's silence from meaning much."""
+    lines = [f"{count} undecided: {why}" for why, count in list(target.undecided.items())[:5]]
+    lines += [f"the backend and the evaluator disagree on before, at {k}: {v}" for k, v in target.backend_faults.items()]
+    if target.shows_nothing:
+        lines.append("nothing was decided" if target.fired else "the rewrite never fired, so nothing was shown")
+    elif any(not entry.cause and entry.status != "fixed" and entry.id.endswith("/base") for entry in target.findings):
+        lines.append("the plain base program fails, so the search stopped there")
+    return [harmless(f"{target.name}: {line}") for line in lines]
+
+
+def run_table(run: Run) -> Table:
+    rows = ((t.name, t.cases, firing_rate(t), len(t.findings), "done" if t.swept else "partial", verdict_counts(t)) for t in run.targets)
+    return table(("target", "cases", "fired", "findings", "sweep", "verdicts"), rows)
+
+
+class ProgressDisplay:
+    """A live table on a terminal, and a line now and then in a log. Both go to standard error."""
+
+    def __init__(self) -> None:
+        self._console, self._shown = console(stderr=True), time.monotonic()
+        self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
+
+    def update(self, snapshot: Callable[[], Run]) -> None:
+        terminal = self._console.is_terminal
+        if time.monotonic() - self._shown < (0.25 if terminal else _QUIET_SECONDS):
+            return
+        self._shown, run = time.monotonic(), snapshot()
+        if terminal:
+            self._live.start()
+            self._live.update(run_table(run), refresh=True)
+        for target in () if terminal else run.targets:
+            self._console.print(f"[{run.seconds:.0f} s] {one_line(target)}")
+
+    def close(self) -> None:
+        self._live.stop()
