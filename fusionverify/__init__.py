@@ -22,7 +22,15 @@ _HOMES = {
     "check": "api.checking",
     "fuse_reduction_epilogue": "api.fusing",
 }
-__all__ = ["Declined", "Target", "UsageError", "Verdict", "assert_equivalent", "check", "fuse_reduction_epilogue"]
+__all__ = [
+    "Declined",
+    "Target",
+    "UsageError",
+    "Verdict",
+    "assert_equivalent",
+    "check",
+    "fuse_reduction_epilogue",
+]
 
 
 def __getattr__(name: str) -> Any:

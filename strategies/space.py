@@ -67,9 +67,13 @@ class Space:
 
     def recipes(self) -> st.SearchStrategy[Recipe]:
         traits = self.traits
-        choices = [st.sampled_from(range(len(trait.variants) + 2 * (trait.free is not None))) for trait in traits]
+        choices = [
+            st.sampled_from(range(len(trait.variants) + 2 * (trait.free is not None))) for trait in traits
+        ]
         positions = st.sampled_from(range(len(traits) or 1))
-        counts = st.sampled_from([n for n in (0, 1, 2, 3, 3, 3, 4, 4, 5, _MOST_TRAITS) if n <= 2 * len(traits)])
+        counts = st.sampled_from(
+            [n for n in (0, 1, 2, 3, 3, 3, 4, 4, 5, _MOST_TRAITS) if n <= 2 * len(traits)]
+        )
 
         @st.composite
         def draw_recipe(draw: st.DrawFn) -> Recipe:
@@ -77,7 +81,11 @@ class Space:
             for _ in range(draw(counts)):
                 at = draw(positions)
                 trait, variant = traits[at], draw(choices[at])
-                chosen[at] = draw(trait.free) if trait.free is not None and variant >= len(trait.variants) else trait.variants[variant]
+                chosen[at] = (
+                    draw(trait.free)
+                    if trait.free is not None and variant >= len(trait.variants)
+                    else trait.variants[variant]
+                )
             return tuple((traits[at].name, chosen[at]) for at in sorted(chosen))
 
         return draw_recipe()
@@ -88,7 +96,11 @@ def check_names(names: Iterable[str], traits: Iterable[Trait]) -> None:
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(name, known, 3)
-            hint = f"did you mean {' or '.join(close)}?" if close else "`fusionverify targets --traits` lists them"
+            hint = (
+                f"did you mean {' or '.join(close)}?"
+                if close
+                else "`fusionverify targets --traits` lists them"
+            )
             raise UsageError(f"unknown trait {name!r}: {hint}")
 
 
@@ -112,7 +124,9 @@ def from_traits(
     check_names([*(only or ()), *without, *fixed], known)
     for trait in known:
         if trait.name in fixed and trait.free is None and fixed[trait.name] not in trait.variants:
-            raise UsageError(f"{trait.name} has no variant {fixed[trait.name]!r}: choose from {list(trait.variants)}")
+            raise UsageError(
+                f"{trait.name} has no variant {fixed[trait.name]!r}: choose from {list(trait.variants)}"
+            )
     space = Space(build, known, known, tuple(fixed.items())).narrowed(only, [*without, *fixed])
     strategy = space.recipes().map(space.build)
     setattr(strategy, _ATTRIBUTE, space)

@@ -17,6 +17,17 @@ _CHILD = "FUSIONVERIFY_REPRO_CHILD"
 _OFFSET = 70
 
 
+class Blamed(Exception):
+    """An error of the rewrite or of its result, as opposed to one of this script."""
+
+
+def blame(what: str, function: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return function(*args)
+    except Exception as error:
+        raise Blamed(f"{what} raises {type(error).__name__}") from error
+
+
 def load_target(source: str, name: str) -> Any:
     """`source` is a module's name or a file's path."""
     if source.endswith(".py"):
@@ -46,8 +57,9 @@ def witness(finding: dict[str, Any]) -> list[Any]:
 
 
 def compare(finding: dict[str, Any], before: list[Any], after: list[Any]) -> str | None:
-    if [(a.shape, a.dtype) for a in before] != [(a.shape, a.dtype) for a in after]:
-        return f"the outputs change from {[(a.dtype.name, a.shape) for a in before]} to {[(a.dtype.name, a.shape) for a in after]}"
+    types = [[(array.dtype.name, array.shape) for array in side] for side in (before, after)]
+    if types[0] != types[1]:
+        return f"the outputs change from {types[0]} to {types[1]}"
     if finding["element"] is None:
         return None
     name, position, index = finding["element"]
@@ -70,7 +82,9 @@ def reproduce(
         sys.stdout.flush()
         os._exit(_OFFSET + code)
     try:
-        child = subprocess.run([sys.executable, *sys.argv], env={**os.environ, _CHILD: "1"}, timeout=finding["timeout"])
+        child = subprocess.run(
+            [sys.executable, *sys.argv], env={**os.environ, _CHILD: "1"}, timeout=finding["timeout"]
+        )
     except subprocess.TimeoutExpired:
         print(f"BUG: no result within {finding['timeout']} s")
         return PRESENT
@@ -97,12 +111,16 @@ def _attempt(
         used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_DATA, (used + finding["memory"],) * 2)
     try:
-        defect = examine(finding, before, rewrite)
-    except Exception as error:
-        if type(error).__name__ in ("ScheduleError", "Declined"):
+        defect = examine(finding, before, lambda *args: blame("the rewrite", rewrite, *args))
+    except Blamed as error:
+        if type(error.__cause__).__name__ in ("ScheduleError", "Declined"):
             print("OK: the rewrite declines this program")
             return FIXED
+        traceback.print_exception(error.__cause__)
+        defect = str(error)
+    except Exception:
         traceback.print_exc()
-        defect = f"{type(error).__name__} was raised"
+        print("The check itself cannot run here.")
+        return CANNOT_TELL
     print(f"BUG: {defect}" if defect else "OK: the bug does not show")
     return PRESENT if defect else FIXED

@@ -14,7 +14,9 @@ def check(before: object, after: object, *, timeout: float = 60.0, strict_ieee: 
     return check_pair(before, after, Limits(check=timeout, strict_ieee=strict_ieee)).verdict
 
 
-def assert_equivalent(before: object, after: object, *, timeout: float = 60.0, strict_ieee: bool = False) -> Verdict:
+def assert_equivalent(
+    before: object, after: object, *, timeout: float = 60.0, strict_ieee: bool = False
+) -> Verdict:
     """Raise `AssertionError` unless the verdict is `proved` or `tested`."""
     __tracebackhide__ = True
     verdict = check(before, after, timeout=timeout, strict_ieee=strict_ieee)

@@ -50,7 +50,15 @@ class Fuzzing:
         targets = []
         for plan in self._plans:
             name = plan.target.name
-            entries = [entry for key, entry in sorted(self._entries.items()) if self.findings[key].target == name]
+            entries = [
+                entry for key, entry in sorted(self._entries.items()) if self.findings[key].target == name
+            ]
             targets.append(TargetRun(name=name, swept=plan.swept, findings=entries, **asdict(plan.total())))
         seconds = time.monotonic() - self._started
-        return Run(seed=self._job.seed, seconds=seconds, interrupted=self._interrupted, versions=versions(), targets=targets)
+        return Run(
+            seed=self._job.seed,
+            seconds=seconds,
+            interrupted=self._interrupted,
+            versions=versions(),
+            targets=targets,
+        )

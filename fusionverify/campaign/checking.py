@@ -5,7 +5,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from fusionverify.adapters.form import SUFFIXES, Obstacle, Subject, adapter, capture, form_of_file, form_of_object
+from fusionverify.adapters.form import (
+    SUFFIXES,
+    Obstacle,
+    Subject,
+    adapter,
+    capture,
+    form_of_file,
+    form_of_object,
+)
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.examine import Limits, Outcome, RewriteExaminer, compare
@@ -34,7 +42,9 @@ def pair_in(folder: Path) -> tuple[Path, Path]:
         files = sorted(p for p in folder.iterdir() if p.stem.lower() == side and p.suffix.lower() in SUFFIXES)
         if len(files) != 1:
             listed = f"several: {', '.join(p.name for p in files)}" if files else "none"
-            raise UsageError(f"{folder}: expected one {side}.* file ({', '.join(SUFFIXES)}), and found {listed}")
+            raise UsageError(
+                f"{folder}: expected one {side}.* file ({', '.join(SUFFIXES)}), and found {listed}"
+            )
         found += files
     return found[0], found[1]
 
@@ -52,7 +62,9 @@ def load(source: object) -> Subject:
     """A path, a compiler's object or one of our programs."""
     form = form_of(source)
     tool = adapter(form)
-    return capture(form, tool.read(*split_entry(source)) if isinstance(source, str | os.PathLike) else tool.adopt(source))
+    return capture(
+        form, tool.read(*split_entry(source)) if isinstance(source, str | os.PathLike) else tool.adopt(source)
+    )
 
 
 def _name(source: object) -> str:
@@ -85,7 +97,9 @@ def check_pair(before: object, after: object, limits: Limits) -> Outcome:
 
     def work(deadline: float) -> Outcome:
         old, new = load(before), load(after)
-        return Outcome(compare(old, new, NativeRunner(), Effort(True, limits.strict_ieee, deadline)), old, new)
+        return Outcome(
+            compare(old, new, NativeRunner(), Effort(True, limits.strict_ieee, deadline)), old, new
+        )
 
     return _isolated(work, limits.check, _name(before))
 

@@ -8,6 +8,7 @@ import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.errors import Flaky
 from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 from hypothesis.strategies import SearchStrategy
 
 from fusionverify.ir.errors import UsageError, one_line
@@ -22,7 +23,7 @@ def _without_local_constants() -> Iterator[None]:
     """Hypothesis mixes in constants from the source files that are loaded, which would unsettle a seed."""
     original = getattr(providers, "_get_local_constants", None)
     if original is not None:
-        providers._get_local_constants = providers.Constants
+        providers._get_local_constants = Constants
     try:
         yield
     finally:
@@ -30,7 +31,9 @@ def _without_local_constants() -> Iterator[None]:
             providers._get_local_constants = original
 
 
-def _run(strategy: SearchStrategy[Any], seed: int, count: int, phases: list[Phase], visit: Callable[[Any], None]) -> None:
+def _run(
+    strategy: SearchStrategy[Any], seed: int, count: int, phases: list[Phase], visit: Callable[[Any], None]
+) -> None:
     settings = hypothesis.settings(
         hypothesis.settings.get_profile("default"),
         max_examples=count,

@@ -47,7 +47,7 @@ def compare(before: Subject, after: Subject, native: NativeRunner | None, effort
         return Verdict(*old)
     if isinstance(new, Obstacle):
         return Verdict(*new)
-    return judge(old, new, native and native.backend(before, after, effort.deadline), effort)
+    return judge(old, new, native.backend(before, after, effort.deadline) if native else None, effort)
 
 
 class RewriteExaminer:
@@ -68,5 +68,7 @@ class RewriteExaminer:
         after = self._rewriter.after(case, thorough, deadline)
         if isinstance(after, Verdict):
             return Outcome(after, before)
-        effort = Effort(thorough, self._limits.strict_ieee, min(deadline, time.monotonic() + self._limits.check))
+        effort = Effort(
+            thorough, self._limits.strict_ieee, min(deadline, time.monotonic() + self._limits.check)
+        )
         return Outcome(compare(before, after, self._native if thorough else None, effort), before, after)

@@ -76,7 +76,11 @@ def finding_id(target: str, cause: Sequence[str]) -> str:
 def folder_name(identity: str) -> str:
     """A name that is safe on any file system, and that no other id has."""
     target, _, cause = identity.rpartition("/")
-    if re.fullmatch(r"\w[\w.]*", target, re.ASCII) and re.fullmatch(r"[\w+-]+", cause, re.ASCII) and len(identity) < 150:
+    if (
+        re.fullmatch(r"\w[\w.]*", target, re.ASCII)
+        and re.fullmatch(r"[\w+-]+", cause, re.ASCII)
+        and len(identity) < 150
+    ):
         return f"{target}--{cause}"
     readable = re.sub(r"[^\w.+-]+", "_", f"{target[-60:]}--{cause[:60]}", flags=re.ASCII).lstrip("._-")
     return f"{readable}-{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:8]}"
@@ -101,7 +105,9 @@ def _location(target: Target) -> str | None:
     return f"{code.co_filename}:{name}" if code and name.isidentifier() else None
 
 
-def evidence(target: Target, case: Any, outcome: Outcome, variants: dict[str, Any], category: str) -> Evidence:
+def evidence(
+    target: Target, case: Any, outcome: Outcome, variants: dict[str, Any], category: str
+) -> Evidence:
     verdict, before, after = outcome
     program = case.program if isinstance(case, Subject) else case
     finding = Finding(
@@ -120,9 +126,11 @@ def evidence(target: Target, case: Any, outcome: Outcome, variants: dict[str, An
         replayed=verdict.replayed,
         notes=verdict.notes,
         before=before.text if before else str(case),
-        after=after and after.text,
+        after=after.text if after else None,
         witness=tuple(Tensor.of(*item) for item in (verdict.witness or {}).items()),
-        results=tuple(Tensor.of(*item) for item in zip(("before", "after"), verdict.results or (), strict=False)),
+        results=tuple(
+            Tensor.of(*item) for item in zip(("before", "after"), verdict.results or (), strict=False)
+        ),
         program=None if isinstance(program, Obstacle) else program,
         versions=versions(),
     )

@@ -31,7 +31,9 @@ class Job:
 
     def check(self) -> None:
         spaces = [space_of(strategy_of(target)) for target in self.targets]
-        check_names((*(self.only or ()), *self.without), (t for space in spaces if space for t in space.known))
+        check_names(
+            (*(self.only or ()), *self.without), (t for space in spaces if space for t in space.known)
+        )
 
     def owns(self, case: object) -> bool:
         """Every case belongs to exactly one shard."""

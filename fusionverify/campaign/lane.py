@@ -45,7 +45,9 @@ class Lane:
         started = cpu_seconds()
         if batch.target not in self._hunts:
             target = next(target for target in self._job.targets if target.name == batch.target)
-            self._hunts[batch.target] = _Hunt(self._job, target, examiner_for(target, self._job, self._native))
+            self._hunts[batch.target] = _Hunt(
+                self._job, target, examiner_for(target, self._job, self._native)
+            )
         harvest = self._hunts[batch.target].run(batch)
         harvest.tally.cpu_seconds = cpu_seconds() - started
         return harvest
@@ -65,7 +67,11 @@ class _Hunt:
         self._harvest = Harvest()
 
     def run(self, batch: Batch) -> Harvest:
-        self._deadline, self._known, self._harvest = time.monotonic() + batch.seconds, list(batch.known), Harvest()
+        self._deadline, self._known, self._harvest = (
+            time.monotonic() + batch.seconds,
+            list(batch.known),
+            Harvest(),
+        )
         try:
             if self._space is None:
                 self._run_drawn(batch)
@@ -106,13 +112,17 @@ class _Hunt:
         try:
             return space.build(recipe)
         except Exception as error:
-            raise UsageError(f"building the program with traits {dict(recipe)} raised {one_line(error)}") from None
+            raise UsageError(
+                f"building the program with traits {dict(recipe)} raised {one_line(error)}"
+            ) from None
 
     def _examine(self, case: Any, thorough: bool, grace: float = 0.0) -> Outcome:
         if time.monotonic() > self._deadline + grace:
             raise OutOfTime
         if not isinstance(case, Program):
-            raise UsageError(f"the strategy must give fusionverify programs, and gave a {type(case).__name__}")
+            raise UsageError(
+                f"the strategy must give fusionverify programs, and gave a {type(case).__name__}"
+            )
         try:
             outcome = self.examiner.examine(case, thorough, self._deadline + grace)
         except BadBefore as defect:
@@ -150,12 +160,16 @@ class _Hunt:
 
             def fails(smaller: Recipe) -> bool:
                 if repr(smaller) not in seen:
-                    seen[repr(smaller)] = self._examine(self._build(space, smaller), natively, GRACE).verdict.failed
+                    seen[repr(smaller)] = self._examine(
+                        self._build(space, smaller), natively, GRACE
+                    ).verdict.failed
                 return seen[repr(smaller)]
 
             cause = shrink(space, recipe, fails)
             categories = [trait.category for trait in space.traits if trait.name in dict(cause)]
-            verdict = self._confirm(self._build(space, cause), dict(cause), next(iter(categories), "base"), verdict)
+            verdict = self._confirm(
+                self._build(space, cause), dict(cause), next(iter(categories), "base"), verdict
+            )
         _count(self._harvest.tally, verdict, [name for name, _ in recipe])
 
     def _run_drawn(self, batch: Batch) -> None:
@@ -183,7 +197,9 @@ class _Hunt:
     def _confirm(self, case: Any, variants: dict[str, Any], category: str, suspected: Verdict) -> Verdict:
         outcome = self._examine(case, thorough=True, grace=GRACE)
         if not outcome.verdict.failed:
-            detail = f"{suspected.verdict} ({suspected.reason}) did not recur in a fresh process on the backend"
+            detail = (
+                f"{suspected.verdict} ({suspected.reason}) did not recur in a fresh process on the backend"
+            )
             return Verdict("unknown", "not-confirmed", detail)
         found: Evidence = evidence(self._target, case, outcome, variants, category)
         self._harvest.found.append(found)

@@ -30,7 +30,9 @@ class Progress(Struct):
 
 
 class Plan:
-    def __init__(self, job: Job, target: Target, window: int, progress: Progress, favoured: Sequence[str] = ()) -> None:
+    def __init__(
+        self, job: Job, target: Target, window: int, progress: Progress, favoured: Sequence[str] = ()
+    ) -> None:
         self.target, self.progress = target, progress
         self._job, self._window, self._favoured = job, window, tuple(favoured)
         self._space = job.source(target)[1]
@@ -95,7 +97,9 @@ class Plan:
 
     def _issue(self, recipes: Sequence[Recipe] = (), draws: int = 0) -> Batch:
         seed = digest((self._job.seed, self._job.shard, self._issued))
-        batch = Batch(self.target.name, self._issued, self._known(), tuple(recipes), draws, seed, self._favoured)
+        batch = Batch(
+            self.target.name, self._issued, self._known(), tuple(recipes), draws, seed, self._favoured
+        )
         self._issued += 1
         self._planned += len(recipes) + draws
         return batch
@@ -103,7 +107,9 @@ class Plan:
     def _all_batches(self) -> Iterator[Batch | None]:
         """Yields None to wait until every earlier batch is in."""
         if self._space is not None:
-            singles = [[((trait.name, variant),) for variant in trait.variants] for trait in self._space.traits]
+            singles = [
+                [((trait.name, variant),) for variant in trait.variants] for trait in self._space.traits
+            ]
             for groups in ([[()]], singles):
                 for group in groups:
                     yield from self._sweep(iter(group))
@@ -133,4 +139,4 @@ class Plan:
             for (i, x), (j, y) in itertools.product(enumerate(a.variants), enumerate(b.variants))
         ]
         pairs.sort(key=lambda entry: entry[:2])
-        return (recipe for _, _, recipe in pairs[: _MOST_PAIRS])
+        return (recipe for _, _, recipe in pairs[:_MOST_PAIRS])

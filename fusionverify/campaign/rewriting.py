@@ -62,7 +62,9 @@ class Rewriter:
         try:
             original = tool.thaw(source.frozen) if isinstance(source, Subject) else tool.emit(source)
         except Exception as error:
-            return Verdict("unknown", "not-emitted", f"the program cannot be written as {self._form}: {one_line(error)}")
+            return Verdict(
+                "unknown", "not-emitted", f"the program cannot be written as {self._form}: {one_line(error)}"
+            )
         if not request.rewrite and not isinstance(source, Subject):
             return capture(self._form, original, program=source)
         given = tool.copy(original)
@@ -72,8 +74,14 @@ class Rewriter:
             return self._explain(error)
         native = tool.adopt(given if result is None else result)
         if native is None:
-            return Verdict("invalid", "interface", f"the rewrite returned a {type(result).__name__}, not a program")
-        return Verdict("declined", "unchanged") if tool.same(original, native) else capture(self._form, native, request.whole)
+            return Verdict(
+                "invalid", "interface", f"the rewrite returned a {type(result).__name__}, not a program"
+            )
+        return (
+            Verdict("declined", "unchanged")
+            if tool.same(original, native)
+            else capture(self._form, native, request.whole)
+        )
 
     def _explain(self, error: Any) -> Verdict:
         if isinstance(error, Declined) or self._tool.declines(error):
@@ -82,7 +90,9 @@ class Rewriter:
             raise error
         frames = "".join(traceback.format_tb(error.__traceback__.tb_next)[-4:]).rstrip()
         reason = "memory" if isinstance(error, MemoryError) else "exception"
-        return Verdict("crashed", reason, f"the rewrite raised {one_line(error)}", notes=(frames,) if frames else ())
+        return Verdict(
+            "crashed", reason, f"the rewrite raised {one_line(error)}", notes=(frames,) if frames else ()
+        )
 
 
 def _users_frames(stack: str) -> tuple[str, ...]:

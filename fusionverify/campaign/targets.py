@@ -36,7 +36,9 @@ def registered() -> dict[str, Target | str]:
         if isinstance(target, Target):
             found.setdefault(point.name, replace(target, name=point.name))
         else:
-            found.setdefault(point.name, target if isinstance(target, str) else "is not a fusionverify.Target")
+            found.setdefault(
+                point.name, target if isinstance(target, str) else "is not a fusionverify.Target"
+            )
     return found
 
 
@@ -52,7 +54,9 @@ def resolve(names: Iterable[str], form: str | None = None) -> list[Target]:
         matches = {each: known[each] for each in fnmatch.filter(known, name)}
         usable = {each: target for each, target in matches.items() if isinstance(target, Target)}
         if not matches:
-            raise UsageError(f"unknown target {name!r}: see `fusionverify targets`, or write file.py:function")
+            raise UsageError(
+                f"unknown target {name!r}: see `fusionverify targets`, or write file.py:function"
+            )
         if not usable:
             raise UsageError(f"{name} is unavailable: {next(iter(matches.values()))}")
         targets |= usable
@@ -82,14 +86,18 @@ def _users_target(spec: str, form: str | None) -> Target:
 def rewrite_of(target: Target) -> Callable[..., Any]:
     """Also imports the compiler, so that forked workers need not."""
     adapter(target.form)
-    function: Callable[..., Any] = load_object(target.rewrite) if isinstance(target.rewrite, str) else target.rewrite
+    function: Callable[..., Any] = (
+        load_object(target.rewrite) if isinstance(target.rewrite, str) else target.rewrite
+    )
     return function
 
 
 def strategy_of(target: Target) -> Any:
     from hypothesis.strategies import SearchStrategy
 
-    strategy = f"fusionverify.strategies:{_STRATEGIES[target.form]}" if target.strategy is None else target.strategy
+    strategy = (
+        f"fusionverify.strategies:{_STRATEGIES[target.form]}" if target.strategy is None else target.strategy
+    )
     value = load_object(strategy) if isinstance(strategy, str) else strategy
     if callable(value) and not isinstance(value, SearchStrategy):
         try:

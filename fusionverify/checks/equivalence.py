@@ -43,10 +43,14 @@ def _judge_at(
     pair.trace_all()
     runs = Runs(pair, backend, effort)
     verdict = _compare(pair, runs, effort)
+    if pair.uncovered and not verdict.failed:  # A wrong value is the plainer evidence, so that comes first.
+        raise Malformed("regions", pair.uncovered[0])
     if not verdict.failed and backend:
         verdict = runs.cross_check(slack=bool(pair.new_constants)) or verdict
     if runs.fault and not verdict.failed:
-        verdict = Verdict("unknown", "backend-disagrees", f"a bug in the backend or in fusionverify: {runs.fault}")
+        verdict = Verdict(
+            "unknown", "backend-disagrees", f"a bug in the backend or in fusionverify: {runs.fault}"
+        )
     return replace(verdict, backend_fault=runs.fault).noting(*runs.notes)
 
 
@@ -67,7 +71,9 @@ def _compare(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
         if answer:
             doubtful, method = [], "Z3 found the forms equal"
     narrowed = prover.narrowed()
-    if narrowed and (found := search.by_trials(list(narrowed), narrowed=frozenset().union(*narrowed.values()))):
+    if narrowed and (
+        found := search.by_trials(list(narrowed), narrowed=frozenset().union(*narrowed.values()))
+    ):
         return found
     if not doubtful and not narrowed:
         return Verdict("proved", None, method, scope="shape")
@@ -76,4 +82,6 @@ def _compare(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
     if not search.usable:
         return Verdict("unknown", "never-defined", "before has no bounded result on any input that was tried")
     obstacle = "the canonical forms differ" if doubtful else "a value may pass through a narrower type"
-    return Verdict("tested", None, f"{obstacle}; no difference on {search.usable} small, aimed and random inputs")
+    return Verdict(
+        "tested", None, f"{obstacle}; no difference on {search.usable} small, aimed and random inputs"
+    )

@@ -44,7 +44,12 @@ class _Writer:
     def _term(self, monomial: Monomial, coefficient: float, depth: int) -> str:
         factors = sorted(self._atom(atom, depth) for atom in monomial)
         if abs(coefficient) != 1 or not factors:
-            factors.insert(0, f"{abs(coefficient):.0f}" if coefficient.is_integer() and abs(coefficient) < 1e15 else f"{abs(coefficient):.7g}")
+            factors.insert(
+                0,
+                f"{abs(coefficient):.0f}"
+                if coefficient.is_integer() and abs(coefficient) < 1e15
+                else f"{abs(coefficient):.7g}",
+            )
         return "-" * (coefficient < 0) + "·".join(factors)
 
     def _atom(self, atom: int, depth: int) -> str:

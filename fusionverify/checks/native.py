@@ -1,7 +1,7 @@
 """Holding the evaluator's conclusions against real runs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -55,7 +55,9 @@ class Runs:
         """The verdict, if a run shows the difference that the evaluator predicts."""
         pair, (inputs, element, bound, reason) = self._pair, candidate
         if reason in ("out-of-bounds", "unwritten"):  # Such a run is not safe, and may well look right.
-            what = "an index goes out of bounds" if reason == "out-of-bounds" else "an unwritten value is read"
+            what = (
+                "an index goes out of bounds" if reason == "out-of-bounds" else "an unwritten value is read"
+            )
             return Verdict("invalid", reason, f"{what} for {pair.name(element)}", witness=self._named(inputs))
         results = self.both(inputs)
         if results is None:
@@ -75,13 +77,22 @@ class Runs:
         position, index = element
         if distance(old[position][index], new[position][index]) <= bound:
             return None
-        return self.refuted(candidate, old[position][index], new[position][index], (old[position], new[position]))
+        return self.refuted(
+            candidate, old[position][index], new[position][index], (old[position], new[position])
+        )
 
     def _stopped(self, candidate: Candidate, old: list[Array], failure: BackendFailure) -> Verdict:
         position, index = candidate.element
         verdict = self.refuted(candidate, old[position][index], np.array(math.nan))
         detail = f"before runs, and after does not: {failure}"
-        return Verdict("refuted", verdict.reason, detail, witness=verdict.witness, difference=verdict.difference, replayed=True)
+        return Verdict(
+            "refuted",
+            verdict.reason,
+            detail,
+            witness=verdict.witness,
+            difference=verdict.difference,
+            replayed=True,
+        )
 
     def _named(self, inputs: Sequence[Array]) -> dict[str, Array]:
         return {port.name: values for port, values in zip(self._pair.inputs, inputs, strict=True)}
@@ -125,7 +136,9 @@ class Runs:
                 before, after = old[position][index], new[position][index]
                 if element not in bounds:
                     if distance(before, after) != 0 and np.isfinite(widest(before)):
-                        self.unexplained = f"{self._pair.name(element)} differs, and its rounding bound is out of reach"
+                        self.unexplained = (
+                            f"{self._pair.name(element)} differs, and its rounding bound is out of reach"
+                        )
                 elif found := self._explain(element, before, after, *bounds[element]):
                     candidate = Candidate(inputs, element, *found)
                     return self.refuted(candidate, before, after, (old[position], new[position]))
@@ -137,7 +150,9 @@ class Runs:
         if not is_defined(before) or not is_defined(after):
             return None
         bound = float(before.error + after.error)
-        as_predicted = [distance(x, y.value) <= ORDER_MARGIN * y.error for x, y in ((old, before), (new, after))]
+        as_predicted = [
+            distance(x, y.value) <= ORDER_MARGIN * y.error for x, y in ((old, before), (new, after))
+        ]
         if all(as_predicted):
             return (bound, "values") if separated(before, after) and distance(old, new) > bound else None
         if (before.flags | after.flags) & WRAPPED:
@@ -162,7 +177,7 @@ class Runs:
     def _defined_inputs(self, domain: Bounds) -> Iterator[list[Array]]:
         """Inputs on which neither side is known to be undefined, since that can kill the backend."""
         pair, random = self._pair, np.random.default_rng(0)
-        draws = (
+        draws: tuple[Callable[[int], Array], ...] = (
             lambda n: random.integers(1, 4, n) * (random.integers(0, 2, n) * 2 - 1),
             lambda n: random.standard_normal(n) * 2,
             lambda n: random.integers(1, 4, n),

@@ -45,6 +45,7 @@ class Pair:
         self.terms = Terms()
         self.roots: dict[Element, tuple[Term, Term]] = {}
         self.complete = False
+        self.uncovered: list[str] = []
 
     def trace_all(self) -> None:
         """Raises `Malformed` for a defect of *after*, and `BadBefore` for one of *before*."""
@@ -57,9 +58,7 @@ class Pair:
         except Malformed as defect:
             raise BadBefore(defect.detail) from None
         new, uncovered = self._run(after)
-        for access, detail in uncovered.items():
-            if access not in excused:
-                raise Malformed("regions", detail)
+        self.uncovered += [detail for access, detail in uncovered.items() if access not in excused]
         for element in [only] if only else sorted(old.keys() | new.keys()):
             sides = [
                 values[element] if element in values else self._read(element, self.outputs[element[0]].dtype)
@@ -91,7 +90,9 @@ class Pair:
                 seen.add(term)
                 op, _, args, payload = self.terms.nodes[term]
                 if op == "undefined" and payload[0] == "unwritten":
-                    raise Malformed("unwritten", f"{payload[1]} is read unwritten and reaches {self.name(element)}")
+                    raise Malformed(
+                        "unwritten", f"{payload[1]} is read unwritten and reaches {self.name(element)}"
+                    )
                 stack.extend(args[:1] if op in ("select", "pick") else args)
 
     def name(self, element: Element) -> str:
@@ -140,7 +141,9 @@ class Pair:
         traced = [element for element in elements if element in self.roots]
         cone = self.terms.cone(self.side("before", traced) + self.side("after", traced))
         values = self.terms.replay(cone, domain, lambda at, dtype: domain.exact(inputs[at[0]][at[1]], dtype))
-        return {element: (values[self.roots[element][0]], values[self.roots[element][1]]) for element in traced}
+        return {
+            element: (values[self.roots[element][0]], values[self.roots[element][1]]) for element in traced
+        }
 
 
 def size_of(port: Port) -> int:

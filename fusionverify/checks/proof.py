@@ -68,7 +68,9 @@ class Prover:
 
     def narrowed(self) -> dict[Element, set[Term]]:
         """For each element, the steps of *after* that round to a narrower type than *before* did."""
-        found = {element: self._narrowed(*self._pair.roots[element]) for element in self.changed if self._mixed}
+        found = {
+            element: self._narrowed(*self._pair.roots[element]) for element in self.changed if self._mixed
+        }
         return {element: steps for element, steps in found.items() if steps}
 
     @cached_property

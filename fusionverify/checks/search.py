@@ -47,7 +47,9 @@ class Search:
         for batch in batches:
             self._effort.remaining()
             for which, column in probe.search(batch):
-                for attempt in [simplify(probe, which, column), column] if self._effort.thorough else [column]:
+                for attempt in (
+                    [simplify(probe, which, column), column] if self._effort.thorough else [column]
+                ):
                     if verdict := self._runs.confirm(probe.candidate(which, attempt)):
                         return verdict
                     self.unconfirmed = True

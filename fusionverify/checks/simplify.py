@@ -30,7 +30,9 @@ _STEPS: list[Callable[[Array], Array]] = [
 
 def _complexity(values: Array) -> Array:
     plain = values == np.rint(values)
-    return np.asarray((values != 0) * (1 + (np.abs(values) > 1) + (np.abs(values) > 2) + ~plain + 0.5 * (values < 0)))
+    return np.asarray(
+        (values != 0) * (1 + (np.abs(values) > 1) + (np.abs(values) > 2) + ~plain + 0.5 * (values < 0))
+    )
 
 
 def simplify(probe: Probe, which: int, column: Array) -> Array:

@@ -20,7 +20,9 @@ def fit(values: Array, dtype: str) -> Array:
     low, high = limits(dtype)
     if dtype in FLOATS:
         return np.asarray(np.clip(values.astype(np.float64), low, high)).astype(numpy_type(dtype))
-    return np.asarray(np.clip(np.rint(np.abs(values) if low == 0 else values), WIDE(low), WIDE(high))).astype(dtype)
+    return np.asarray(np.clip(np.rint(np.abs(values) if low == 0 else values), WIDE(low), WIDE(high))).astype(
+        dtype
+    )
 
 
 def small(random: Random, rows: int, trials: int) -> Array:
@@ -32,14 +34,14 @@ def small(random: Random, rows: int, trials: int) -> Array:
     values[:, 3::4] *= random.random(values[:, 3::4].shape) < 0.6
     values[:, 4::8] *= random.random(values[:, 4::8].shape) < 8 / max(rows, 16)
     values[:, -2:] = (1, 0)
-    return values.astype(WIDE)
+    return np.asarray(values, WIDE)
 
 
 def realistic(random: Random, rows: int, trials: int) -> Array:
     """Normal values at several scales, a quarter of the trials positive."""
     values = random.standard_normal((rows, trials)) * random.choice([1, 1, 1, 0.02, 10, 300], trials)
     values[:, ::4] = np.abs(values[:, ::4])
-    return values.astype(WIDE)
+    return np.asarray(values, WIDE)
 
 
 def aimed(random: Random, rows: int, trials: int, pools: list[list[Any]]) -> Array:

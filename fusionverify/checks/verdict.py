@@ -56,9 +56,16 @@ class Verdict(Struct, frozen=True):
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes)))) if notes else self
 
     def __str__(self) -> str:
-        qualifiers = [self.scope or self.reason, self.modulo and f"modulo: {self.modulo}, ε = {self.epsilon:.2g}"]
+        qualifiers = [
+            self.scope or self.reason,
+            self.modulo and f"modulo: {self.modulo}, ε = {self.epsilon:.2g}",
+        ]
         qualifier = "; ".join(filter(None, qualifiers))
-        return self.verdict + (f" ({qualifier})" if qualifier else "") + (f": {self.detail}" if self.detail else "")
+        return (
+            self.verdict
+            + (f" ({qualifier})" if qualifier else "")
+            + (f": {self.detail}" if self.detail else "")
+        )
 
 
 def exit_code(verdicts: Iterable[str]) -> int:

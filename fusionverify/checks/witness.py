@@ -64,7 +64,9 @@ class Probe:
         nodes = [terms[term] for term in self.cone if not terms.nodes[term][2]]
         self._leaves = sorted((node.dtype, node.payload) for node in nodes if node.op == "input")
         self._constants = [node.payload for node in nodes if node.op == "const"]
-        self._new_infinity = any(math.isinf(c) for c in self._constants) and any(map(math.isinf, pair.new_constants))
+        self._new_infinity = any(math.isinf(c) for c in self._constants) and any(
+            map(math.isinf, pair.new_constants)
+        )
         self._rows: dict[str, list[int]] = {}
         for row, (dtype, _) in enumerate(self._leaves):
             self._rows.setdefault(dtype, []).append(row)
@@ -115,7 +117,9 @@ class Probe:
                 bounded[element] = Bounded(dtype, whole.value[i], 0.0, sizes[0], sizes[1], 0)
         terms = self._pair.terms
         found = terms.replay(self.cone, self._domain, lambda element, _: bounded[element])
-        actual = terms.replay(terms.cone(self._after if self._narrowed else ()), Machine(), lambda at, _: typed[at])
+        actual = terms.replay(
+            terms.cone(self._after if self._narrowed else ()), Machine(), lambda at, _: typed[at]
+        )
         defined = np.ones(batch.shape[1], bool)
         for guard in self._guards:
             defined &= is_defined(found[guard])
@@ -124,7 +128,9 @@ class Probe:
             before, after = found[old], found[new]
             if self._narrowed:
                 bounds[i] = ORDER_MARGIN * (before.error + after.error)
-                hits[i] = is_defined(after) & ~(distance(actual[self._after[i]], before.value) <= 2 * bounds[i])
+                hits[i] = is_defined(after) & ~(
+                    distance(actual[self._after[i]], before.value) <= 2 * bounds[i]
+                )
                 continue
             broken = (after.flags & UNDEFINED != 0) | (self._new_infinity & ~np.isfinite(after.value))
             hits[i] = broken | separated(before, after)

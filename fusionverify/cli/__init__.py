@@ -23,7 +23,9 @@ def main(args: Sequence[str] | None = None) -> int:
     from fusionverify.cli.output import complain
 
     try:
-        code = app(list(sys.argv[1:] if args is None else args) or ["--help"], "fusionverify", standalone_mode=False)
+        code = app(
+            list(sys.argv[1:] if args is None else args) or ["--help"], "fusionverify", standalone_mode=False
+        )
     except UsageError as error:
         return complain(str(error))
     except (KeyboardInterrupt, typer.Abort):

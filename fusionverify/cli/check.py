@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 def check(
     paths: Annotated[list[str], Argument(help="BEFORE AFTER, or folders that hold before.* and after.*.")],
-    target: Annotated[str | None, Option(metavar="T", help="Make AFTER by calling this target on BEFORE.")] = None,
+    target: Annotated[
+        str | None, Option(metavar="T", help="Make AFTER by calling this target on BEFORE.")
+    ] = None,
     form: Form = None,
     timeout: Timeout = "60s",
     strict_ieee: StrictIeee = False,
@@ -36,17 +38,27 @@ def check(
             if target is not None:
                 outcome = check_target(path, resolve_one(target, form or form_of(path)), limits)
             elif two_files:
-                outcome = check_pair(*paths, limits=limits)
+                outcome = check_pair(paths[0], paths[1], limits)
             elif Path(path).is_dir():
                 outcome = check_pair(*pair_in(Path(path)), limits=limits)
             else:
-                problem = "is a file: give BEFORE AFTER, folders, or --target" if Path(path).exists() else "no such folder"
+                problem = (
+                    "is a file: give BEFORE AFTER, folders, or --target"
+                    if Path(path).exists()
+                    else "no such folder"
+                )
                 raise UsageError(f"{path}: {problem}")
         except UsageError as error:
             bad_input = bool(complain(str(error)))
             continue
         place = Path(path).absolute()
-        name = place.resolve().name if place.is_dir() else place.parent.name if place.stem == "before" else place.name
+        name = (
+            place.resolve().name
+            if place.is_dir()
+            else place.parent.name
+            if place.stem == "before"
+            else place.name
+        )
         show(name, outcome.verdict, json)
         verdicts.append(outcome.verdict.verdict)
     return 2 if bad_input else exit_code(verdicts)
@@ -56,8 +68,23 @@ def show(name: str, verdict: "Verdict", json: bool) -> None:
     from fusionverify.report.text import harmless, indent, show_verdict
 
     if json:
-        fields = ("verdict", "scope", "reason", "detail", "modulo", "epsilon", "difference", "replayed", "notes")
-        say_json({"name": name, **{field: getattr(verdict, field) for field in (*fields, "generalised", "backend_fault")}})
+        fields = (
+            "verdict",
+            "scope",
+            "reason",
+            "detail",
+            "modulo",
+            "epsilon",
+            "difference",
+            "replayed",
+            "notes",
+        )
+        say_json(
+            {
+                "name": name,
+                **{field: getattr(verdict, field) for field in (*fields, "generalised", "backend_fault")},
+            }
+        )
         return
     say(f"{harmless(name)}: {show_verdict(verdict)}")
     for side, text in zip(("before", "after"), verdict.generalised or (), strict=False):

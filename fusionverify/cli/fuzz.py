@@ -17,19 +17,27 @@ if TYPE_CHECKING:
     from fusionverify.campaign.job import Job
 
 DEFAULT_OUT = Path("reports/latest")
-Time = Annotated[str | None, Option("--time", metavar="T", help="How long to run: 60s if --examples is not given.")]
+Time = Annotated[
+    str | None, Option("--time", metavar="T", help="How long to run: 60s if --examples is not given.")
+]
 Examples = Annotated[int | None, Option(min=1, metavar="N", help="How many cases to run for each target.")]
 Seed = Annotated[int | None, Option(metavar="S", help="The seed of the draws: random if not given.")]
-Jobs = Annotated[int | None, Option(min=1, max=1024, metavar="J", help="How many cores to use: all if not given.")]
+Jobs = Annotated[
+    int | None, Option(min=1, max=1024, metavar="J", help="How many cores to use: all if not given.")
+]
 Out = Annotated[Path, Option(metavar="DIR", help="Where findings and reports go.")]
 ExitZero = Annotated[bool, Option("--exit-zero", help="Exit 0 even if there are findings.")]
 Strategy = Annotated[str | None, Option(metavar="FILE.py:NAME", help="Draw from your own strategy.")]
-Traits = Annotated[list[str] | None, Option("--trait", metavar="T", help="Vary only these traits or categories.")]
+Traits = Annotated[
+    list[str] | None, Option("--trait", metavar="T", help="Vary only these traits or categories.")
+]
 Without = Annotated[list[str] | None, Option("--without-trait", metavar="T", help="Leave these out.")]
 
 
 def fuzz(
-    targets: Annotated[list[str] | None, Argument(help="Names, patterns or file.py:function. Default: all.")] = None,
+    targets: Annotated[
+        list[str] | None, Argument(help="Names, patterns or file.py:function. Default: all.")
+    ] = None,
     form: Form = None,
     duration: Time = None,
     examples: Examples = None,
@@ -47,7 +55,9 @@ def fuzz(
     started = time.monotonic()
     from fusionverify.campaign.targets import resolve
 
-    chosen = [replace(target, strategy=strategy or target.strategy) for target in resolve(targets or ["*"], form)]
+    chosen = [
+        replace(target, strategy=strategy or target.strategy) for target in resolve(targets or ["*"], form)
+    ]
     job = make_job(chosen, duration, examples, seed, trait, without_trait, strict_ieee)
     code = run_job(job, jobs, out, json, started)
     return 0 if exit_zero and code == 1 else code
@@ -87,7 +97,9 @@ def run_job(job: "Job", jobs: int | None, out: Path, json: bool, started: float)
     from fusionverify.report.files import write_file
     from fusionverify.report.text import harmless, show_finding
 
-    lanes = jobs or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    lanes = jobs or (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     fuzzing, display = Fuzzing(job, out, lanes, started), terminal.ProgressDisplay()
     write_file(out / "run.json", storage.dumps(fuzzing.snapshot()))
     try:
@@ -103,5 +115,7 @@ def run_job(job: "Job", jobs: int | None, out: Path, json: bool, started: float)
         terminal.console().print(terminal.run_table(run))
         for line in (line for target in run.targets for line in terminal.caveats(target)):
             say(line)
-        say(f"seed {run.seed}, {run.seconds:.0f} s{', interrupted' * run.interrupted}; written to {harmless(str(out))}")
+        say(
+            f"seed {run.seed}, {run.seconds:.0f} s{', interrupted' * run.interrupted}; written to {harmless(str(out))}"
+        )
     return 130 if run.interrupted else run.exit_code

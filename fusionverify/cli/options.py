@@ -10,7 +10,9 @@ from fusionverify.ir.errors import UsageError
 Json = Annotated[bool, typer.Option("--json", help="Put only JSON on standard output.")]
 Form = Annotated[str | None, typer.Option(metavar="F", help="What your own function takes: tir or loops.")]
 Timeout = Annotated[str, typer.Option(metavar="T", help="The longest that one check may take.")]
-StrictIeee = Annotated[bool, typer.Option("--strict-ieee", help="Count differences at NaN, infinity and signed zero.")]
+StrictIeee = Annotated[
+    bool, typer.Option("--strict-ieee", help="Count differences at NaN, infinity and signed zero.")
+]
 
 _UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 

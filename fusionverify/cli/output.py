@@ -18,5 +18,8 @@ def say_json(value: object) -> None:
 def complain(message: str) -> int:
     """One line on standard error, and the exit status of bad usage."""
     line = " ".join(message.split())
-    print("error: " + "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line), file=sys.stderr)
+    print(
+        "error: " + "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line),
+        file=sys.stderr,
+    )
     return 2

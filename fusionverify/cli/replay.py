@@ -13,7 +13,9 @@ from fusionverify.ir.errors import UsageError
 
 def replay(
     folders: Annotated[list[Path], Argument(help="Finding folders, or folders that hold some.")],
-    target: Annotated[str | None, Option(metavar="T", help="Call this target instead of the recorded one.")] = None,
+    target: Annotated[
+        str | None, Option(metavar="T", help="Call this target instead of the recorded one.")
+    ] = None,
     timeout: Timeout = "60s",
     json: Json = False,
 ) -> int:
@@ -33,7 +35,9 @@ def replay(
         try:
             finding = read_finding(folder)
             limits = Limits(min(Limits.rewrite, limit / 2), limit, strict_ieee=finding.reason == "ieee")
-            verdict = replaying.replay(finding, folder, resolve_one(target, finding.form) if target else None, limits)
+            verdict = replaying.replay(
+                finding, folder, resolve_one(target, finding.form) if target else None, limits
+            )
         except UsageError as error:
             bad_input = bool(complain(str(error)))
             continue

@@ -16,12 +16,16 @@ def targets(
     from fusionverify.campaign.targets import registered
     from fusionverify.report.terminal import console, table
 
-    rows = _traits() if traits else [
-        {"name": name, "form": "-", "summary": f"unavailable: {target}"}
-        if isinstance(target, str)
-        else {"name": name, "form": target.form, "summary": target.summary}
-        for name, target in registered().items()
-    ]
+    rows = (
+        _traits()
+        if traits
+        else [
+            {"name": name, "form": "-", "summary": f"unavailable: {target}"}
+            if isinstance(target, str)
+            else {"name": name, "form": target.form, "summary": target.summary}
+            for name, target in registered().items()
+        ]
+    )
     if json:
         say_json(rows)
     else:

@@ -4,7 +4,21 @@ import math
 from collections.abc import Iterable, Iterator
 
 from fusionverify.ir.dtypes import FLOATS, Number, stored
-from fusionverify.ir.loops import Block, Buffer, Const, Expr, For, If, Load, Loops, Op, Region, Stmt, Store, Var
+from fusionverify.ir.loops import (
+    Block,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    If,
+    Load,
+    Loops,
+    Op,
+    Region,
+    Stmt,
+    Store,
+    Var,
+)
 from fusionverify.ir.scalars import SCALARS
 
 
@@ -81,7 +95,8 @@ def _lines(stmt: Stmt) -> Iterator[str]:
 
 def _block_lines(block: Block) -> Iterator[str]:
     axes = ", ".join(
-        f"{a.var.name} = {a.kind}({_show_range(a.start, a.extent)}, {show_expr(a.binding)})" for a in block.axes
+        f"{a.var.name} = {a.kind}({_show_range(a.start, a.extent)}, {show_expr(a.binding)})"
+        for a in block.axes
     )
     yield f"block {block.name}({axes})" + (f" where {show_expr(block.where)}:" if block.where else ":")
     for word, regions in (("reads", block.reads), ("writes", block.writes)):

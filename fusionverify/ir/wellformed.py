@@ -108,7 +108,9 @@ class _Scope:
         if name not in self.buffers:
             raise _ill_formed(f"the buffer {name} is used but is neither a parameter nor allocated")
         if len(self.buffers[name].shape) != rank:
-            raise _ill_formed(f"{name} has {len(self.buffers[name].shape)} dimensions and gets {rank} indices")
+            raise _ill_formed(
+                f"{name} has {len(self.buffers[name].shape)} dimensions and gets {rank} indices"
+            )
         return self.buffers[name]
 
     def access(self, name: str, indices: tuple[Expr, ...], dtype: str) -> None:

@@ -26,7 +26,9 @@ def npz(arrays: Mapping[str, Array]) -> bytes:
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, array in arrays.items():
             one = io.BytesIO()
-            np.save(one, array.astype(np.float32) if array.dtype.name == "bfloat16" else array, allow_pickle=False)
+            np.save(
+                one, array.astype(np.float32) if array.dtype.name == "bfloat16" else array, allow_pickle=False
+            )
             archive.writestr(zipfile.ZipInfo(f"{name}.npy"), one.getvalue(), zipfile.ZIP_DEFLATED)
     return content.getvalue()
 

@@ -23,7 +23,9 @@ def fenced(text: str, language: str = "text") -> str:
 
 def bug_report(finding: Finding, has_repro: bool) -> str:
     """Ready to paste into a bug tracker."""
-    what = {"refuted": "changes the result", "invalid": "gives a malformed program"}.get(finding.verdict, "fails")
+    what = {"refuted": "changes the result", "invalid": "gives a malformed program"}.get(
+        finding.verdict, "fails"
+    )
     language = "python" if finding.form in ("tir", "relax") else "text"
     facts = [headline(finding), *explanation(finding.difference, finding.witness, finding.notes)]
     facts += [f"output {show_tensor(result)}" for result in finding.results]
@@ -34,6 +36,9 @@ def bug_report(finding: Finding, has_repro: bool) -> str:
     if finding.after is not None:
         sections += ["## After", fenced(finding.after, language)]
     if has_repro:
-        sections += ["## To reproduce", "Run the attached `repro.py`. It exits 1 while the bug is there, and 0 once it is fixed."]
+        sections += [
+            "## To reproduce",
+            "Run the attached `repro.py`. It exits 1 while the bug is there, and 0 once it is fixed.",
+        ]
     listed = ", ".join(f"{name} {version}" for name, version in finding.versions.items())
     return "\n\n".join([*sections, "## Environment", code(listed)]) + "\n"

@@ -25,7 +25,13 @@ class Entry(Struct, frozen=True):
 
     @staticmethod
     def of(finding: Finding, path: object) -> "Entry":
-        return Entry(finding.id, finding.verdict, finding.cause, None if path is None else str(path), detail=finding.detail)
+        return Entry(
+            finding.id,
+            finding.verdict,
+            finding.cause,
+            None if path is None else str(path),
+            detail=finding.detail,
+        )
 
 
 class TargetRun(Tally, kw_only=True):

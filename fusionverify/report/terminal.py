@@ -17,7 +17,14 @@ _QUIET_SECONDS = 10.0
 
 def console(stderr: bool = False) -> Console:
     terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True, width=None if terminal else 200)
+    return Console(
+        stderr=stderr,
+        markup=False,
+        highlight=False,
+        emoji=False,
+        soft_wrap=True,
+        width=None if terminal else 200,
+    )
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -45,16 +52,34 @@ def one_line(target: TargetRun) -> str:
 def caveats(target: TargetRun) -> list[str]:
     """What keeps a run's silence from meaning much."""
     lines = [f"{count} undecided: {why}" for why, count in list(target.undecided.items())[:5]]
-    lines += [f"the backend and the evaluator disagree on before, at {k}: {v}" for k, v in target.backend_faults.items()]
+    lines += [
+        f"the backend and the evaluator disagree on before, at {k}: {v}"
+        for k, v in target.backend_faults.items()
+    ]
     if target.shows_nothing:
-        lines.append("nothing was decided" if target.fired else "the rewrite never fired, so nothing was shown")
-    elif any(not entry.cause and entry.status != "fixed" and entry.id.endswith("/base") for entry in target.findings):
+        lines.append(
+            "nothing was decided" if target.fired else "the rewrite never fired, so nothing was shown"
+        )
+    elif any(
+        not entry.cause and entry.status != "fixed" and entry.id.endswith("/base")
+        for entry in target.findings
+    ):
         lines.append("the plain base program fails, so the search stopped there")
     return [harmless(f"{target.name}: {line}") for line in lines]
 
 
 def run_table(run: Run) -> Table:
-    rows = ((t.name, t.cases, firing_rate(t), len(t.findings), "done" if t.swept else "partial", verdict_counts(t)) for t in run.targets)
+    rows = (
+        (
+            t.name,
+            t.cases,
+            firing_rate(t),
+            len(t.findings),
+            "done" if t.swept else "partial",
+            verdict_counts(t),
+        )
+        for t in run.targets
+    )
     return table(("target", "cases", "fired", "findings", "sweep", "verdicts"), rows)
 
 

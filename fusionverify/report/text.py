@@ -25,7 +25,9 @@ def indent(text: str, prefix: str = "    ") -> str:
 def show_tensor(tensor: Tensor) -> str:
     if tensor.values is None:
         return f"{tensor.name}: {show_element(tensor.dtype, tensor.shape)}, too large to show"
-    texts = np.array([show_number(value, tensor.dtype) for value in tensor.values], object).reshape(tensor.shape)
+    texts = np.array([show_number(value, tensor.dtype) for value in tensor.values], object).reshape(
+        tensor.shape
+    )
     filled = np.argwhere(texts != "0")
     if not len(filled):
         return f"{tensor.name} = 0"
@@ -36,7 +38,9 @@ def show_tensor(tensor: Tensor) -> str:
     return ", ".join(parts) + (f", and {more} more" if more else ", the rest 0")
 
 
-def explanation(difference: Difference | None, witness: Sequence[Tensor], notes: Sequence[str]) -> Iterator[str]:
+def explanation(
+    difference: Difference | None, witness: Sequence[Tensor], notes: Sequence[str]
+) -> Iterator[str]:
     if difference and difference.formulas:
         element = show_element(difference.output, difference.index)
         yield f"before: {element} = {difference.formulas[0]}"
@@ -56,7 +60,9 @@ def show_verdict(verdict: Verdict) -> str:
 
 
 def show_cause(finding: Finding) -> str:
-    parts = (f"{name} ({finding.variants[name]})" if name in finding.variants else name for name in finding.cause)
+    parts = (
+        f"{name} ({finding.variants[name]})" if name in finding.variants else name for name in finding.cause
+    )
     return " + ".join(parts) or "the plain base program"
 
 
@@ -66,5 +72,9 @@ def headline(finding: Finding) -> str:
 
 def show_finding(finding: Finding) -> str:
     notes = (*finding.notes, *([f"documented upstream: {finding.documented}"] if finding.documented else []))
-    lines = [f"cause:  {show_cause(finding)}", headline(finding), *explanation(finding.difference, finding.witness, notes)]
+    lines = [
+        f"cause:  {show_cause(finding)}",
+        headline(finding),
+        *explanation(finding.difference, finding.witness, notes),
+    ]
     return harmless("\n".join([finding.id, *(indent(line, "  ") for line in lines)]))

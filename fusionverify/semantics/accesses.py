@@ -43,7 +43,9 @@ def _plainly_covers(region: Region, access: Load | Store) -> bool:
 
 def describe_uncovered(block: Block, access: Load | Store, index: Index) -> str:
     element = show_element(access.buffer, index)
-    return f"block {block.name} {verb_of(access)} {element}, which its declared {verb_of(access)} do not cover"
+    return (
+        f"block {block.name} {verb_of(access)} {element}, which its declared {verb_of(access)} do not cover"
+    )
 
 
 def region_checks(blocks: Sequence[Block], access: Load | Store, uncovered: Uncovered) -> list[Check]:

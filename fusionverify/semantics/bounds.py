@@ -112,7 +112,9 @@ class Bounds:
         exact = (error == 0) & (mass < grain * 2.0**kind.precision) & (grain >= kind.smallest)
         size = mass if self._any_order else np.abs(value)
         error = np.where(exact, 0.0, error + roundings * (kind.unit * (size + error) + kind.smallest))
-        return Bounded(dtype, value, np.where(size + error <= kind.largest, error, np.inf), mass, grain, flags)
+        return Bounded(
+            dtype, value, np.where(size + error <= kind.largest, error, np.inf), mass, grain, flags
+        )
 
     def _float_operation(self, op: str, dtype: str, a: Bounded, b: Bounded, flags: Any) -> Bounded:
         value = OPERATIONS[op](a.value) if op == "abs" else OPERATIONS[op](a.value, b.value)
@@ -156,7 +158,11 @@ class Bounds:
         if a.dtype in FLOATS and holds(dtype, a.dtype):
             return a._replace(dtype=dtype)
         value = np.asarray(a.value, np.float64)
-        grain = grain_of(value) if a.dtype in FLOATS else np.where(a.value == 0, np.inf, np.abs(a.value & -a.value))
+        grain = (
+            grain_of(value)
+            if a.dtype in FLOATS
+            else np.where(a.value == 0, np.inf, np.abs(a.value & -a.value))
+        )
         return self.rounded(Bounded(dtype, value, a.error, np.abs(value), np.abs(grain), a.flags))
 
 
@@ -171,13 +177,17 @@ def _compare(op: str, a: Bounded, b: Bounded, flags: Any) -> Bounded:
 
 
 def _select(condition: Bounded, a: Bounded, b: Bounded) -> Bounded:
-    value, error, mass, grain, flags = (np.where(condition.value, x, y) for x, y in zip(a[1:], b[1:], strict=True))
+    value, error, mass, grain, flags = (
+        np.where(condition.value, x, y) for x, y in zip(a[1:], b[1:], strict=True)
+    )
     flags = np.where(condition.error == 0, flags, 0) | condition.flags
     return Bounded(a.dtype, value, error + condition.error, mass, grain, flags)
 
 
-def _pick(index: Bounded, choices: Sequence[Bounded]) -> Bounded:
-    value, error, mass, grain, flags = (pick(index.value, [c[field] for c in choices]) for field in range(1, 6))
+def _pick(index: Bounded, choices: Sequence[Any]) -> Bounded:
+    value, error, mass, grain, flags = (
+        pick(index.value, [c[field] for c in choices]) for field in range(1, 6)
+    )
     outside = (index.value < 0) | (index.value >= len(choices))
     flags = np.where(index.error == 0, flags | outside * FLAGS["out-of-bounds"], 0) | index.flags
     return Bounded(choices[0].dtype, value, error + index.error, mass, grain, flags)

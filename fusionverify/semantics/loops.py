@@ -79,7 +79,8 @@ class LoopEvaluator(Generic[V]):
             for log in logs:
                 log.clear()
             first = start(env)
-            for env[name] in range(first, first + extent(env)):
+            for value in range(first, first + extent(env)):
+                env[name] = value
                 body(env)
 
         return run
@@ -246,7 +247,8 @@ class LoopEvaluator(Generic[V]):
 
         def run(env: Env) -> V:
             values = [position(env)]
-            for env[slot] in range(value_of(size, env)):
+            for at in range(value_of(size, env)):
+                env[slot] = at
                 values.append(row(env))
             return self._domain.apply("pick", access.dtype, values)
 

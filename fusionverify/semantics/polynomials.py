@@ -121,7 +121,9 @@ class Polynomials:
 
     def _atom_is_positive(self, atom: int) -> bool:
         op, _, args, _ = self.atoms[atom]
-        return op in ("exp", "exp2") or (op in ("sqrt", "inverse", "max") and any(map(self.is_positive, args)))
+        return op in ("exp", "exp2") or (
+            op in ("sqrt", "inverse", "max") and any(map(self.is_positive, args))
+        )
 
     def input(self, element: Element, dtype: str) -> Poly:
         return self.atom("input", dtype, (), element)
@@ -211,7 +213,9 @@ class Polynomials:
         if op == "gt":
             op, a, b = "lt", b, a
         if a.constant is not None and b.constant is not None:
-            return self.const(int(a.constant < b.constant if op == "lt" else a.constant == b.constant), "bool")
+            return self.const(
+                int(a.constant < b.constant if op == "lt" else a.constant == b.constant), "bool"
+            )
         if a.dtype in FLOATS and not (self._infinity(a) or self._infinity(b)):
             a, b = self._subtract(a, b), self.const(0, a.dtype)
             if op == "eq":
@@ -260,7 +264,9 @@ class Polynomials:
         constants = [p for p in flat if p.constant is not None]
         if constants:
             best = (max if op == "max" else min)(constants, key=lambda p: p.constant)
-            never_wins = op == "max" and not best.constant > 0 and any(map(self.is_non_negative, members.values()))
+            never_wins = (
+                op == "max" and not best.constant > 0 and any(map(self.is_non_negative, members.values()))
+            )
             if not (members and (never_wins or self._is_identity(op, best, dtype))):
                 members[self.key(best)] = best
         if len(members) <= 1:

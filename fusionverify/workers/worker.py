@@ -114,7 +114,9 @@ class Worker(Generic[Request, Reply]):
         with log:
             log.seek(0)
             stack = log.read(4000).decode(errors="replace")
-        return WorkerDied(f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with {code}", stack)
+        return WorkerDied(
+            f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with {code}", stack
+        )
 
     def _start(self) -> tuple[int, Connection, IO[bytes]]:
         ours, theirs = Pipe()

@@ -62,7 +62,9 @@ class Draft:
     def alloc(self, name: str, like: Buffer) -> Buffer:
         return self.allocs.setdefault(name, replace(like, name=name))
 
-    def tensor(self, name: str, axes: Sequence[str], dtype: str, sizes: Mapping[str, int] | None = None) -> Load:
+    def tensor(
+        self, name: str, axes: Sequence[str], dtype: str, sizes: Mapping[str, int] | None = None
+    ) -> Load:
         """A parameter indexed by the block axes of these names."""
         buffer = self.param(name, [(sizes or self.sizes)[axis] for axis in axes], dtype)
         return load(buffer, *map(axis_var, axes))
@@ -72,7 +74,9 @@ def axis_var(name: str) -> Var:
     return Var(f"v{name}")
 
 
-def spatial_block(name: str, sizes: Mapping[str, int], store: Store, where: Expr | None = None) -> tuple[Stmt, ...]:
+def spatial_block(
+    name: str, sizes: Mapping[str, int], store: Store, where: Expr | None = None
+) -> tuple[Stmt, ...]:
     axes = tuple(Axis(axis_var(axis), "spatial", Const(size), Var(axis)) for axis, size in sizes.items())
     block = with_regions(Block(name, axes, (store,), where=where))
     return nest([(Var(axis), Const(size)) for axis, size in sizes.items()], (block,))

@@ -63,12 +63,16 @@ class Epilogue:
         draft, axes = self._draft, self._axes
         if draft["in-place"] in ("bias", "neighbour"):
             own = self._output(dtype)
-            return own if draft["in-place"] == "bias" else Load(own.buffer, (*own.indices[:-1], Const(0)), dtype)
+            return (
+                own if draft["in-place"] == "bias" else Load(own.buffer, (*own.indices[:-1], Const(0)), dtype)
+            )
         if draft["broadcast-bias"] == "unit-dimension":
             buffer = draft.param("C", [1, *(self._buffer_sizes[axis] for axis in axes[1:])], dtype)
             return load(buffer, 0, *map(axis_var, axes[1:]))
         axes = {"row": axes[-1:], "column": axes[:1], "scalar": []}.get(draft["broadcast-bias"], axes)
-        return draft.tensor("C", _swapped(axes) if "transposed-bias" in draft else axes, dtype, self._buffer_sizes)
+        return draft.tensor(
+            "C", _swapped(axes) if "transposed-bias" in draft else axes, dtype, self._buffer_sizes
+        )
 
     def _into_operand(self, dtype: str) -> Load | None:
         """The corner of the reduction's first operand, where that is large enough to take the output."""
@@ -83,9 +87,15 @@ class Epilogue:
         """The loop nest, and the buffer that it writes."""
         draft = self._draft
         value = epilogue_value(draft, self._result, self._neighbour, self._operand, self._bias)
-        target = (draft["in-place"] == "operand" and self._into_operand(value.dtype)) or self._output(value.dtype)
+        target = (draft["in-place"] == "operand" and self._into_operand(value.dtype)) or self._output(
+            value.dtype
+        )
         order = self._axes[::-1] if "axis-order" in draft else self._axes
-        where = op("lt", Var(self._axes[-1]), max(self._sizes[self._axes[-1]] - 1, 1)) if "predicated" in draft else None
+        where = (
+            op("lt", Var(self._axes[-1]), max(self._sizes[self._axes[-1]] - 1, 1))
+            if "predicated" in draft
+            else None
+        )
         store = Store(target.buffer, target.indices, value)
         nest = spatial_block("epilogue", {axis: self._sizes[axis] for axis in order}, store, where)
         return nest, draft.params[target.buffer]

@@ -22,7 +22,9 @@ def _transform(name: str, source: Buffer, target: Buffer) -> tuple[Stmt, ...]:
     return spatial_block(name, sizes, Store(target.name, value.indices, changed))
 
 
-def _produced(draft: Draft, name: str, consumer: tuple[Stmt, ...]) -> tuple[tuple[Stmt, ...], tuple[Stmt, ...]]:
+def _produced(
+    draft: Draft, name: str, consumer: tuple[Stmt, ...]
+) -> tuple[tuple[Stmt, ...], tuple[Stmt, ...]]:
     """A block that makes a buffer from this parameter, and the consumer reading that instead."""
     if name not in draft.params:
         return (), consumer
@@ -32,7 +34,9 @@ def _produced(draft: Draft, name: str, consumer: tuple[Stmt, ...]) -> tuple[tupl
         return replace(expr, buffer=made.name) if isinstance(expr, Load) and expr.buffer == name else expr
 
     consumer = map_expressions(consumer, lambda expr: rewrite(expr, redirect))
-    consumer = map_statements(consumer, lambda stmt: (with_regions(stmt) if isinstance(stmt, Block) else stmt,))
+    consumer = map_statements(
+        consumer, lambda stmt: (with_regions(stmt) if isinstance(stmt, Block) else stmt,)
+    )
     return _transform(f"make_{name}", draft.params[name], made), consumer
 
 
@@ -54,7 +58,7 @@ def build_program(traits: Mapping[str, Any]) -> Loops:
     if draft["producer-between"] == "output":
         around["between"] += _transform("fill", like("G", output), output)
     if "second-producer" in draft:
-        around["between"] += _transform("adjust", temp, temp)
+        around["between"] += _transform("adjust", like("T0", temp), temp)
     if "operand-overwritten" in draft:
         around["between"] += _transform("overwrite", draft.params["A"], draft.params["A"])
     if "second-consumer" in draft:

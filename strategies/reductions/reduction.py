@@ -9,7 +9,11 @@ from fusionverify.strategies.reductions.draft import Draft, axis_var, literal
 def reduction(draft: Draft) -> tuple[tuple[Stmt, ...], Buffer]:
     """The loop nest, and the intermediate that it writes."""
     term = _term(draft)
-    reducer = draft["logical-reducer"] or draft["extremum-reducer"] or ("mul" if "product-reducer" in draft else "add")
+    reducer = (
+        draft["logical-reducer"]
+        or draft["extremum-reducer"]
+        or ("mul" if "product-reducer" in draft else "add")
+    )
     if "logical-reducer" in draft:
         term = op("gt", term, 0)
     temp = Buffer("temp", tuple(draft.sizes[axis] for axis in draft.spatial), term.dtype)
@@ -41,7 +45,9 @@ def _term(draft: Draft) -> Expr:
         left = cast(draft.tensor("A", [*batch, "i", *draft.reducing], stored), draft.dtype)
     match draft["row-wise"]:
         case None:
-            return op("mul", left, cast(draft.tensor("B", [*batch, *draft.reducing, "j"], stored), draft.dtype))
+            return op(
+                "mul", left, cast(draft.tensor("B", [*batch, *draft.reducing, "j"], stored), draft.dtype)
+            )
         case "squares":
             return op("mul", left, left)
         case "exponentials" if draft.dtype in FLOATS:
@@ -52,7 +58,9 @@ def _term(draft: Draft) -> Expr:
 def _window(draft: Draft, batch: list[str], dtype: str) -> Expr:
     """The input of a one-dimensional convolution whose position is `i` and whose tap is `k`."""
     sizes, stride = draft.sizes, 2 if draft["convolution"] == "strided" else 1
-    position: Expr = op("add", op("mul", axis_var("i"), stride) if stride > 1 else axis_var("i"), axis_var("k"))
+    position: Expr = op(
+        "add", op("mul", axis_var("i"), stride) if stride > 1 else axis_var("i"), axis_var("k")
+    )
     length = (sizes["i"] - 1) * stride + sizes["k"]
     padded = draft["convolution"] == "padded"
     rest = draft.reducing[1:]

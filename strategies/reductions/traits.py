@@ -14,8 +14,10 @@ _constants = st.builds(
 )
 _trees = st.recursive(
     st.sampled_from(["result", "X", "Y"]) | _constants,
-    lambda trees: st.tuples(st.sampled_from(["add", "sub", "mul", "div", "min", "max", "select"]), trees, trees)
-    | st.tuples(st.sampled_from(["relu", "cast", "shift", *ACTIVATIONS]), trees),
+    lambda trees: (
+        st.tuples(st.sampled_from(["add", "sub", "mul", "div", "min", "max", "select"]), trees, trees)
+        | st.tuples(st.sampled_from(["relu", "cast", "shift", *ACTIVATIONS]), trees)
+    ),
     max_leaves=5,
 )
 

@@ -12,7 +12,13 @@ from fusionverify.strategies.reductions.draft import Draft, literal
 Operand: TypeAlias = Callable[[str, str], Expr]
 """Gives the element of the tensor with this name and type that belongs to the current point."""
 
-_WIDER = {"float16": "float32", "float32": "float64", "float64": "float64", "int32": "int64", "int64": "int64"}
+_WIDER = {
+    "float16": "float32",
+    "float32": "float64",
+    "float64": "float64",
+    "int32": "int64",
+    "int64": "int64",
+}
 _NARROWER = {"float64": "float32", "float32": "float16", "int64": "int32", "int32": "int8", "int16": "int8"}
 
 
@@ -33,14 +39,18 @@ def _narrower(value: Expr) -> Expr:
     return cast(value, _NARROWER.get(value.dtype, value.dtype))
 
 
-def epilogue_value(draft: Draft, result: Expr, neighbour: Expr, operand: Operand, bias: Callable[[str], Expr]) -> Expr:
+def epilogue_value(
+    draft: Draft, result: Expr, neighbour: Expr, operand: Operand, bias: Callable[[str], Expr]
+) -> Expr:
     value = cast(result, draft.dtype)
     if draft["result-twice"] == "neighbour":
         value = op("add", value, cast(neighbour, draft.dtype))
     elif "result-twice" in draft:
         value = op(draft["result-twice"], value, value)
     if "widening-cast" in draft:
-        value = cast(value, "float32" if draft["widening-cast"] == "to-float" else _WIDER.get(value.dtype, "int32"))
+        value = cast(
+            value, "float32" if draft["widening-cast"] == "to-float" else _WIDER.get(value.dtype, "int32")
+        )
     if draft["narrowing-cast"] == "result":
         value = _narrower(value)
     value = _add_terms(draft, value, operand, bias)
@@ -49,7 +59,9 @@ def epilogue_value(draft: Draft, result: Expr, neighbour: Expr, operand: Operand
         tree = _grow(draft["expression-tree"], value, operand)
         value = tree if set(loads(result)) <= set(loads(tree)) else op("add", value, tree)
     if draft["narrowing-cast"] == "quantise":
-        return cast(op("max", op("min", value, literal(127, value.dtype)), literal(-127, value.dtype)), "int8")
+        return cast(
+            op("max", op("min", value, literal(127, value.dtype)), literal(-127, value.dtype)), "int8"
+        )
     return _narrower(value) if draft["narrowing-cast"] == "output" else value
 
 

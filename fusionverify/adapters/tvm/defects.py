@@ -8,7 +8,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from fusionverify.adapters.standalone import compare, witness
+from fusionverify.adapters.standalone import blame, compare, witness
 from fusionverify.adapters.tvm.running import as_module, build, copy_module, is_buffer
 from fusionverify.adapters.tvm.versions import LOAD, SBlock, analyzer, buffer_of
 
@@ -25,16 +25,18 @@ def examine(finding: dict[str, Any], before: Any, rewrite: Any) -> str | None:
         return f"the rewrite returns a {type(result).__name__}"
     if finding["verdict"] == "crashed":
         return None
-    print(after.script())
+    print(blame("printing the result", after.script))
     if _interface(before) != _interface(after):
         return f"the interface changes from {_interface(before)} to {_interface(after)}"
     if finding["reason"] == "regions":
         return _undeclared_access(after["main"])
     if finding["reason"] in ("out-of-bounds", "unwritten") and isinstance(after["main"], tirx.PrimFunc):
         return _stray_access(after["main"], witness(finding))
-    run = build(after)
+    run = blame("compiling the result", build, after)
     inputs = witness(finding)
-    return compare(finding, build(before)(inputs), run(inputs)) if inputs else None
+    return (
+        compare(finding, build(before)(inputs), blame("running the result", run, inputs)) if inputs else None
+    )
 
 
 def _interface(module: Any) -> list[tuple[str, str]]:
@@ -61,7 +63,13 @@ def _with_guard_bands(function: Any, buffers: list[Any], pad: int) -> Any:
         return tirx.BufferStore(padded[node.buffer], node.value, [index + pad for index in node.indices])
 
     def block(node: Any) -> Any:
-        return SBlock(node.iter_vars, [], [], node.name_hint, node.body, node.init)
+        body = node.body
+        if node.init is not None:  # Spelled out, the init needs no declared regions.
+            first = [axis.var == axis.dom.min for axis in node.iter_vars if axis.iter_type == axis.CommReduce]
+            body = tirx.SeqStmt([tirx.IfThenElse(tirx.all(True, *first), node.init, None), body])
+        return SBlock(
+            [tirx.IterVar(a.dom, a.var, a.Opaque) for a in node.iter_vars], [], [], node.name_hint, body
+        )
 
     body = tvm_ffi.structural_map(function.body, [(LOAD, load), (tirx.BufferStore, store), (SBlock, block)])
     return as_module(tirx.PrimFunc(list(padded.values()), body).with_attr("s_tir", True))
@@ -72,14 +80,20 @@ def _stray_access(function: Any, given: list[Any]) -> str | None:
     params = [param for param in function.params if is_buffer(param)]
     buffers = params + [buffer for block in _nodes(function.body, SBlock) for buffer in block.alloc_buffers]
     shapes = [[int(size) for size in buffer.shape] for buffer in buffers]
-    pad = min(max(max(shape, default=0) for shape in shapes) + 1, int(4e6 ** (1 / max(map(len, shapes), default=1))) // 3)
+    pad = min(
+        max(max(shape, default=0) for shape in shapes) + 1,
+        int(4e6 ** (1 / max(map(len, shapes), default=1))) // 3,
+    )
     insides = [tuple(slice(pad, pad + size) for size in shape) for shape in shapes]
     run, random = build(_with_guard_bands(function, buffers, pad)), np.random.default_rng(0)
     for low in (1, -3, 1, -3):
         data = given or [random.integers(low, 4, shape) | 1 for shape in shapes[: len(params)]]
         seen = []
         for poison in (101, -103, 0):
-            arrays = [np.full([n + 2 * pad for n in s], poison).astype(str(b.dtype)) for b, s in zip(buffers, shapes, strict=True)]
+            arrays = [
+                np.full([n + 2 * pad for n in s], poison).astype(str(b.dtype))
+                for b, s in zip(buffers, shapes, strict=True)
+            ]
             for array, inside, values in zip(arrays, insides, data, strict=False):
                 array[inside] = values
             results = run(arrays)
@@ -88,7 +102,9 @@ def _stray_access(function: Any, given: list[Any]) -> str | None:
                 if (old != new).any() and old.ndim:
                     at = [int(i) - pad for i in np.argwhere(old != new)[0]]
                     return f"{buffer.name}{at} is written, outside the shape {tuple(map(int, buffer.shape))}"
-            seen.append([new[inside].tobytes() for new, inside in zip(results, insides[: len(params)], strict=False)])
+            seen.append(
+                [new[inside].tobytes() for new, inside in zip(results, insides[: len(params)], strict=False)]
+            )
         for param, *outputs in zip(params, *seen, strict=True):
             if len(set(outputs)) > 1:
                 return f"{param.name} depends on memory that is out of bounds or was never written"
@@ -120,4 +136,6 @@ def _undeclared_access(function: Any) -> str | None:
 
 def _outside(facts: Any, indices: Any, box: Any) -> bool:
     spans = zip(indices, box, strict=True)
-    return any(facts.can_prove(i < span.min) or facts.can_prove(i >= span.min + span.extent) for i, span in spans)
+    return any(
+        facts.can_prove(i < span.min) or facts.can_prove(i >= span.min + span.extent) for i, span in spans
+    )

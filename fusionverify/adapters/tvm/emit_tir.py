@@ -10,7 +10,21 @@ from tvm import tirx
 from fusionverify.adapters.tvm.tir_ops import AXIS_KINDS, CALLS, LOOP_KINDS, NODES, THREAD_BINDING
 from fusionverify.adapters.tvm.versions import SBlock, SBlockRealize
 from fusionverify.ir.dtypes import FLOATS, Number
-from fusionverify.ir.loops import Block, Buffer, Const, Expr, For, If, Load, Loops, Op, Region, Stmt, Store, Var
+from fusionverify.ir.loops import (
+    Block,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    If,
+    Load,
+    Loops,
+    Op,
+    Region,
+    Stmt,
+    Store,
+    Var,
+)
 from fusionverify.ir.walk import buffers_read, buffers_written
 
 
@@ -52,7 +66,10 @@ class _Emitter:
             self._scalars.add(buffer.name)
             native = tirx.Var(buffer.name, buffer.dtype)
         else:
-            shape = [_constant(size, "int32") if isinstance(size, int) else self.expr(size) for size in buffer.shape]
+            shape = [
+                _constant(size, "int32") if isinstance(size, int) else self.expr(size)
+                for size in buffer.shape
+            ]
             native = tirx.decl_buffer(shape, buffer.dtype, buffer.name, scope=buffer.scope, layout=None)
         self._buffers[buffer.name] = native
         return native
@@ -90,15 +107,23 @@ class _Emitter:
             case For():
                 return self._loop(stmt)
             case If(condition, then, otherwise):
-                return tirx.IfThenElse(self.expr(condition), self.body(then), self.body(otherwise) if otherwise else None)
+                return tirx.IfThenElse(
+                    self.expr(condition), self.body(then), self.body(otherwise) if otherwise else None
+                )
             case Block():
                 return self._block(stmt)
 
     def _loop(self, loop: For) -> Any:
         start, extent, var = self.expr(loop.start), self.expr(loop.extent), self._bind(loop.var)
         kind = LOOP_KINDS.index(loop.kind) if loop.kind in LOOP_KINDS else THREAD_BINDING
-        thread = tirx.IterVar(None, tirx.Var("iter", loop.var.dtype), 1, loop.kind) if kind == THREAD_BINDING else None
-        return tirx.For(var, start, extent, kind, self.body(loop.body), thread, dict(loop.annotations) or None)
+        thread = (
+            tirx.IterVar(None, tirx.Var("iter", loop.var.dtype), 1, loop.kind)
+            if kind == THREAD_BINDING
+            else None
+        )
+        return tirx.For(
+            var, start, extent, kind, self.body(loop.body), thread, dict(loop.annotations) or None
+        )
 
     def _range(self, start: Expr, extent: Expr) -> Any:
         if isinstance(start, Const):
@@ -119,12 +144,25 @@ class _Emitter:
     def _block(self, block: Block) -> Any:
         values = self._all(axis.binding for axis in block.axes)
         where = self.expr(block.where or Const(1, "bool"))
-        axes = [tirx.IterVar(self._range(a.start, a.extent), self._bind(a.var), AXIS_KINDS[a.kind]) for a in block.axes]
+        axes = [
+            tirx.IterVar(self._range(a.start, a.extent), self._bind(a.var), AXIS_KINDS[a.kind])
+            for a in block.axes
+        ]
         reads = self._regions(block.reads, buffers_read, block)
         writes = self._regions(block.writes, buffers_written, block)
         allocs = [self.declare(buffer) for buffer in block.allocs]
         init = self.body(block.init) if block.init else None
-        native = SBlock(axes, reads, writes, block.name, self.body(block.body), init, allocs, None, dict(block.annotations))
+        native = SBlock(
+            axes,
+            reads,
+            writes,
+            block.name,
+            self.body(block.body),
+            init,
+            allocs,
+            None,
+            dict(block.annotations),
+        )
         return SBlockRealize(values, where, native)
 
 

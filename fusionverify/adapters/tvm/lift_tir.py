@@ -12,8 +12,23 @@ from fusionverify.ir.dtypes import INTEGERS, stored
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.indices import is_static
 from fusionverify.ir.loops import (
-    Annotations, Axis, Block, Buffer, Const, Expr, For, If, Load, Loops, Op, Region, Stmt, Store, Var,
+    Annotations,
+    Axis,
+    Block,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    If,
+    Load,
+    Loops,
+    Op,
+    Region,
+    Stmt,
+    Store,
+    Var,
 )
+from fusionverify.ir.scalars import COMPARISONS
 from fusionverify.ir.walk import fresh
 from fusionverify.ir.wellformed import check_dtype
 
@@ -45,7 +60,17 @@ def _annotations(node: Any) -> Annotations:
     if not found:
         return ()
     plain = ((str(key), getattr(value, "value", value)) for key, value in found.items())
-    return tuple(sorted((k, str(v) if isinstance(v, str) else v) for k, v in plain if isinstance(v, int | float | str)))
+    return tuple(
+        sorted((k, str(v) if isinstance(v, str) else v) for k, v in plain if isinstance(v, int | float | str))
+    )
+
+
+def _promoted(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """A pass can leave operands of two types, which TVM then promotes while it lowers them."""
+    if a.dtype == b.dtype:
+        return a, b
+    dtype = _dtype(tvm.tirx.Var("a", a.dtype) + tvm.tirx.Var("b", b.dtype))
+    return cast(a, dtype), cast(b, dtype)
 
 
 class _Lifter:
@@ -89,7 +114,9 @@ class _Lifter:
             raise Unsupported("a buffer with strides or an offset")
         sizes = self._all(kind.shape)
         shape = tuple(int(size.value) if isinstance(size, Const) else size for size in sizes)
-        buffer = Buffer(self._buffer_name(native.name), shape, _dtype(native), str(kind.storage_scope) or "global")
+        buffer = Buffer(
+            self._buffer_name(native.name), shape, _dtype(native), str(kind.storage_scope) or "global"
+        )
         self._views[hash(native)] = _View(buffer)
         return buffer
 
@@ -106,11 +133,16 @@ class _Lifter:
     def _access(self, native: Any, indices: tuple[Expr, ...]) -> tuple[Buffer, tuple[Expr, ...]]:
         view = self._views.get(hash(native))
         if view is None:
-            raise Malformed("ill-formed", f"the buffer {native.name} is used but is neither a parameter nor allocated")
+            raise Malformed(
+                "ill-formed", f"the buffer {native.name} is used but is neither a parameter nor allocated"
+            )
         if view.offsets is None:
             return view.buffer, indices
         fixed = len(view.offsets) - len(indices)
-        moved = (Op("add", (a, cast(i, a.dtype)), a.dtype) for a, i in zip(view.offsets[fixed:], indices, strict=True))
+        moved = (
+            Op("add", (a, cast(i, a.dtype)), a.dtype)
+            for a, i in zip(view.offsets[fixed:], indices, strict=True)
+        )
         return view.buffer, (*view.offsets[:fixed], *moved)
 
     def _all(self, nodes: Iterable[Any]) -> tuple[Expr, ...]:
@@ -140,7 +172,9 @@ class _Lifter:
             case "BitwiseNot":
                 return self._complement(self._expr(node.a))
             case "Select":
-                return Op("select", self._all((node.condition, node.true_value, node.false_value)), _dtype(node))
+                return Op(
+                    "select", self._all((node.condition, node.true_value, node.false_value)), _dtype(node)
+                )
             case "Let":
                 self._vars[hash(node.var)] = self._expr(node.value)
                 return self._expr(node.body)
@@ -148,7 +182,10 @@ class _Lifter:
                 return self._call(node)
         if kind not in FROM_NODES:
             raise Unsupported(f"the TIR expression {kind}")
-        return Op(FROM_NODES[kind], (self._expr(node.a), self._expr(node.b)), _dtype(node))
+        op, operands = FROM_NODES[kind], (self._expr(node.a), self._expr(node.b))
+        if op not in ("and", "or"):
+            operands = _promoted(*operands)
+        return Op(op, operands, "bool" if op in COMPARISONS or op in ("and", "or") else operands[0].dtype)
 
     def _complement(self, value: Expr) -> Expr:
         return Op("bitxor", (value, Const(stored(-1, value.dtype), value.dtype)), value.dtype)
@@ -166,7 +203,11 @@ class _Lifter:
         return Op(FROM_CALLS[name], self._all(node.args), _dtype(node))
 
     def _body(self, node: Any) -> tuple[Stmt, ...]:
-        return () if node is None else self._sequence(list(node.seq) if type(node).__name__ == "SeqStmt" else [node])
+        return (
+            ()
+            if node is None
+            else self._sequence(list(node.seq) if type(node).__name__ == "SeqStmt" else [node])
+        )
 
     def _sequence(self, nodes: Sequence[Any]) -> tuple[Stmt, ...]:
         """An allocation or a binding holds for the rest of its sequence."""
@@ -185,7 +226,10 @@ class _Lifter:
                 case _:
                     result.extend(self._statement(node))
                     continue
-            return (*result, Block(buffer.name, (), (*first, *self._sequence(nodes[at + 1 :])), allocs=(buffer,)))
+            return (
+                *result,
+                Block(buffer.name, (), (*first, *self._sequence(nodes[at + 1 :])), allocs=(buffer,)),
+            )
         return tuple(result)
 
     def _statement(self, node: Any) -> tuple[Stmt, ...]:
@@ -200,7 +244,9 @@ class _Lifter:
             case "SeqStmt":
                 return self._body(node)
             case "IfThenElse":
-                return (If(self._expr(node.condition), self._body(node.then_case), self._body(node.else_case)),)
+                return (
+                    If(self._expr(node.condition), self._body(node.then_case), self._body(node.else_case)),
+                )
             case "Evaluate":
                 self._expr(node.value)
                 return ()
@@ -209,7 +255,12 @@ class _Lifter:
     def _loop(self, node: Any) -> For:
         if node.step is not None and getattr(node.step, "value", None) != 1:
             raise Unsupported("a loop with a step")
-        start, extent, native, code = self._expr(node.min), self._expr(node.extent), node.loop_var, int(node.kind)
+        start, extent, native, code = (
+            self._expr(node.min),
+            self._expr(node.extent),
+            node.loop_var,
+            int(node.kind),
+        )
         kind = str(node.thread_binding.thread_tag) if code == THREAD_BINDING else LOOP_KINDS[code]
         var = self._bind(native)
         body = self._body(node.body)
@@ -239,4 +290,6 @@ class _Lifter:
         for (var, _, _), axis in zip(natives, axes, strict=True):
             self._release(var, axis.var)
         predicate = None if isinstance(where, Const) and where.dtype in INTEGERS and where.value else where
-        return Block(str(block.name_hint), axes, body, init, predicate, reads, writes, allocs, _annotations(block))
+        return Block(
+            str(block.name_hint), axes, body, init, predicate, reads, writes, allocs, _annotations(block)
+        )

@@ -36,7 +36,9 @@ def build(module: Any) -> Callable[[Sequence[Any]], list[Any]]:
     compiled = tvm.compile(tvm.IRModule({"main": main}), "llvm")["main"]
 
     def run(inputs: Sequence[Any]) -> list[Any]:
-        args = [_tensor(x) if is_buffer(param) else x.item() for param, x in zip(main.params, inputs, strict=True)]
+        args = [
+            _tensor(x) if is_buffer(param) else x.item() for param, x in zip(main.params, inputs, strict=True)
+        ]
         compiled(*args)
         return [arg.numpy() if hasattr(arg, "numpy") else x for arg, x in zip(args, inputs, strict=True)]
 

@@ -21,7 +21,9 @@ def read_script(path: Path, entry: str | None) -> Any:
         tree = ast.parse(text)
     except (SyntaxError, ValueError) as error:
         raise UsageError(f"{path}: not TVMScript: {error}") from None
-    defined = [node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.decorator_list]
+    defined = [
+        node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.decorator_list
+    ]
     if not defined:
         raise UsageError(f"{path}: holds no @T.prim_func, @R.function or @I.ir_module")
     if len(defined) > 1:

@@ -8,12 +8,19 @@ NODES = {
 }
 CALLS = {
     **{name: name for name in (*FUNCTIONS, "pow")},
-    **{"shl": "shift_left", "shr": "shift_right", "if": "if_then_else"},
-    **{"bitand": "bitwise_and", "bitor": "bitwise_or", "bitxor": "bitwise_xor"},
+    "shl": "shift_left",
+    "shr": "shift_right",
+    "if": "if_then_else",
+    "bitand": "bitwise_and",
+    "bitor": "bitwise_or",
+    "bitxor": "bitwise_xor",
 }
 FROM_NODES = {node: op for op, node in NODES.items()} | {
-    **{"LShift": "shl", "RShift": "shr"},
-    **{"BitwiseAnd": "bitand", "BitwiseOr": "bitor", "BitwiseXor": "bitxor"},
+    "LShift": "shl",
+    "RShift": "shr",
+    "BitwiseAnd": "bitand",
+    "BitwiseOr": "bitor",
+    "BitwiseXor": "bitxor",
 }
 FROM_CALLS = {call: op for op, call in CALLS.items()} | {"fabs": "abs"}
 LOOP_KINDS = ("serial", "parallel", "vectorized", "unrolled")

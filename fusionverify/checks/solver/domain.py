@@ -15,8 +15,12 @@ from fusionverify.semantics.loops import Element
 
 _RING: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul")},
-    **{"and": operator.and_, "or": operator.or_, "not": operator.invert},
-    **{"bitand": operator.and_, "bitor": operator.or_, "bitxor": operator.xor},
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "bitand": operator.and_,
+    "bitor": operator.or_,
+    "bitxor": operator.xor,
 }
 _UNSIGNED = {"lt": z3.ULT, "le": z3.ULE, "gt": z3.UGT, "ge": z3.UGE}
 _RANGES: dict[str, Callable[[Any], Any]] = {

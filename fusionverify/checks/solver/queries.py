@@ -27,5 +27,7 @@ def _extract(terms: Terms, roots: Iterable[Term]) -> tuple[Terms, dict[Term, Ter
 def compare(terms: Terms, before: Term, after: Term, effort: Effort) -> Answer:
     """Is `after` defined and equal to `before` wherever that is defined?"""
     copy, names = _extract(terms, (before, after))
-    answer = ask("equalities", "compare", copy, names[before], names[after], _WORK[effort.thorough], effort=effort)
+    answer = ask(
+        "equalities", "compare", copy, names[before], names[after], _WORK[effort.thorough], effort=effort
+    )
     return answer or Answer()

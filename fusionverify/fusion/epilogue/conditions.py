@@ -30,7 +30,8 @@ def single_producer(site: Site) -> bool:
 def one_element(site: Site) -> bool:
     """the epilogue must read one element of the intermediate, in its value only, at an index that data does not decide"""
     nest = site.epilogue
-    elsewhere = [*nest.store.indices, *(e for stmt in (*nest.loops, nest.block) for e in expressions(stmt))]
+    bounds = (expr for loop in nest.loops for expr in expressions(loop))
+    elsewhere = [*nest.store.indices, *expressions(nest.block), *bounds]
     return len(set(site.results)) == 1 and all(map(is_static, (*site.results[0].indices, *elsewhere)))
 
 
@@ -62,7 +63,9 @@ def _adds_once(expr: Expr, value: Load) -> bool:
 
 def sum_reducer(site: Site) -> bool:
     """only a sum can start from a bias; any reduction can be copied"""
-    return isinstance(site.epilogue.store.value, Load) or _adds_once(site.reduction.store.value, site.accumulator)
+    return isinstance(site.epilogue.store.value, Load) or _adds_once(
+        site.reduction.store.value, site.accumulator
+    )
 
 
 def additive_epilogue(site: Site) -> bool:
@@ -83,10 +86,15 @@ def unconditional_epilogue(site: Site) -> bool:
 def same_domain(site: Site) -> bool:
     """the epilogue must visit each element of the result once, and write one element for it"""
     first, second, read = site.reduction, site.epilogue, site.results[0].indices
-    if not all(indexed_by_axes(*pair) for pair in ((second, read), (second, second.store.indices), (first, site.init.indices))):
+    if not all(
+        indexed_by_axes(*pair)
+        for pair in ((second, read), (second, second.store.indices), (first, site.init.indices))
+    ):
         return False
     loops = {second.own_loop(axis) for axis in second.spatial}
-    extents: list[dict[Expr, Expr]] = [{axis.var: axis.extent for axis in nest.spatial} for nest in (first, second)]
+    extents: list[dict[Expr, Expr]] = [
+        {axis.var: axis.extent for axis in nest.spatial} for nest in (first, second)
+    ]
     whole = None not in loops and len(loops) == len(second.loops) == len(second.spatial)
     return whole and all(extents[0][a] == extents[1][b] for a, b in zip(site.init.indices, read, strict=True))
 
@@ -101,7 +109,9 @@ def unguarded_read(site: Site) -> bool:
 def no_recomputation(site: Site) -> bool:
     """each element of the result must be read at most once, or the reduction would be repeated"""
     used = set().union(*map(variables, site.results[0].indices))
-    return all(axis.var.name in used or axis.extent == Const(1, axis.extent.dtype) for axis in site.epilogue.spatial)
+    return all(
+        axis.var.name in used or axis.extent == Const(1, axis.extent.dtype) for axis in site.epilogue.spatial
+    )
 
 
 def plain_loops(site: Site) -> bool:
@@ -109,7 +119,10 @@ def plain_loops(site: Site) -> bool:
     nest = site.reduction
     own = {nest.own_loop(axis) for axis in nest.spatial}
     serial = all(loop.kind in ("serial", "unrolled") for loop in (*nest.loops, *site.epilogue.loops))
-    whole = all(isinstance(index, Var) or index == read for index, read in zip(site.init.indices, site.results[0].indices, strict=True))
+    whole = all(
+        isinstance(index, Var) or index == read
+        for index, read in zip(site.init.indices, site.results[0].indices, strict=True)
+    )
     return None not in own and len(own) == len(nest.spatial) and serial and whole
 
 
@@ -119,7 +132,13 @@ LEGALITY: tuple[Condition, ...] = (
 )
 """What any fusion needs."""
 
-FOLDING: tuple[Condition, ...] = (sum_reducer, additive_epilogue, bias_is_not_the_output, unconditional_epilogue, same_domain)
+FOLDING: tuple[Condition, ...] = (
+    sum_reducer,
+    additive_epilogue,
+    bias_is_not_the_output,
+    unconditional_epilogue,
+    same_domain,
+)
 """What moving the epilogue into the init needs."""
 
 NESTING: tuple[Condition, ...] = (unguarded_read, no_recomputation, plain_loops)

@@ -67,8 +67,15 @@ def locate(program: Loops, reduction: str, epilogue: str) -> Site:
     first, second = _nest(program, reduction), _nest(program, epilogue)
     init = first.block.init[0] if len(first.block.init) == 1 else None
     kinds = {axis.kind for axis in first.block.axes}
-    if not isinstance(init, Store) or "reduce" not in kinds or "opaque" in kinds or not _owns_element(first, init):
-        raise Declined(f"is-a-reduction: {reduction} must initialise and update one element for each spatial point")
+    if (
+        not isinstance(init, Store)
+        or "reduce" not in kinds
+        or "opaque" in kinds
+        or not _owns_element(first, init)
+    ):
+        raise Declined(
+            f"is-a-reduction: {reduction} must initialise and update one element for each spatial point"
+        )
     if second.block.init or len(second.spatial) != len(second.block.axes):
         raise Declined(f"is-elementwise: {epilogue} has an init or an axis that is not spatial")
     site = Site(program, first, second, init)

@@ -18,7 +18,9 @@ class Fused(NamedTuple):
 
 
 def _redirect(expr: Expr, buffer: str, value: Expr) -> Expr:
-    return walk.rewrite(expr, lambda each: value if isinstance(each, Load) and each.buffer == buffer else each)
+    return walk.rewrite(
+        expr, lambda each: value if isinstance(each, Load) and each.buffer == buffer else each
+    )
 
 
 def _without_zero(expr: Expr) -> Expr:

@@ -1,0 +1,83 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from fusionverify import strategies
+from fusionverify.checks.effort import Effort
+from fusionverify.checks.equivalence import judge
+from fusionverify.ir.build import load, with_regions
+from fusionverify.ir.loops import Block, Buffer, Const, For, Loops, Store, Var
+from fusionverify.ir.walk import map_statements
+from fusionverify.strategies.space import space_of
+
+ROOT = Path(__file__).parent.parent
+PAIRS = ROOT / "tests" / "pairs"
+INDEX = json.loads((PAIRS / "index.json").read_text())
+REDUCTIONS = space_of(strategies.reduction_epilogues())
+COMMAND = [sys.executable, "-m", "fusionverify"]
+
+
+def seeded(examples):
+    return hypothesis.settings(
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+
+
+def pairs(family):
+    return [pytest.param(entry, id=entry["name"]) for entry in INDEX if entry["family"] == family]
+
+
+def sides(family, name):
+    folder = PAIRS / family / name
+    return next(folder.glob("before.*")), next(folder.glob("after.*"))
+
+
+def recipe(traits):
+    return tuple((name.replace("_", "-"), variant) for name, variant in traits.items())
+
+
+def reduction(**traits):
+    return REDUCTIONS.build(recipe(traits))
+
+
+def judged(before, after, **effort):
+    """The verdict without a backend."""
+    return judge(before, after, None, Effort(**effort))
+
+
+def elementwise(formula, dtype="float32", size=2):
+    """`Out[i] = formula(X[i], Y[i])`."""
+    i, x, y = Var("i"), Buffer("X", (size,), dtype), Buffer("Y", (size,), dtype)
+    value = formula(load(x, i), load(y, i))
+    return Loops(
+        (x, y, Buffer("Out", (size,), value.dtype)), (), (For(i, Const(size), (Store("Out", (i,), value),)),)
+    )
+
+
+def edit_block(program, name, change, regions=True):
+    def visit(stmt):
+        if not isinstance(stmt, Block) or stmt.name != name:
+            return (stmt,)
+        return (with_regions(change(stmt)) if regions else change(stmt),)
+
+    return Loops(program.params, program.allocs, map_statements(program.body, visit))
+
+
+def run_script(path, *args, **options):
+    return subprocess.run([sys.executable, path, *args], capture_output=True, text=True, **options)
+
+
+def without_fusionverify(folder):
+    """An environment in which importing fusionverify fails."""
+    (folder / "blocked").mkdir(exist_ok=True)
+    (folder / "blocked" / "fusionverify.py").write_text("raise ImportError('repro.py must stand alone')")
+    return {**os.environ, "PYTHONPATH": str(folder / "blocked")}
