@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
+from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
@@ -38,7 +39,7 @@ class Adapter(Protocol):
         """The native program that a rewrite or a caller means by `value`, or None."""
 
 
-_ADAPTERS = {"tir": "tvm.adapter", "loops": "own"}
+_ADAPTERS = {"tir": "tvm.adapter", "loops": "own", "graph": "own"}
 _SUFFIXES = {".py": "tir", ".json": "loops"}
 _PACKAGES = {"tvm": "tir", "tvm_ffi": "tir", "fusionverify": "loops"}
 FORMS = tuple(_ADAPTERS)
@@ -83,6 +84,10 @@ class Subject(Struct, frozen=True):
     frozen: bytes = b""
     file: bytes = b""
     text: str = ""
+
+    @property
+    def runs_natively(self) -> bool:
+        return self.form not in ("loops", "graph") or not isinstance(self.program, Graph)
 
 
 def capture(form: str, native: Any, whole: bool = True, program: Program | Obstacle | None = None) -> Subject:

@@ -6,6 +6,7 @@ import msgspec
 
 from fusionverify.adapters.form import Runner, adapter
 from fusionverify.ir import storage
+from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
 
@@ -20,7 +21,7 @@ lift = copy = emit
 
 
 def adopt(value: object) -> Program | None:
-    return value if isinstance(value, Loops) else None
+    return value if isinstance(value, Program) else None
 
 
 def replace_entry(original: Program, program: Program) -> Program:
@@ -57,5 +58,7 @@ def declines(error: Exception) -> bool:
 
 
 def build(native: Program) -> Runner:
+    if not isinstance(native, Loops):
+        raise Unsupported("a graph has no compiler of its own")
     tvm = adapter("tir")
     return tvm.build(tvm.emit(native))

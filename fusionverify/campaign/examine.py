@@ -47,7 +47,9 @@ def compare(before: Subject, after: Subject, native: NativeRunner | None, effort
         return Verdict(*old)
     if isinstance(new, Obstacle):
         return Verdict(*new)
-    return judge(old, new, native.backend(before, after, effort.deadline) if native else None, effort)
+    if native is None or not (before.runs_natively and after.runs_natively):
+        return judge(old, new, None, effort)
+    return judge(old, new, native.backend(before, after, effort.deadline), effort)
 
 
 class RewriteExaminer:

@@ -14,7 +14,7 @@ from fusionverify.adapters.tvm.targets import TARGETS as TVM_TARGETS
 from fusionverify.ir.errors import UsageError, one_line
 
 ENTRY_POINTS = "fusionverify.targets"
-_STRATEGIES = {"tir": "reduction_epilogues", "loops": "reduction_epilogues"}
+_STRATEGIES = {"tir": "reduction_epilogues", "loops": "reduction_epilogues", "graph": "linear_chains"}
 _REFERENCE = [
     Target(
         "reference.fuse_reduction_epilogue",
@@ -22,6 +22,7 @@ _REFERENCE = [
         "fusionverify.fusion.epilogue:fuse_reduction_epilogue",
         summary="fusionverify.fuse_reduction_epilogue",
     ),
+    Target("reference.fuse_linear", "graph", "fusionverify.fusion.linear:fuse_linear", summary="fusionverify.fuse_linear"),
 ]
 
 

@@ -78,7 +78,7 @@ class Hazards:
             yield ("infinite", op, *(algebra.key(self._forms[arg]) for arg in args))
         match op:
             case "div" | "mod" | "floordiv" | "floormod":
-                if not (b.constant or algebra.is_positive(b)):
+                if b.constant in (None, 0) and not algebra.is_positive(b):
                     yield self._holds("ne", b)
                 if dtype not in FLOATS and b.constant in (None, -1):
                     yield ("quotient fits", algebra.key(a), algebra.key(b))

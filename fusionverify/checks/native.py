@@ -11,10 +11,13 @@ from fusionverify.checks.formulas import formulas
 from fusionverify.checks.pair import Pair, size_of
 from fusionverify.checks.verdict import Difference, Verdict
 from fusionverify.checks.witness import ORDER_MARGIN, Candidate, distance, is_defined, separated
-from fusionverify.ir.backend import Backend, BackendFailure
+from fusionverify.ir.backend import Backend, BackendFailure, Side
+from fusionverify.ir.graph import Graph
+from fusionverify.semantics.graphs import run_machine
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.errors import Malformed
-from fusionverify.semantics.bounds import UNDEFINED, WRAPPED, Bounded, Bounds
+from fusionverify.semantics.bounds import UNDEFINED, WRAPPED, Bounded
+from fusionverify.semantics.engines import BoundsEngine
 from fusionverify.semantics.loops import Element
 from fusionverify.semantics.machine import Machine
 
@@ -26,10 +29,23 @@ class Runs:
 
     def __init__(self, pair: Pair, backend: Backend | None, effort: Effort) -> None:
         self._pair, self.backend, self._effort = pair, backend, effort
+        self._real = backend is not None
         self.notes: list[str] = []
         self.fault: str | None = None
         self.unexplained: str | None = None
-        self.compared = 0
+        self.compared = self.bounded = 0
+
+    def fall_back_on_machine(self) -> None:
+        """Give a graph that is too large to trace a way to run."""
+        sides = {"before": self._pair.before, "after": self._pair.after}
+
+        def machine(side: Side, inputs: Sequence[Array]) -> list[Array]:
+            graph = sides[side]
+            assert isinstance(graph, Graph)
+            return run_machine(graph, inputs)
+
+        if self.backend is None and isinstance(self._pair.before, Graph):
+            self.backend, self._real = machine, False
 
     def both(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Array] | BackendFailure] | None:
         """None if the backend gives no result for *before*. Raises `Malformed` if *after* does not load."""
@@ -112,12 +128,12 @@ class Runs:
             witness=self._named(inputs),
             difference=difference,
             results=results,
-            replayed=results is not None,
+            replayed=results is not None and self._real,
         )
 
     def cross_check(self, slack: bool, runs: int = 3) -> Verdict | None:
         """Run both sides on plain inputs, and explain every difference or refute the pair with it."""
-        domain = Bounds(any_order=True, slack=slack)
+        domain = BoundsEngine(any_order=True, slack=slack)
         for inputs in self._defined_inputs(domain):
             if self.backend is None or self.compared >= runs:
                 break
@@ -150,6 +166,7 @@ class Runs:
         if not is_defined(before) or not is_defined(after):
             return None
         bound = float(before.error + after.error)
+        self.bounded += 1
         as_predicted = [
             distance(x, y.value) <= ORDER_MARGIN * y.error for x, y in ((old, before), (new, after))
         ]
@@ -173,20 +190,23 @@ class Runs:
                     yield position, tuple(map(int, np.unravel_index(flat, a.shape)))
         traced = list(self._pair.roots)
         yield from traced[:1] + traced[-1:]
+        if not traced:
+            yield from ((k, (0,) * a.ndim) for k, a in enumerate(old) if a.size)
 
-    def _defined_inputs(self, domain: Bounds) -> Iterator[list[Array]]:
+    def _defined_inputs(self, domain: BoundsEngine) -> Iterator[list[Array]]:
         """Inputs on which neither side is known to be undefined, since that can kill the backend."""
         pair, random = self._pair, np.random.default_rng(0)
         draws: tuple[Callable[[int], Array], ...] = (
             lambda n: random.integers(1, 4, n) * (random.integers(0, 2, n) * 2 - 1),
             lambda n: random.standard_normal(n) * 2,
             lambda n: random.integers(1, 4, n),
+            lambda n: random.integers(-2, 3, n) * (random.random(n) < 2 / n**0.8),
             lambda n: random.integers(0, 2, n),
             np.ones,
         )
         for draw in draws:
             inputs = pair.pin([trials.fit(draw(size_of(p)), p.dtype).reshape(p.shape) for p in pair.inputs])
             screened = list(pair.roots)[:256] if pair.may_be_undefined else ()
-            found = pair.bounds(inputs, screened, domain).values()
+            found = pair.bounds(inputs, screened, domain).values() if screened else ()
             if not any(side.flags & UNDEFINED for sides in found for side in sides):
                 yield inputs

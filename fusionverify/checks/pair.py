@@ -1,6 +1,7 @@
 """Two programs of concrete sizes, run symbolically into one record."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -9,9 +10,13 @@ from fusionverify.ir.backend import Side
 from fusionverify.ir.dtypes import FLOATS, Array, Number, numpy_type
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.printing import show_element
-from fusionverify.ir.programs import Port, Program, ports
+from fusionverify.ir.programs import Outline, Port, Program, outline
+from fusionverify.ir.graph import Graph
+from fusionverify.ir.loops import Loops
+from fusionverify.semantics import graphs
+from fusionverify.semantics.engines import BoundsEngine, Elementwise, element_of, objects
 from fusionverify.semantics.accesses import Uncovered
-from fusionverify.semantics.bounds import Bounded, Bounds
+from fusionverify.semantics.bounds import Bounded
 from fusionverify.semantics.loops import Element, LoopEvaluator
 from fusionverify.semantics.terms import Term, Terms
 
@@ -25,8 +30,8 @@ class BadBefore(Exception):
     """The program that was given to the rewrite is itself malformed."""
 
 
-def interface_change(before: Program, after: Program) -> str | None:
-    for word, old, new in zip(("input", "output"), ports(before), ports(after), strict=True):
+def _interface_change(before: Outline, after: Outline) -> str | None:
+    for word, old, new in zip(("input", "output"), before[:2], after[:2], strict=True):
         if len(old) != len(new):
             return f"{len(old)} {word}s become {len(new)}"
         for a, b in zip(old, new, strict=True):
@@ -35,28 +40,44 @@ def interface_change(before: Program, after: Program) -> str | None:
     return None
 
 
+@contextmanager
+def blaming_before() -> Iterator[None]:
+    try:
+        yield
+    except Malformed as defect:
+        raise BadBefore(defect.detail) from None
+
+
 class Pair:
-    """`roots` gives, for each output element that was traced, its term before and after."""
+    """`roots` gives, for each output element that was traced, its term before and after.
+
+    Any method may raise `Malformed` for a defect of *after*, and `BadBefore` for one of *before*.
+    """
 
     def __init__(self, before: Program, after: Program, sizes: Mapping[str, int]) -> None:
         self.before, self.after = before, after
-        self.inputs, self.outputs = ports(before)
-        self.pinned = {i: sizes[port.name] for i, port in enumerate(self.inputs) if port.name in sizes}
+        with blaming_before():
+            old = outline(before)
+        new = outline(after)
+        if type(before) is not type(after):
+            raise Malformed("interface", "one side is a graph and the other a loop program")
+        if change := _interface_change(old, new):
+            raise Malformed("interface", change)
+        self.inputs, self.outputs, self.work = old.inputs, old.outputs, max(old.work, new.work)
+        scalars = (p.name for p in self.inputs) if isinstance(before, Loops) else ()
+        self.pinned = {i: sizes[name] for i, name in enumerate(scalars) if name in sizes and not self.inputs[i].shape}
         self.terms = Terms()
         self.roots: dict[Element, tuple[Term, Term]] = {}
         self.complete = False
         self.uncovered: list[str] = []
 
     def trace_all(self) -> None:
-        """Raises `Malformed` for a defect of *after*, and `BadBefore` for one of *before*."""
         self.trace(self.before, self.after)
         self.complete = True
 
     def trace(self, before: Program, after: Program, only: Element | None = None) -> None:
-        try:
+        with blaming_before():
             old, excused = self._run(before)
-        except Malformed as defect:
-            raise BadBefore(defect.detail) from None
         new, uncovered = self._run(after)
         self.uncovered += [detail for access, detail in uncovered.items() if access not in excused]
         for element in [only] if only else sorted(old.keys() | new.keys()):
@@ -72,11 +93,20 @@ class Pair:
         return self.terms.input(element, dtype)
 
     def _run(self, program: Program) -> tuple[dict[Element, Term], Uncovered]:
-        evaluator = LoopEvaluator(program, self.terms, self._read)
-        values = evaluator.run()
+        if isinstance(program, Loops):
+            evaluator = LoopEvaluator(program, self.terms, self._read)
+            values, uncovered = evaluator.run(), evaluator.uncovered
+        else:
+            inputs = [
+                objects([self._read((k, index), port.dtype) for index in np.ndindex(port.shape)], port.shape)
+                for k, port in enumerate(self.inputs)
+            ]
+            outputs = graphs.run(program, Elementwise(self.terms), inputs)
+            values = {(k, index): term for k, terms in enumerate(outputs) for index, term in np.ndenumerate(terms)}
+            uncovered = {}
         if "undefined" in self.terms.ops:
             self._refuse_unwritten(values)
-        return values, evaluator.uncovered
+        return values, uncovered
 
     def _refuse_unwritten(self, values: Mapping[Element, Term]) -> None:
         """An unwritten value behind a choice may never be chosen, so that case needs a witness."""
@@ -120,6 +150,13 @@ class Pair:
         return self._constants[1] - self._constants[0]
 
     @property
+    def may_be_folded(self) -> bool:
+        """Whether *after* has a float constant that *before* lacks, and which may be a rounded one."""
+        if not self.complete and isinstance(self.before, Graph) and isinstance(self.after, Graph):
+            return bool({c.data for c in self.after.constants if c.dtype in FLOATS} - {c.data for c in self.before.constants})
+        return bool(self.new_constants)
+
+    @property
     def may_be_undefined(self) -> bool:
         return not self.terms.ops.isdisjoint(PARTIAL_OPS) or any(
             op == "cast" and dtype not in FLOATS and self.terms.nodes[args[0]][1] in FLOATS
@@ -135,9 +172,16 @@ class Pair:
         return inputs
 
     def bounds(
-        self, inputs: Sequence[Array], elements: Iterable[Element], domain: Bounds
+        self, inputs: Sequence[Array], elements: Iterable[Element], domain: BoundsEngine
     ) -> dict[Element, tuple[Bounded, Bounded]]:
-        """The bounds of those of the elements that were traced."""
+        """The bounds of those of the elements that can be reached."""
+        if not self.complete and isinstance(self.before, Graph) and isinstance(self.after, Graph):
+            given = [domain.exact(values, port.dtype) for values, port in zip(inputs, self.inputs, strict=True)]
+            old, new = graphs.run(self.before, domain, given), graphs.run(self.after, domain, given)
+            return {
+                (k, index): (element_of(old[k], self.outputs[k].shape, index), element_of(new[k], self.outputs[k].shape, index))
+                for k, index in elements
+            }
         traced = [element for element in elements if element in self.roots]
         cone = self.terms.cone(self.side("before", traced) + self.side("after", traced))
         values = self.terms.replay(cone, domain, lambda at, dtype: domain.exact(inputs[at[0]][at[1]], dtype))

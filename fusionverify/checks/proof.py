@@ -8,6 +8,7 @@ from fusionverify.checks.effort import Effort
 from fusionverify.checks.hazards import Hazards
 from fusionverify.checks.pair import Pair
 from fusionverify.ir.dtypes import FLOATS, holds
+from fusionverify.semantics.folding import FoldedPolynomials
 from fusionverify.semantics.loops import Element
 from fusionverify.semantics.polynomials import Poly, Polynomials
 from fusionverify.semantics.terms import Term, Terms
@@ -39,10 +40,29 @@ class Prover:
         self._pair, self._effort = pair, effort
         self.changed = [element for element, (old, new) in pair.roots.items() if old != new]
         self._mixed = len(pair.terms.dtypes & FLOATS.keys()) > 1
+        self._algebras: list[FoldedPolynomials] = []
+        # If every constant is still there, none was folded, and no rounding is excused.
+        self.folded = bool(self.changed) and bool(pair.lost_constants)
         self.real = Forms(pair.terms, self._algebra(exact_casts=True), effort)
 
     def _algebra(self, exact_casts: bool) -> Polynomials:
-        return Polynomials(exact_casts)
+        if not self.folded:
+            return Polynomials(exact_casts)
+        self._algebras.append(FoldedPolynomials(exact_casts))
+        return self._algebras[-1]
+
+    @property
+    def epsilon(self) -> float:
+        """The largest relative error of a folded constant on which the proof relies."""
+        return max((algebra.epsilon for algebra in self._algebras), default=0.0)
+
+    @property
+    def folding_rounds(self) -> bool:
+        return any(algebra.rounds for algebra in self._algebras)
+
+    @property
+    def flushed(self) -> bool:
+        return any(algebra.flushed for algebra in self._algebras)
 
     def unequal(self) -> Iterator[Element]:
         """The elements whose forms differ over the reals."""

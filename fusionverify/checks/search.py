@@ -32,7 +32,7 @@ class Search:
     def __init__(self, pair: Pair, runs: Runs, effort: Effort) -> None:
         self._pair, self._runs, self._effort = pair, runs, effort
         self._random = np.random.default_rng(zlib.crc32(repr((pair.inputs, len(pair.terms.nodes))).encode()))
-        self.slack = bool(pair.new_constants)
+        self.slack = False
         self.usable = 0
         self.unconfirmed = False
 

@@ -1,9 +1,12 @@
-"""Loop programs as readable text."""
+"""Programs as readable text."""
 
 import math
 from collections.abc import Iterable, Iterator
 
-from fusionverify.ir.dtypes import FLOATS, Number, stored
+import numpy as np
+
+from fusionverify.ir.dtypes import DTYPES, FLOATS, Number, stored, widest
+from fusionverify.ir.graph import Constant, Graph, Node
 from fusionverify.ir.loops import (
     Block,
     Buffer,
@@ -20,6 +23,8 @@ from fusionverify.ir.loops import (
     Var,
 )
 from fusionverify.ir.scalars import SCALARS
+
+_MOST_SHOWN = 36
 
 
 def show_number(value: Number, dtype: str) -> str:
@@ -113,3 +118,26 @@ def show_loops(program: Loops) -> str:
     header = f"loops({', '.join(map(show_buffer, program.params))}):"
     allocs = (f"  alloc {show_buffer(buffer)}" for buffer in program.allocs)
     return "\n".join([header, *allocs, *_indented(program.body)])
+
+
+def _show_constant(constant: Constant) -> str:
+    text = f"{constant.name}: {show_element(constant.dtype, constant.shape)}"
+    if constant.size > _MOST_SHOWN or constant.dtype not in DTYPES:
+        return text
+    values = [show_number(value, constant.dtype) for value in widest(constant.array).ravel().tolist()]
+    return f"{text} = " + str(np.array(values, object).reshape(constant.shape).tolist()).replace("'", "")
+
+
+def _node_lines(node: Node) -> Iterator[str]:
+    operands = [name or "none" for name in node.inputs] + [f"{key}={value}" for key, value in node.attrs]
+    origin = node.origin
+    remark = f"  # fused from {origin.source_linear_count}, rank ≤ {origin.structural_rank_upper_bound}" if origin else ""
+    yield f"{node.output} = {node.op}({', '.join(operands)}){remark}"
+    if node.program is not None:
+        yield from (f"  {line}" for line in show_loops(node.program).splitlines())
+
+
+def show_graph(graph: Graph) -> str:
+    inputs = ", ".join(f"{each.name}: {show_element(each.dtype, each.shape)}" for each in graph.inputs)
+    lines = [*map(_show_constant, graph.constants), *(line for node in graph.nodes for line in _node_lines(node))]
+    return "\n  ".join([f"graph({inputs}):", *lines, f"return {', '.join(graph.outputs)}"])

@@ -1,37 +1,58 @@
-"""What can be asked of a program of any form."""
+"""What can be asked of a program of either form."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
+from fusionverify.ir.graph import Graph
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.loops import Loops
-from fusionverify.ir.sizes import loop_sizes, specialise_loops
+from fusionverify.ir.shapes import graph_sizes, infer, specialise_graph
+from fusionverify.ir.sizes import loop_sizes, loop_work, specialise_loops
+from fusionverify.ir.tensors import Tensors
 from fusionverify.ir.wellformed import check_loops
 
-Program: TypeAlias = Loops
+Program: TypeAlias = Loops | Graph
 
 
 class Port(NamedTuple):
-    """An input or output of a program of concrete sizes."""
-
     name: str
     shape: tuple[int, ...]
     dtype: str
 
 
+class Outline(NamedTuple):
+    """The interface of a program of concrete sizes, and about how many scalar operations it performs."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+    work: int
+
+
 def check_program(program: Program) -> None:
-    check_loops(program)
+    """Raises `Malformed` or `Unsupported`."""
+    if isinstance(program, Loops):
+        check_loops(program)
+    else:
+        infer(program)
 
 
 def symbolic_sizes(program: Program) -> list[str]:
-    return loop_sizes(program)
+    return loop_sizes(program) if isinstance(program, Loops) else graph_sizes(program)
 
 
 def specialise(program: Program, sizes: Mapping[str, int]) -> Program:
-    return specialise_loops(program, sizes) if sizes else program
+    if not sizes:
+        return program
+    return specialise_loops(program, sizes) if isinstance(program, Loops) else specialise_graph(program, sizes)
 
 
-def ports(program: Program) -> tuple[list[Port], list[Port]]:
-    """The inputs and the outputs."""
-    params = [Port(b.name, tuple(map(value_of, b.shape)), b.dtype) for b in program.params]
-    return params, params
+def outline(program: Program) -> Outline:
+    """Checks the program too."""
+    if isinstance(program, Loops):
+        check_loops(program)
+        params = [Port(b.name, tuple(map(value_of, b.shape)), b.dtype) for b in program.params]
+        return Outline(params, params, loop_work(program))
+    tensors = Tensors()
+    types = infer(program, tensors)
+    inputs, outputs = ([Port(n, *types[n][:2]) for n in names] for names in ([i.name for i in program.inputs], program.outputs))
+    return Outline(inputs, outputs, tensors.work + sum(types[name].size for name in {p.name for p in inputs + outputs}))

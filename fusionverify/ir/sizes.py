@@ -1,12 +1,15 @@
-"""Symbolic sizes, and programs at concrete ones."""
+"""The sizes of loop programs: symbolic ones, concrete ones, and the work that they make."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from fusionverify.ir.indices import value_of
-from fusionverify.ir.loops import Buffer, Const, Expr, Loops, Var
-from fusionverify.ir.walk import map_expressions, rewrite, subexpressions
+from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.indices import is_static, value_of
+from fusionverify.ir.intervals import Ranges, interval, loop_range
+from fusionverify.ir.loops import Block, Buffer, Const, Expr, For, If, Load, Loops, Op, Stmt, Store, Var
+from fusionverify.ir.walk import all_buffers, map_expressions, rewrite, subexpressions
 
 
 def loop_sizes(program: Loops) -> list[str]:
@@ -31,3 +34,44 @@ def specialise_loops(program: Loops, sizes: Mapping[str, int]) -> Loops:
 
     body = map_expressions(program.body, lambda expr: rewrite(expr, fix))
     return Loops(tuple(map(concrete, program.params)), tuple(map(concrete, program.allocs)), body)
+
+
+def bind_sizes(program: Loops, shapes: Sequence[tuple[int, ...]]) -> Loops:
+    """The program at the sizes that these first arguments give it."""
+    pairs = (pair for buffer, shape in zip(program.params, shapes, strict=False) for pair in zip(buffer.shape, shape, strict=False))
+    sizes = {size.name: given for size, given in pairs if isinstance(size, Var)}
+    if missing := set(loop_sizes(program)) - sizes.keys():
+        raise Unsupported(f"a call that leaves the size {min(missing)} open")
+    return specialise_loops(program, sizes) if sizes else program
+
+
+def loop_work(program: Loops) -> int:
+    """An upper estimate of the scalar operations of one run."""
+    buffers = all_buffers(program)
+
+    def cost(expr: Expr) -> int:
+        if isinstance(expr, Op):
+            return 1 + sum(map(cost, expr.args))
+        if isinstance(expr, Load) and not all(map(is_static, expr.indices)):
+            sizes = zip(buffers[expr.buffer].shape, expr.indices, strict=True)
+            return math.prod(size for size, index in sizes if isinstance(size, int) and not is_static(index))
+        return 0
+
+    def work(body: Iterable[Stmt], ranges: Ranges) -> int:
+        total = 0
+        for stmt in body:
+            match stmt:
+                case Store():
+                    total += 1 + cost(stmt.value)
+                case For():
+                    inner = {**ranges, stmt.var.name: loop_range(stmt.start, stmt.extent, ranges)}
+                    total += max(interval(stmt.extent, ranges)[1], 0) * max(work(stmt.body, inner), 1)
+                case Block():
+                    nested = not all(isinstance(each, Store) for each in stmt.body)
+                    bound = {axis.var.name: interval(axis.binding, ranges) for axis in stmt.axes if nested}
+                    total += work(stmt.body, {**ranges, **bound})
+                case If():
+                    total += work(stmt.then + stmt.otherwise, ranges)
+        return total
+
+    return work(program.body, {})

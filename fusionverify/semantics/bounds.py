@@ -18,6 +18,8 @@ from fusionverify.semantics.machine import OPERATIONS, REAL_FUNCTIONS, pick
 UNDEFINED, WRAPPED, OUT_OF_BOUNDS, UNWRITTEN = 1, 2, 4, 8
 FLAGS = {"out-of-bounds": UNDEFINED | OUT_OF_BOUNDS, "unwritten": UNDEFINED | UNWRITTEN}
 
+# A tensor with more elements than this gets one grain for all of them, to save memory.
+_LARGE = 2**20
 # Libraries are within a few units in the last place; this leaves room for their fast approximations.
 _FUNCTION_ROUNDINGS = 16
 # These are usually computed through exp or a polynomial, so their error near zero is absolute.
@@ -74,14 +76,23 @@ class Bounds:
         value = widest(values)
         if dtype in INTEGERS:
             return _integer(dtype, value, 0.0, 0)
-        return Bounded(dtype, value, 0.0, np.abs(value), grain_of(value), 0)
+        if value.size <= _LARGE:
+            return Bounded(dtype, value, 0.0, np.abs(value), grain_of(value), 0)
+        parts = np.array_split(value.ravel(), value.size // _LARGE)
+        return Bounded(dtype, value, 0.0, np.abs(value), min(grain_of(part).min() for part in parts), 0)
 
     def literal(self, values: Array, dtype: str) -> Bounded:
         result = self.exact(values, dtype)
         if dtype in INTEGERS:
             return result
-        error = np.where(np.isfinite(result.value), result.mass, 0) * (4 * FLOATS[dtype].unit * self._slack)
-        return result._replace(error=error, flags=np.isnan(result.value) * UNDEFINED)
+        if self._slack:
+            kind = FLOATS[dtype]
+            error = np.where(np.isfinite(result.value), result.mass, 0)
+            error *= 4 * kind.unit
+            error += (result.mass > 0) * kind.smallest
+            result = result._replace(error=error)
+        missing = np.isnan(result.value)
+        return result._replace(flags=missing * UNDEFINED) if missing.any() else result
 
     def const(self, value: Number, dtype: str) -> Bounded:
         return self.literal(np.asarray(value, np.float64 if dtype in FLOATS else np.int64), dtype)

@@ -284,7 +284,7 @@ class Polynomials:
         a, b, one = args[0], args[-1], self.const(1, dtype)
         match op:
             case "div":
-                if b.constant:
+                if b.constant is not None and b.constant != 0:
                     return self._multiply(a, Poly(dtype, {(): self.reciprocal(b.constant)}), dtype)
                 return self._multiply(a, self.atom("inverse", dtype, (b,)), dtype)
             case "abs":

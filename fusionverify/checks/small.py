@@ -1,0 +1,51 @@
+"""Judging a pair that is small enough to unroll."""
+
+from msgspec.structs import replace
+
+from fusionverify.checks.effort import Effort
+from fusionverify.checks.native import Runs
+from fusionverify.checks.pair import Pair
+from fusionverify.checks.proof import Prover
+from fusionverify.checks.search import Search
+from fusionverify.checks.verdict import Verdict
+from fusionverify.ir.errors import Malformed
+
+
+def compare_small(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
+    pair.trace_all()
+    prover = Prover(pair, effort)
+    verdict = _decide(pair, prover, Search(pair, runs, effort))
+    if verdict.failed:
+        return replace(verdict, reason="precision") if verdict.reason == "values" and prover.flushed else verdict
+    if pair.uncovered:  # A wrong value is the plainer evidence, which is why this comes second.
+        raise Malformed("regions", pair.uncovered[0])
+    return (runs.cross_check(pair.may_be_folded) if runs.backend else None) or verdict
+
+
+def _decide(pair: Pair, prover: Prover, search: Search) -> Verdict:
+    """Cheapest first: canonical forms, small integers, aimed values, the solver, then precision."""
+    unequal = prover.unequal()
+    first = next(unequal, None)
+    search.slack = prover.folding_rounds
+    if first and (found := search.by_trials([first], quick=True)):
+        return found
+    doubtful = list(dict.fromkeys([*([first] if first else []), *unequal, *prover.less_defined()]))
+    search.slack = prover.folding_rounds
+    method = "the canonical forms are equal"
+    if doubtful:
+        answer = search.by_trials(doubtful) or search.by_solver(doubtful)
+        if isinstance(answer, Verdict):
+            return answer
+        if answer:
+            doubtful, method = [], "Z3 found the forms equal"
+    narrowed = prover.narrowed()
+    if narrowed and (found := search.by_trials(list(narrowed), narrowed=frozenset().union(*narrowed.values()))):
+        return found
+    if not doubtful and not narrowed:
+        return Verdict("proved", None, method, "shape", "constant-rounding" if prover.epsilon else None, prover.epsilon or None)
+    if search.unconfirmed or any(map(prover.surely_differs, doubtful)):
+        return Verdict("unknown", "not-shown", "the results differ over the reals, and no run shows it")
+    if not search.usable:
+        return Verdict("unknown", "never-defined", "before has no bounded result on any input that was tried")
+    obstacle = "the canonical forms differ" if doubtful else "a value may pass through a narrower type"
+    return Verdict("tested", None, f"{obstacle}; no difference on {search.usable} small, aimed and random inputs")

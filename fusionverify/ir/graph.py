@@ -1,0 +1,127 @@
+"""The graph form: tensor operations in order, each with one output."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+from msgspec.structs import replace
+
+from fusionverify.ir.dtypes import Array, numpy_type
+from fusionverify.ir.loops import Data, Loops
+
+Attribute: TypeAlias = bool | int | float | str | tuple[int, ...]
+
+
+class Input(Data, frozen=True):
+    """A dimension that is a name is a symbolic size."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: str
+
+
+class Constant(Data, frozen=True):
+    """`data` holds the elements in row-major order, little-endian. In JSON it is base64."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    data: bytes
+
+    @staticmethod
+    def of(name: str, values: Array) -> Constant:
+        return Constant(name, values.shape, values.dtype.name, values.astype(numpy_type(values.dtype.name), copy=False).tobytes())
+
+    @property
+    def array(self) -> Array:
+        return np.frombuffer(self.data, numpy_type(self.dtype)).reshape(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"Constant({self.name!r}, {self.shape}, {self.dtype!r})"
+
+
+class Origin(Data, frozen=True):
+    """What a fused layer remembers. It holds only while the layer's weights match `digest`.
+
+    The stored matrix is within `epsilon`, in spectral norm, of one whose rank is at most the bound.
+    """
+
+    structural_rank_upper_bound: int
+    source_linear_count: int
+    digest: str
+    epsilon: float = 0.0
+
+
+def digest_of(weights: Iterable[Constant]) -> str:
+    digest = hashlib.sha256()
+    for constant in weights:
+        digest.update(f"{constant.dtype}{constant.shape}".encode())
+        digest.update(constant.data)
+    return digest.hexdigest()
+
+
+class Node(Data, frozen=True):
+    """`op` is a row of `ir.operators`, or `call` with a loop `program`. An omitted input is named ""."""
+
+    op: str
+    inputs: tuple[str, ...]
+    output: str
+    attrs: tuple[tuple[str, Attribute], ...] = ()
+    origin: Origin | None = None
+    program: Loops | None = None
+
+
+class Graph(Data, frozen=True, tag="graph"):
+    """A tensor program. For the analyzer, the first input is the data and any others are weights."""
+
+    inputs: tuple[Input, ...]
+    constants: tuple[Constant, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
+
+    def __str__(self) -> str:
+        from fusionverify.ir.printing import show_graph
+
+        return show_graph(self)
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        """The constants by name, as read-only arrays."""
+        return {constant.name: constant.array for constant in self.constants}
+
+    def with_weights(self, weights: Mapping[str, Array]) -> Graph:
+        """A copy in which these constants are replaced or added."""
+        constants = {constant.name: constant for constant in self.constants}
+        constants |= {name: Constant.of(name, np.asarray(values)) for name, values in weights.items()}
+        return replace(self, constants=tuple(constants.values()))
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Graph:
+        """A copy with these nodes, less the nodes and constants that no output needs."""
+        needed, kept = set(self.outputs), []
+        for node in reversed(list(nodes)):
+            if node.output in needed:
+                needed.update(node.inputs)
+                kept.append(node)
+        return replace(self, constants=tuple(c for c in self.constants if c.name in needed), nodes=tuple(kept[::-1]))
+
+    def names(self) -> set[str]:
+        return {i.name for i in self.inputs} | {c.name for c in self.constants} | {n.output for n in self.nodes}
+
+    def origins(self) -> dict[str, Origin]:
+        """The origin of each fused layer, by its output, where the weights are still those that were fused."""
+        constants = {constant.name: constant for constant in self.constants}
+        return {
+            node.output: node.origin
+            for node in self.nodes
+            if node.origin is not None
+            and all(name in constants for name in node.inputs[1:])
+            and digest_of(constants[name] for name in node.inputs[1:]) == node.origin.digest
+        }
