@@ -7,30 +7,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fusionverify.adapters.target import Target
-    from fusionverify.api.checking import assert_equivalent, check
-    from fusionverify.api.fusing import fuse_reduction_epilogue
-    from fusionverify.checks.verdict import Verdict
-    from fusionverify.ir.errors import Declined, UsageError
+    from fusionverify.adapters.target import Target as Target
+    from fusionverify.api.analyzing import analyze as analyze
+    from fusionverify.api.checking import assert_equivalent as assert_equivalent
+    from fusionverify.api.checking import check as check
+    from fusionverify.api.fusing import cost as cost
+    from fusionverify.api.fusing import fuse_linear as fuse_linear
+    from fusionverify.api.fusing import fuse_reduction_epilogue as fuse_reduction_epilogue
+    from fusionverify.api.models import linear_chain as linear_chain
+    from fusionverify.api.models import load as load
+    from fusionverify.api.models import save as save
+    from fusionverify.checks.verdict import Verdict as Verdict
+    from fusionverify.ir.errors import Declined as Declined
+    from fusionverify.ir.errors import UsageError as UsageError
+    from fusionverify.ir.facts import Analysis as Analysis
+    from fusionverify.ir.facts import Fact as Fact
+    from fusionverify.ir.graph import Graph as Graph
+    from fusionverify.ir.loops import Loops as Loops
 
 _HOMES = {
+    "Analysis": "ir.facts",
     "Declined": "ir.errors",
+    "Fact": "ir.facts",
+    "Graph": "ir.graph",
+    "Loops": "ir.loops",
     "Target": "adapters.target",
     "UsageError": "ir.errors",
     "Verdict": "checks.verdict",
+    "analyze": "api.analyzing",
     "assert_equivalent": "api.checking",
     "check": "api.checking",
+    "cost": "api.fusing",
+    "fuse_linear": "api.fusing",
     "fuse_reduction_epilogue": "api.fusing",
+    "linear_chain": "api.models",
+    "load": "api.models",
+    "save": "api.models",
 }
-__all__ = [
-    "Declined",
-    "Target",
-    "UsageError",
-    "Verdict",
-    "assert_equivalent",
-    "check",
-    "fuse_reduction_epilogue",
-]
+__all__ = [*_HOMES, "strategies"]
 
 
 def __getattr__(name: str) -> Any:
@@ -42,4 +56,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "strategies"]
+    return __all__

@@ -103,7 +103,7 @@ class _Chain:
         width = widths[1]
         if traits.get("concatenated") == "middle" and depth > 1:
             value, width = parts.node("concat", value, self._branch(source, widths[0], 1)), width + 1
-        for kind in filter(None, (traits.get("activation"), "dropout" in traits and "dropout")):
+        for kind in filter(None, (traits.get("activation"), "dropout" if "dropout" in traits else None)):
             value = parts.activation(kind, value, (*self._batch, width))
         for number in range(2, depth + 1):
             value, width = self._layer(number, value, width, widths[number], depth), widths[number]
@@ -135,19 +135,29 @@ class _Chain:
         if number == 1 and "rank-deficient" in self._traits:
             values[:] = values[:, :1] * (self._traits["rank-deficient"] != "zero")
         exponent = math.frexp(FLOATS[self._dtype].largest)[1] * 13 // 16
-        signs = {"mixed": (1, -1), "huge": (1, 1), "tiny": (-1, -1)}.get(self._traits.get("badly-scaled", ""), ())
+        signs = {"mixed": (1, -1), "huge": (1, 1), "tiny": (-1, -1)}.get(
+            self._traits.get("badly-scaled", ""), ()
+        )
         return values * 2.0 ** (signs[number - 1] * exponent) if number <= len(signs) else values
 
     def _layer(self, number: int, value: str, inputs: int, outputs: int, depth: int) -> str:
         traits, parts = self._traits, self._parts
-        places = {"all", *(["first", "fine-tuned"] if number == 1 else []), *(["last"] if number == depth else [])}
+        places = {
+            "all",
+            *(["first", "fine-tuned"] if number == 1 else []),
+            *(["last"] if number == depth else []),
+        }
         exact = self._matrix(number, inputs, outputs)
         fused, rank = traits.get("already-fused") in places, max(min(inputs, outputs) - 1, 1)
         if fused:
             exact[:, rank:] = exact[:, :1]
         names = [parts.constant(f"W{number}", self._weights.stored(exact))]
         if traits.get("no-bias") not in places:
-            names.append(parts.constant(f"b{number}", self._weights(outputs) * ("zero-bias" not in traits), self._dtype))
+            names.append(
+                parts.constant(
+                    f"b{number}", self._weights(outputs) * ("zero-bias" not in traits), self._dtype
+                )
+            )
         output = parts.node("linear", value, *names, name=f"h{number}")
         if fused:
             self._mark_as_fused(len(names), rank)

@@ -16,7 +16,9 @@ class Weights:
     def values(self, shape: Sequence[int]) -> Array:
         """In float64, to be changed before `stored` rounds them."""
         if self._realistic and self.dtype in FLOATS:
-            return np.asarray(self._random.standard_normal(shape) / np.sqrt(shape[0] if len(shape) > 1 else 1))
+            return np.asarray(
+                self._random.standard_normal(shape) / np.sqrt(shape[0] if len(shape) > 1 else 1)
+            )
         choices = [-2, -1, 1, 2, 3, *([0.5, -0.5] if self.dtype in FLOATS else [])]
         return np.asarray(self._random.choice(choices, shape), np.float64)
 

@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 PAIRS = ROOT / "tests" / "pairs"
 INDEX = json.loads((PAIRS / "index.json").read_text())
 REDUCTIONS = space_of(strategies.reduction_epilogues())
+CHAINS = space_of(strategies.linear_chains())
 COMMAND = [sys.executable, "-m", "fusionverify"]
 
 
@@ -47,6 +48,10 @@ def recipe(traits):
 
 def reduction(**traits):
     return REDUCTIONS.build(recipe(traits))
+
+
+def chain(**traits):
+    return CHAINS.build(recipe(traits))
 
 
 def judged(before, after, **effort):

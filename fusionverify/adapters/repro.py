@@ -9,6 +9,7 @@ from typing import Any
 _PARTS = {
     "tir": ("standalone.py", "tvm/versions.py", "tvm/running.py", "tvm/defects.py"),
     "loops": ("standalone.py", "own_defects.py"),
+    "analyzer": ("standalone.py", "own_audit.py"),
     "graph": ("standalone.py", "own_defects.py"),
 }
 _HEADER = '''"""Reproduces one finding of fusionverify.

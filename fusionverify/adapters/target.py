@@ -11,6 +11,7 @@ class Target:
 
     `documented` maps a trait to what the compiler's own manual says about the failure that it causes.
     One passing case in `native_every` also runs on the backend.
+    With `fusion`, `rewrite` is an analyzer, whose guarantees must survive that fusion.
     """
 
     name: str
@@ -20,3 +21,8 @@ class Target:
     summary: str = ""
     documented: Mapping[str, str] = field(default_factory=dict)
     native_every: int = 500
+    fusion: str | Callable[..., Any] | None = None
+
+    @property
+    def is_analyzer(self) -> bool:
+        return self.fusion is not None

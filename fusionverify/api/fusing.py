@@ -1,12 +1,29 @@
 """Our own fusions, for our programs and for a compiler's alike."""
 
-from typing import Any
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
 
+from msgspec.structs import replace
+
+from fusionverify.adapters import weights as weight_files
 from fusionverify.adapters.form import adapter, form_of_object
+from fusionverify.api.analyzing import as_graph
+from fusionverify.api.models import Model, encode, read_model
+from fusionverify.campaign.checking import check_pair, form_of, split_entry
+from fusionverify.campaign.examine import Limits
+from fusionverify.checks.effort import Effort
+from fusionverify.checks.equivalence import judge
+from fusionverify.checks.verdict import Verdict
 from fusionverify.fusion import epilogue as epilogue_fusion
+from fusionverify.fusion import linear
+from fusionverify.fusion.cost import Cost, graph_cost
 from fusionverify.ir.errors import Declined, Malformed, Unsupported, UsageError
+from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program, check_program
+from fusionverify.report.files import write_file
 
 
 def _lifted(program: object) -> Program:
@@ -31,3 +48,55 @@ def fuse_reduction_epilogue(program: Any, reduction: str = "reduce", epilogue: s
         raise UsageError("fuse_reduction_epilogue takes a loop program or a PrimFunc, and got a graph")
     fused = epilogue_fusion.fuse_reduction_epilogue(lifted, reduction, epilogue)
     return adapter(form_of_object(program)).replace_entry(program, fused)
+
+
+def fuse_linear(graph: Any, *, when: Literal["always", "pays"] = "always", batch: int = 1) -> Any:
+    """Compose runs of Linear layers: always, or where that pays for `batch` rows.
+
+    Raises `Declined` if there are layers to fuse and every product would overflow or flush to zero.
+    """
+    lifted = as_graph(_lifted(graph))
+    fused = linear.fuse_linear(lifted, when, batch)
+    return graph if fused is lifted else adapter(form_of_object(graph)).replace_entry(graph, fused)
+
+
+def cost(graph: Any, batch: int = 1) -> Cost:
+    """Parameters, FLOPs, bytes moved and kernel launches for `batch` rows."""
+    return graph_cost(as_graph(_lifted(graph)), batch)
+
+
+def _write_verified(content: bytes, out: Path, verify: Callable[[Path], Verdict]) -> Verdict:
+    """Judge the very bytes that will be written, and write them only if they pass."""
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch) / f"fused{out.suffix}"
+        write_file(draft, content)
+        verdict = verify(draft)
+    if verdict.verdict not in ("proved", "tested"):
+        return verdict.noting("nothing was written")
+    write_file(out, content)
+    return verdict
+
+
+def write_fused_loops(
+    source: str, program: Loops, reduction: str | None, epilogue: str | None, out: Path
+) -> Verdict:
+    native = adapter(form_of(source)).read(*split_entry(source))
+    fused = fuse_reduction_epilogue(native, *epilogue_fusion.block_names(program, reduction, epilogue))
+    return _write_verified(encode(fused, out), out, lambda draft: check_pair(source, draft, Limits()).verdict)
+
+
+def write_fused_graph(fused: Graph, model: Model, out: Path) -> None:
+    def reads_back(draft: Path) -> Verdict:
+        stored = as_graph(read_model(draft).program)
+        if list(stored.origins().values()) != list(fused.origins().values()):
+            return Verdict("invalid", "interface", "the rank metadata is lost")
+        if out.suffix.lower() in weight_files.SUFFIXES:  # Such a file does not record the batch.
+            batch = fused.inputs[0].shape[:-1]
+            stored = replace(
+                stored, inputs=tuple(replace(i, shape=(*batch, i.shape[-1])) for i in stored.inputs)
+            )
+        return judge(fused, stored, None, Effort())
+
+    verdict = _write_verified(encode(fused, out, model.naming), out, reads_back)
+    if verdict.verdict not in ("proved", "tested"):
+        raise UsageError(f"{out}: not written, since it does not read back as the fused model: {verdict}")

@@ -6,12 +6,14 @@ from fusionverify.adapters.target import Target
 from fusionverify.campaign.checking import check_target
 from fusionverify.campaign.examine import Limits
 from fusionverify.campaign.finding import Finding
-from fusionverify.campaign.targets import registered, resolve
+from fusionverify.campaign.targets import locate, registered, resolve
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.errors import UsageError
 
 
 def target_of(finding: Finding, folder: Path) -> Target:
+    if finding.fusion and finding.rewrite:
+        return Target(finding.target, finding.form, locate(finding.rewrite), fusion=locate(finding.fusion))
     if finding.target in registered():
         return resolve([finding.target])[0]
     if finding.rewrite is None:

@@ -16,7 +16,8 @@ from fusionverify.adapters.form import (
 )
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.examine import Limits, Outcome, RewriteExaminer, compare
+from fusionverify.campaign.examine import Limits, Outcome, compare
+from fusionverify.campaign.examiners import examiner_for
 from fusionverify.campaign.targets import rewrite_of
 from fusionverify.checks.effort import Effort, OutOfTime
 from fusionverify.checks.pair import BadBefore
@@ -58,12 +59,14 @@ def form_of(source: object) -> str:
     return form_of_file(path)
 
 
-def load(source: object) -> Subject:
+def load(source: object, whole: bool = True) -> Subject:
     """A path, a compiler's object or one of our programs."""
     form = form_of(source)
     tool = adapter(form)
     return capture(
-        form, tool.read(*split_entry(source)) if isinstance(source, str | os.PathLike) else tool.adopt(source)
+        form,
+        tool.read(*split_entry(source)) if isinstance(source, str | os.PathLike) else tool.adopt(source),
+        whole,
     )
 
 
@@ -110,9 +113,11 @@ def check_target(before: object, target: Target, limits: Limits) -> Outcome:
 
     def work(deadline: float) -> Outcome:
         subject = load(before)
-        case = subject if adapter(form) is adapter(target.form) else subject.program
+        case = (
+            subject if adapter(form) is adapter(target.form) and not target.is_analyzer else subject.program
+        )
         if isinstance(case, Obstacle):
             return Outcome(Verdict(*case), subject)
-        return RewriteExaminer(target, limits, NativeRunner()).examine(case, True, deadline)
+        return examiner_for(target, limits, NativeRunner()).examine(case, True, deadline)
 
     return _isolated(work, limits.check, _name(before))

@@ -35,6 +35,9 @@ class Examiner(Protocol):
     def examine(self, case: Any, thorough: bool, deadline: float) -> Outcome:
         """A thorough look starts from a fresh process, runs the backend, and keeps both sides."""
 
+    def minimise(self, case: Any, deadline: float) -> Any:
+        """A failing case made smaller than dropping its traits can make it."""
+
     def close(self) -> None: ...
 
 
@@ -59,6 +62,9 @@ class RewriteExaminer:
 
     def close(self) -> None:
         self._rewriter.restart()
+
+    def minimise(self, case: Any, deadline: float) -> Any:
+        return case
 
     def examine(self, case: Program | Subject, thorough: bool, deadline: float) -> Outcome:
         if thorough:

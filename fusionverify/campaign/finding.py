@@ -49,6 +49,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     documented: str | None = None
     form: str
     rewrite: str | None = None
+    fusion: str | None = None
     difference: Difference | None = None
     replayed: bool = False
     notes: tuple[str, ...] = ()
@@ -97,11 +98,11 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _location(target: Target) -> str | None:
+def _location(function: Any) -> str | None:
     """Where a script can import the rewrite from."""
-    if isinstance(target.rewrite, str):
-        return target.rewrite
-    code, name = getattr(target.rewrite, "__code__", None), getattr(target.rewrite, "__qualname__", "")
+    if isinstance(function, str):
+        return function
+    code, name = getattr(function, "__code__", None), getattr(function, "__qualname__", "")
     return f"{code.co_filename}:{name}" if code and name.isidentifier() else None
 
 
@@ -121,7 +122,8 @@ def evidence(
         variants={name: str(value) for name, value in variants.items() if value is not True},
         documented=next((target.documented[name] for name in variants if name in target.documented), None),
         form=target.form,
-        rewrite=_location(target),
+        rewrite=_location(target.rewrite),
+        fusion=_location(target.fusion),
         difference=verdict.difference,
         replayed=verdict.replayed,
         notes=verdict.notes,

@@ -12,7 +12,8 @@ from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.batch import Batch, Cause, Harvest, Tally, cause_within, digest
 from fusionverify.campaign.drawing import draw, smallest
-from fusionverify.campaign.examine import Examiner, Outcome, RewriteExaminer
+from fusionverify.campaign.examine import Examiner, Outcome
+from fusionverify.campaign.examiners import examiner_for
 from fusionverify.campaign.finding import Evidence, evidence
 from fusionverify.campaign.job import Job
 from fusionverify.campaign.shrink import shrink
@@ -30,10 +31,6 @@ _REPEAT_SHARE = 0.1
 _MOST_ROUNDS = 20
 
 
-def examiner_for(target: Target, job: Job, native: NativeRunner) -> Examiner:
-    return RewriteExaminer(target, job.limits, native)
-
-
 class Lane:
     """One core's worth of workers."""
 
@@ -46,7 +43,7 @@ class Lane:
         if batch.target not in self._hunts:
             target = next(target for target in self._job.targets if target.name == batch.target)
             self._hunts[batch.target] = _Hunt(
-                self._job, target, examiner_for(target, self._job, self._native)
+                self._job, target, examiner_for(target, self._job.limits, self._native)
             )
         harvest = self._hunts[batch.target].run(batch)
         harvest.tally.cpu_seconds = cpu_seconds() - started
@@ -195,6 +192,8 @@ class _Hunt:
         return smallest(self._strategy, batch.seed, batch.draws, fails)
 
     def _confirm(self, case: Any, variants: dict[str, Any], category: str, suspected: Verdict) -> Verdict:
+        with suppress(OutOfTime):
+            case = self.examiner.minimise(case, self._deadline)
         outcome = self._examine(case, thorough=True, grace=GRACE)
         if not outcome.verdict.failed:
             detail = (

@@ -22,7 +22,12 @@ _REFERENCE = [
         "fusionverify.fusion.epilogue:fuse_reduction_epilogue",
         summary="fusionverify.fuse_reduction_epilogue",
     ),
-    Target("reference.fuse_linear", "graph", "fusionverify.fusion.linear:fuse_linear", summary="fusionverify.fuse_linear"),
+    Target(
+        "reference.fuse_linear",
+        "graph",
+        "fusionverify.fusion.linear:fuse_linear",
+        summary="fusionverify.fuse_linear",
+    ),
 ]
 
 
@@ -71,14 +76,19 @@ def resolve_one(name: str, form: str | None) -> Target:
     return targets[0]
 
 
-def _users_target(spec: str, form: str | None) -> Target:
+def locate(spec: str) -> str:
+    """Check that `file.py:name` is callable, and spell it so that it can be found from any folder."""
     value = load_object(spec)
-    source, _, name = spec.rpartition(":")
-    if isinstance(value, Target):
-        return replace(value, name=spec)
     if not callable(value):
         raise UsageError(f"{spec}: expected a function or a pass, and got {type(value).__name__}")
-    located = f"{Path(source).resolve()}:{name}" if source.endswith(".py") else spec
+    source, _, name = spec.rpartition(":")
+    return f"{Path(source).resolve()}:{name}" if source.endswith(".py") else spec
+
+
+def _users_target(spec: str, form: str | None) -> Target:
+    if isinstance(value := load_object(spec), Target):
+        return replace(value, name=spec)
+    located = locate(spec)
     if form is None:
         raise UsageError(f"{spec}: say what the function takes with --form {'|'.join(FORMS)}")
     return Target(spec, form, located)

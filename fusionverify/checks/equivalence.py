@@ -39,5 +39,7 @@ def _judge_at(
     runs = Runs(pair, backend, effort)
     verdict = (compare_small if pair.work <= UNROLLING_BUDGET else compare_large)(pair, runs, effort)
     if runs.fault and not verdict.failed:
-        verdict = Verdict("unknown", "backend-disagrees", f"a bug in the backend or in fusionverify: {runs.fault}")
+        verdict = Verdict(
+            "unknown", "backend-disagrees", f"a bug in the backend or in fusionverify: {runs.fault}"
+        )
     return replace(verdict, backend_fault=runs.fault).noting(*runs.notes)

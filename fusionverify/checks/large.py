@@ -11,5 +11,9 @@ def compare_large(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
     if found := runs.cross_check(pair.may_be_folded, runs=4):
         return found
     if runs.unexplained or not runs.bounded:
-        return Verdict("unknown", "too-large", runs.unexplained or "too large to unroll, and no run could be bounded")
-    return Verdict("tested", None, f"too large to unroll; {runs.compared} runs agree within their rounding bounds")
+        return Verdict(
+            "unknown", "too-large", runs.unexplained or "too large to unroll, and no run could be bounded"
+        )
+    return Verdict(
+        "tested", None, f"too large to unroll; {runs.compared} runs agree within their rounding bounds"
+    )

@@ -12,12 +12,12 @@ from fusionverify.checks.pair import Pair, size_of
 from fusionverify.checks.verdict import Difference, Verdict
 from fusionverify.checks.witness import ORDER_MARGIN, Candidate, distance, is_defined, separated
 from fusionverify.ir.backend import Backend, BackendFailure, Side
-from fusionverify.ir.graph import Graph
-from fusionverify.semantics.graphs import run_machine
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.errors import Malformed
+from fusionverify.ir.graph import Graph
 from fusionverify.semantics.bounds import UNDEFINED, WRAPPED, Bounded
 from fusionverify.semantics.engines import BoundsEngine
+from fusionverify.semantics.graphs import run_machine
 from fusionverify.semantics.loops import Element
 from fusionverify.semantics.machine import Machine
 

@@ -9,14 +9,14 @@ import numpy as np
 from fusionverify.ir.backend import Side
 from fusionverify.ir.dtypes import FLOATS, Array, Number, numpy_type
 from fusionverify.ir.errors import Malformed
-from fusionverify.ir.printing import show_element
-from fusionverify.ir.programs import Outline, Port, Program, outline
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
+from fusionverify.ir.printing import show_element
+from fusionverify.ir.programs import Outline, Port, Program, outline
 from fusionverify.semantics import graphs
-from fusionverify.semantics.engines import BoundsEngine, Elementwise, element_of, objects
 from fusionverify.semantics.accesses import Uncovered
 from fusionverify.semantics.bounds import Bounded
+from fusionverify.semantics.engines import BoundsEngine, Elementwise, element_of, objects
 from fusionverify.semantics.loops import Element, LoopEvaluator
 from fusionverify.semantics.terms import Term, Terms
 
@@ -65,7 +65,9 @@ class Pair:
             raise Malformed("interface", change)
         self.inputs, self.outputs, self.work = old.inputs, old.outputs, max(old.work, new.work)
         scalars = (p.name for p in self.inputs) if isinstance(before, Loops) else ()
-        self.pinned = {i: sizes[name] for i, name in enumerate(scalars) if name in sizes and not self.inputs[i].shape}
+        self.pinned = {
+            i: sizes[name] for i, name in enumerate(scalars) if name in sizes and not self.inputs[i].shape
+        }
         self.terms = Terms()
         self.roots: dict[Element, tuple[Term, Term]] = {}
         self.complete = False
@@ -102,7 +104,9 @@ class Pair:
                 for k, port in enumerate(self.inputs)
             ]
             outputs = graphs.run(program, Elementwise(self.terms), inputs)
-            values = {(k, index): term for k, terms in enumerate(outputs) for index, term in np.ndenumerate(terms)}
+            values = {
+                (k, index): term for k, terms in enumerate(outputs) for index, term in np.ndenumerate(terms)
+            }
             uncovered = {}
         if "undefined" in self.terms.ops:
             self._refuse_unwritten(values)
@@ -153,7 +157,10 @@ class Pair:
     def may_be_folded(self) -> bool:
         """Whether *after* has a float constant that *before* lacks, and which may be a rounded one."""
         if not self.complete and isinstance(self.before, Graph) and isinstance(self.after, Graph):
-            return bool({c.data for c in self.after.constants if c.dtype in FLOATS} - {c.data for c in self.before.constants})
+            return bool(
+                {c.data for c in self.after.constants if c.dtype in FLOATS}
+                - {c.data for c in self.before.constants}
+            )
         return bool(self.new_constants)
 
     @property
@@ -176,10 +183,15 @@ class Pair:
     ) -> dict[Element, tuple[Bounded, Bounded]]:
         """The bounds of those of the elements that can be reached."""
         if not self.complete and isinstance(self.before, Graph) and isinstance(self.after, Graph):
-            given = [domain.exact(values, port.dtype) for values, port in zip(inputs, self.inputs, strict=True)]
+            given = [
+                domain.exact(values, port.dtype) for values, port in zip(inputs, self.inputs, strict=True)
+            ]
             old, new = graphs.run(self.before, domain, given), graphs.run(self.after, domain, given)
             return {
-                (k, index): (element_of(old[k], self.outputs[k].shape, index), element_of(new[k], self.outputs[k].shape, index))
+                (k, index): (
+                    element_of(old[k], self.outputs[k].shape, index),
+                    element_of(new[k], self.outputs[k].shape, index),
+                )
                 for k, index in elements
             }
         traced = [element for element in elements if element in self.roots]

@@ -16,7 +16,9 @@ def compare_small(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
     prover = Prover(pair, effort)
     verdict = _decide(pair, prover, Search(pair, runs, effort))
     if verdict.failed:
-        return replace(verdict, reason="precision") if verdict.reason == "values" and prover.flushed else verdict
+        return (
+            replace(verdict, reason="precision") if verdict.reason == "values" and prover.flushed else verdict
+        )
     if pair.uncovered:  # A wrong value is the plainer evidence, which is why this comes second.
         raise Malformed("regions", pair.uncovered[0])
     return (runs.cross_check(pair.may_be_folded) if runs.backend else None) or verdict
@@ -39,13 +41,24 @@ def _decide(pair: Pair, prover: Prover, search: Search) -> Verdict:
         if answer:
             doubtful, method = [], "Z3 found the forms equal"
     narrowed = prover.narrowed()
-    if narrowed and (found := search.by_trials(list(narrowed), narrowed=frozenset().union(*narrowed.values()))):
+    if narrowed and (
+        found := search.by_trials(list(narrowed), narrowed=frozenset().union(*narrowed.values()))
+    ):
         return found
     if not doubtful and not narrowed:
-        return Verdict("proved", None, method, "shape", "constant-rounding" if prover.epsilon else None, prover.epsilon or None)
+        return Verdict(
+            "proved",
+            None,
+            method,
+            "shape",
+            "constant-rounding" if prover.epsilon else None,
+            prover.epsilon or None,
+        )
     if search.unconfirmed or any(map(prover.surely_differs, doubtful)):
         return Verdict("unknown", "not-shown", "the results differ over the reals, and no run shows it")
     if not search.usable:
         return Verdict("unknown", "never-defined", "before has no bounded result on any input that was tried")
     obstacle = "the canonical forms differ" if doubtful else "a value may pass through a narrower type"
-    return Verdict("tested", None, f"{obstacle}; no difference on {search.usable} small, aimed and random inputs")
+    return Verdict(
+        "tested", None, f"{obstacle}; no difference on {search.usable} small, aimed and random inputs"
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from fusionverify.cli import check, fuzz, replay, targets
+from fusionverify.cli import analyze, audit, check, fuzz, replay, targets
 from fusionverify.ir.errors import UsageError
 
 app = typer.Typer(
@@ -15,7 +15,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fuzz.fuzz, check.check, replay.replay, targets.targets):
+for command in (
+    fuzz.fuzz,
+    check.check,
+    analyze.analyze,
+    analyze.fuse,
+    audit.audit,
+    replay.replay,
+    targets.targets,
+):
     app.command()(command)
 
 

@@ -8,7 +8,9 @@ import typer
 from fusionverify.ir.errors import UsageError
 
 Json = Annotated[bool, typer.Option("--json", help="Put only JSON on standard output.")]
-Form = Annotated[str | None, typer.Option(metavar="F", help="What your own function takes: tir, loops or graph.")]
+Form = Annotated[
+    str | None, typer.Option(metavar="F", help="What your own function takes: tir, loops or graph.")
+]
 Timeout = Annotated[str, typer.Option(metavar="T", help="The longest that one check may take.")]
 StrictIeee = Annotated[
     bool, typer.Option("--strict-ieee", help="Count differences at NaN, infinity and signed zero.")

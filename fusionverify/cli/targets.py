@@ -37,7 +37,9 @@ def _traits() -> list[dict[str, Any]]:
     from fusionverify import strategies
     from fusionverify.strategies.space import space_of
 
-    spaces = {name: space_of(getattr(strategies, name)()) for name in ("reduction_epilogues", "linear_chains")}
+    spaces = {
+        name: space_of(getattr(strategies, name)()) for name in ("reduction_epilogues", "linear_chains")
+    }
     return [
         {
             "strategy": name,

@@ -33,7 +33,10 @@ def _product(start: Array, layers: Sequence[Layer], add_biases: bool) -> tuple[A
     for weight, bias, _ in layers:
         wide = weight.astype(np.float64)
         terms = mass @ np.abs(wide)
-        if terms.min(initial=1.0) < 1e-290 and ((terms < 1e-290) & ((mass > 0) * 1.0 @ (wide != 0) > 0)).any():
+        if (
+            terms.min(initial=1.0) < 1e-290
+            and ((terms < 1e-290) & ((mass > 0) * 1.0 @ (wide != 0) > 0)).any()
+        ):
             raise Declined("the product would flush to zero")
         value, mass = value @ wide, terms
         if add_biases and bias is not None:

@@ -32,7 +32,12 @@ def total(costs: Iterable[Cost]) -> Cost:
 
 def layer_cost(inputs: int, outputs: int, bias: bool, rows: int, itemsize: int) -> Cost:
     parameters = (inputs + bias) * outputs
-    return Cost(parameters, rows * outputs * (2 * inputs + bias), itemsize * (parameters + rows * (inputs + outputs)), 1)
+    return Cost(
+        parameters,
+        rows * outputs * (2 * inputs + bias),
+        itemsize * (parameters + rows * (inputs + outputs)),
+        1,
+    )
 
 
 def graph_cost(graph: Graph, batch: int) -> Cost:
@@ -51,7 +56,11 @@ def graph_cost(graph: Graph, batch: int) -> Cost:
 
 
 def best_grouping(
-    widths: Sequence[int], biases: Sequence[bool], batch: int, itemsize: int, allowed: Callable[[int, int], bool]
+    widths: Sequence[int],
+    biases: Sequence[bool],
+    batch: int,
+    itemsize: int,
+    allowed: Callable[[int, int], bool],
 ) -> list[tuple[int, int]]:
     """The quickest split of a chain into groups [start, stop) of which none needs more multiplications fused."""
 
@@ -61,7 +70,9 @@ def best_grouping(
     def seconds(start: int, stop: int) -> float:
         return layer_cost(widths[start], widths[stop], any(biases[start:stop]), batch, itemsize).seconds
 
-    return cheapest_split(len(biases), seconds, lambda start, stop: pays(start, stop) and allowed(start, stop))
+    return cheapest_split(
+        len(biases), seconds, lambda start, stop: pays(start, stop) and allowed(start, stop)
+    )
 
 
 def cheapest_split(
@@ -72,6 +83,8 @@ def cheapest_split(
     best: list[tuple[float, list[tuple[int, int]]]] = [(0.0, [])]
     for stop in range(1, count + 1):
         options = sorted((best[start][0] + price(start, stop), start) for start in range(stop))
-        cost, start = next((cost, start) for cost, start in options if stop - start == 1 or allowed(start, stop))
+        cost, start = next(
+            (cost, start) for cost, start in options if stop - start == 1 or allowed(start, stop)
+        )
         best.append((cost, [*best[start][1], (start, stop)]))
     return best[-1][1]

@@ -36,7 +36,10 @@ def fuse_linear(graph: Graph, when: Literal["always", "pays"] = "always", batch:
     fused: dict[str, Node] = {}
     constants, refusals = list(graph.constants), list[Declined]()
     for run in linear_runs(graph):
-        layers = [Layer(weights[n.inputs[1]], weights[n.inputs[2]] if n.inputs[2:] else None, origins.get(n.output)) for n in run]
+        layers = [
+            Layer(weights[n.inputs[1]], weights[n.inputs[2]] if n.inputs[2:] else None, origins.get(n.output))
+            for n in run
+        ]
         for (start, stop), result in _groups(layers, when, batch, refusals).items():
             node, made = _fused_node(run[start].inputs[0], run[stop - 1].output, result, taken)
             fused[node.output] = node
@@ -45,10 +48,14 @@ def fuse_linear(graph: Graph, when: Literal["always", "pays"] = "always", batch:
         raise refusals[0]
     if not fused:
         return graph
-    return replace(graph, constants=tuple(constants)).with_nodes(fused.get(node.output, node) for node in graph.nodes)
+    return replace(graph, constants=tuple(constants)).with_nodes(
+        fused.get(node.output, node) for node in graph.nodes
+    )
 
 
-def _groups(layers: Sequence[Layer], when: str, batch: int, refusals: list[Declined]) -> Mapping[tuple[int, int], Composed]:
+def _groups(
+    layers: Sequence[Layer], when: str, batch: int, refusals: list[Declined]
+) -> Mapping[tuple[int, int], Composed]:
     @cache
     def composed(start: int, stop: int) -> Composed | None:
         try:

@@ -32,7 +32,9 @@ class Assembly:
 
     def constant(self, name: str, values: Any, dtype: str | None = None) -> str:
         array = np.asarray(values)
-        self.constants.append(Constant.of(self.name(name), array.astype(numpy_type(dtype)) if dtype else array))
+        self.constants.append(
+            Constant.of(self.name(name), array.astype(numpy_type(dtype)) if dtype else array)
+        )
         return self.constants[-1].name
 
     def node(self, op: str, *inputs: str, name: str | None = None, **attrs: Any) -> str:
@@ -44,7 +46,9 @@ class Assembly:
         if kind == "dropout":
             return self.node("dropout", x, self.input("keep", shape, "bool"))
         if kind not in ("none", *ACTIVATIONS):
-            raise UsageError(f"unknown activation {kind!r}: choose from none, dropout, {', '.join(ACTIVATIONS)}")
+            raise UsageError(
+                f"unknown activation {kind!r}: choose from none, dropout, {', '.join(ACTIVATIONS)}"
+            )
         return x if kind == "none" else self.node(kind, x)
 
     def graph(self, *outputs: str) -> Graph:
@@ -52,16 +56,27 @@ class Assembly:
 
 
 def chain_of(
-    layers: Sequence[tuple[Array, Array | None]], activations: Sequence[str] = (), batch: Sequence[int | str] = (2,)
+    layers: Sequence[tuple[Array, Array | None]],
+    activations: Sequence[str] = (),
+    batch: Sequence[int | str] = (2,),
 ) -> Graph:
     """`y = x @ W + b` for each layer. `activations` has one name for all gaps, or one for each."""
-    gaps = list(activations) * (len(layers) - 1) if len(activations) == 1 else list(activations) or ["none"] * (len(layers) - 1)
+    gaps = (
+        list(activations) * (len(layers) - 1)
+        if len(activations) == 1
+        else list(activations) or ["none"] * (len(layers) - 1)
+    )
     if len(gaps) != len(layers) - 1:
-        raise UsageError(f"{len(layers)} layers have {len(layers) - 1} gaps, and {len(gaps)} activations are given")
+        raise UsageError(
+            f"{len(layers)} layers have {len(layers) - 1} gaps, and {len(gaps)} activations are given"
+        )
     parts = Assembly()
     value = parts.input("x", (*batch, layers[0][0].shape[0]), layers[0][0].dtype.name)
     for number, ((weight, bias), gap) in enumerate(zip(layers, [*gaps, "none"], strict=True), 1):
-        names = [parts.constant(f"W{number}", weight), *([] if bias is None else [parts.constant(f"b{number}", bias)])]
+        names = [
+            parts.constant(f"W{number}", weight),
+            *([] if bias is None else [parts.constant(f"b{number}", bias)]),
+        ]
         value = parts.node("linear", value, *names, name="y" if number == len(layers) else f"h{number}")
         value = parts.activation(gap, value, (*batch, weight.shape[1]))
     return parts.graph(value)

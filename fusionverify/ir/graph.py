@@ -34,7 +34,12 @@ class Constant(Data, frozen=True):
 
     @staticmethod
     def of(name: str, values: Array) -> Constant:
-        return Constant(name, values.shape, values.dtype.name, values.astype(numpy_type(values.dtype.name), copy=False).tobytes())
+        return Constant(
+            name,
+            values.shape,
+            values.dtype.name,
+            values.astype(numpy_type(values.dtype.name), copy=False).tobytes(),
+        )
 
     @property
     def array(self) -> Array:
@@ -110,10 +115,14 @@ class Graph(Data, frozen=True, tag="graph"):
             if node.output in needed:
                 needed.update(node.inputs)
                 kept.append(node)
-        return replace(self, constants=tuple(c for c in self.constants if c.name in needed), nodes=tuple(kept[::-1]))
+        return replace(
+            self, constants=tuple(c for c in self.constants if c.name in needed), nodes=tuple(kept[::-1])
+        )
 
     def names(self) -> set[str]:
-        return {i.name for i in self.inputs} | {c.name for c in self.constants} | {n.output for n in self.nodes}
+        return (
+            {i.name for i in self.inputs} | {c.name for c in self.constants} | {n.output for n in self.nodes}
+        )
 
     def origins(self) -> dict[str, Origin]:
         """The origin of each fused layer, by its output, where the weights are still those that were fused."""

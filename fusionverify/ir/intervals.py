@@ -39,7 +39,21 @@ def _apply(op: str, args: list[Interval]) -> Interval | None:
             return (a % c, b % c) if c == d and a // c == b // c else (0, d - 1)
         case "floordiv" | "div" if c <= 0:
             return None
-        case "add" | "sub" | "mul" | "min" | "max" | "floordiv" | "div" | "lt" | "le" | "gt" | "ge" | "and" | "or":
+        case (
+            "add"
+            | "sub"
+            | "mul"
+            | "min"
+            | "max"
+            | "floordiv"
+            | "div"
+            | "lt"
+            | "le"
+            | "gt"
+            | "ge"
+            | "and"
+            | "or"
+        ):
             corners = [int(INTEGER_OPS[op](x, y)) for x in (a, b) for y in (c, d)]
             return min(corners), max(corners)
     return None

@@ -19,14 +19,18 @@ def matmul(t: Tensors, a: Tensor, b: Tensor, out_dtype: str | None = None) -> Te
         raise bad_shape("a scalar is not an operand of matmul")
     if out_dtype:
         a, b = t.cast(a, out_dtype), t.cast(b, out_dtype)
-    product = t.matmul(t.reshape(a, (1, *a.shape)) if a.rank == 1 else a, t.reshape(b, (*b.shape, 1)) if b.rank == 1 else b)
+    product = t.matmul(
+        t.reshape(a, (1, *a.shape)) if a.rank == 1 else a, t.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
+    )
     *batch, rows, columns = product.shape
     return t.reshape(product, batch + [rows] * (a.rank > 1) + [columns] * (b.rank > 1))
 
 
 def linear(t: Tensors, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if weight.rank != 2 or (bias is not None and bias.shape != weight.shape[1:]):
-        raise bad_shape(f"a Linear layer cannot have a weight of {weight.shape} and a bias of {bias and bias.shape}")
+        raise bad_shape(
+            f"a Linear layer cannot have a weight of {weight.shape} and a bias of {bias and bias.shape}"
+        )
     product = matmul(t, x, weight)
     return product if bias is None else t.map("add", product, bias)
 
@@ -35,12 +39,16 @@ def transpose(t: Tensors, x: Tensor, axes: Sequence[int] | None = None) -> Tenso
     return t.transpose(x, range(x.rank)[::-1] if axes is None else axes)
 
 
-def reduction(op: str, t: Tensors, x: Tensor, axes: Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+def reduction(
+    op: str, t: Tensors, x: Tensor, axes: Sequence[int] | None = None, keepdims: bool = False
+) -> Tensor:
     folded = {axis_of(axis, x.rank) for axis in (range(x.rank) if axes is None else axes)}
     result = t.reduce("add" if op == "mean" else op, x, list(folded))
     if op == "mean":
         result = t.map("div", result, math.prod(x.shape[axis] for axis in folded))
-    return result if keepdims else t.reshape(result, [n for axis, n in enumerate(x.shape) if axis not in folded])
+    return (
+        result if keepdims else t.reshape(result, [n for axis, n in enumerate(x.shape) if axis not in folded])
+    )
 
 
 def take(t: Tensors, x: Tensor, indices: Tensor, axis: int = 0, mode: str = "fast") -> Tensor:
@@ -100,7 +108,9 @@ def _folded(op: str, t: Tensors, *args: Tensor) -> Tensor:
 ACTIVATIONS: dict[str, Definition] = {
     "relu": lambda t, x: t.map("max", x, 0),
     "gelu": gelu,
-    "silu": lambda t, x, alpha=1.0: t.map("mul", x, t.map("sigmoid", x if alpha == 1 else t.map("mul", x, alpha))),
+    "silu": lambda t, x, alpha=1.0: t.map(
+        "mul", x, t.map("sigmoid", x if alpha == 1 else t.map("mul", x, alpha))
+    ),
     "leaky_relu": lambda t, x, alpha=0.01: t.map("select", t.map("gt", x, 0), x, t.map("mul", x, alpha)),
     "tanh": partial(_scalar, "tanh"),
     "sigmoid": partial(_scalar, "sigmoid"),

@@ -131,7 +131,11 @@ def _show_constant(constant: Constant) -> str:
 def _node_lines(node: Node) -> Iterator[str]:
     operands = [name or "none" for name in node.inputs] + [f"{key}={value}" for key, value in node.attrs]
     origin = node.origin
-    remark = f"  # fused from {origin.source_linear_count}, rank ≤ {origin.structural_rank_upper_bound}" if origin else ""
+    remark = (
+        f"  # fused from {origin.source_linear_count}, rank ≤ {origin.structural_rank_upper_bound}"
+        if origin
+        else ""
+    )
     yield f"{node.output} = {node.op}({', '.join(operands)}){remark}"
     if node.program is not None:
         yield from (f"  {line}" for line in show_loops(node.program).splitlines())
@@ -139,5 +143,8 @@ def _node_lines(node: Node) -> Iterator[str]:
 
 def show_graph(graph: Graph) -> str:
     inputs = ", ".join(f"{each.name}: {show_element(each.dtype, each.shape)}" for each in graph.inputs)
-    lines = [*map(_show_constant, graph.constants), *(line for node in graph.nodes for line in _node_lines(node))]
+    lines = [
+        *map(_show_constant, graph.constants),
+        *(line for node in graph.nodes for line in _node_lines(node)),
+    ]
     return "\n  ".join([f"graph({inputs}):", *lines, f"return {', '.join(graph.outputs)}"])

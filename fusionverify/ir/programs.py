@@ -43,7 +43,9 @@ def symbolic_sizes(program: Program) -> list[str]:
 def specialise(program: Program, sizes: Mapping[str, int]) -> Program:
     if not sizes:
         return program
-    return specialise_loops(program, sizes) if isinstance(program, Loops) else specialise_graph(program, sizes)
+    return (
+        specialise_loops(program, sizes) if isinstance(program, Loops) else specialise_graph(program, sizes)
+    )
 
 
 def outline(program: Program) -> Outline:
@@ -54,5 +56,10 @@ def outline(program: Program) -> Outline:
         return Outline(params, params, loop_work(program))
     tensors = Tensors()
     types = infer(program, tensors)
-    inputs, outputs = ([Port(n, *types[n][:2]) for n in names] for names in ([i.name for i in program.inputs], program.outputs))
-    return Outline(inputs, outputs, tensors.work + sum(types[name].size for name in {p.name for p in inputs + outputs}))
+    inputs, outputs = (
+        [Port(n, *types[n][:2]) for n in names]
+        for names in ([i.name for i in program.inputs], program.outputs)
+    )
+    return Outline(
+        inputs, outputs, tensors.work + sum(types[name].size for name in {p.name for p in inputs + outputs})
+    )

@@ -25,15 +25,30 @@ def apply_node(t: Tensors, node: Node, args: Sequence[Tensor | None]) -> Tensor:
         result: Tensor = OPERATORS[node.op](t, *args, **attrs)
     except Malformed as defect:
         raise Malformed(defect.reason, f"{node.output} = {node.op}(…): {defect}") from None
-    except (TypeError, AttributeError, ValueError, IndexError, OverflowError, ZeroDivisionError, StopIteration) as error:
-        raise Unsupported(f"{node.op} with these {len(args)} inputs and attributes {attrs} ({error})") from None
+    except (
+        TypeError,
+        AttributeError,
+        ValueError,
+        IndexError,
+        OverflowError,
+        ZeroDivisionError,
+        StopIteration,
+    ) as error:
+        raise Unsupported(
+            f"{node.op} with these {len(args)} inputs and attributes {attrs} ({error})"
+        ) from None
     return result
 
 
 def _load(t: Tensors, constant: Constant) -> Tensor:
     check_dtype(constant.dtype)
-    if min(constant.shape, default=0) < 0 or len(constant.data) != constant.size * numpy_type(constant.dtype).itemsize:
-        raise bad_shape(f"the constant {constant.name} has {len(constant.data)} bytes, which do not fit its shape")
+    if (
+        min(constant.shape, default=0) < 0
+        or len(constant.data) != constant.size * numpy_type(constant.dtype).itemsize
+    ):
+        raise bad_shape(
+            f"the constant {constant.name} has {len(constant.data)} bytes, which do not fit its shape"
+        )
     return t.literal(constant.array, constant.dtype)
 
 
@@ -84,7 +99,9 @@ def input_types(graph: Graph) -> dict[str, Tensor]:
     types = {}
     for each in graph.inputs:
         check_dtype(each.dtype)
-        types[each.name] = Tensor(tuple(_SAMPLE_SIZE if isinstance(n, str) else n for n in each.shape), each.dtype)
+        types[each.name] = Tensor(
+            tuple(_SAMPLE_SIZE if isinstance(n, str) else n for n in each.shape), each.dtype
+        )
         if min(types[each.name].shape, default=0) < 0:
             raise bad_shape(f"the input {each.name} has a negative size")
     return types

@@ -38,7 +38,11 @@ def specialise_loops(program: Loops, sizes: Mapping[str, int]) -> Loops:
 
 def bind_sizes(program: Loops, shapes: Sequence[tuple[int, ...]]) -> Loops:
     """The program at the sizes that these first arguments give it."""
-    pairs = (pair for buffer, shape in zip(program.params, shapes, strict=False) for pair in zip(buffer.shape, shape, strict=False))
+    pairs = (
+        pair
+        for buffer, shape in zip(program.params, shapes, strict=False)
+        for pair in zip(buffer.shape, shape, strict=False)
+    )
     sizes = {size.name: given for size, given in pairs if isinstance(size, Var)}
     if missing := set(loop_sizes(program)) - sizes.keys():
         raise Unsupported(f"a call that leaves the size {min(missing)} open")

@@ -11,6 +11,7 @@ from fusionverify.ir.errors import UsageError
 
 FORMAT = 1
 MAX_FILE_BYTES = 256 * 2**20
+MAX_TENSOR_BYTES = 2**31
 T = TypeVar("T")
 
 

@@ -106,7 +106,9 @@ class Tensors:
         shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         if not a.shape[-1]:
             return self.expand(self.const(0, a.dtype), shape)
-        return self._result(shape, a.dtype, 2 * math.prod(shape) * a.shape[-1], lambda engine: engine.matmul(a, b))
+        return self._result(
+            shape, a.dtype, 2 * math.prod(shape) * a.shape[-1], lambda engine: engine.matmul(a, b)
+        )
 
     def reduce(self, op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
         """The reduced axes are kept, with size 1."""
@@ -116,9 +118,13 @@ class Tensors:
         front, count = tuple(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in folded)
         shape = tuple(1 if axis in folded else size for axis, size in enumerate(x.shape))
         if not count:
-            return self.expand(self.const({"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}[op], x.dtype), shape)
+            return self.expand(
+                self.const({"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}[op], x.dtype), shape
+            )
         rows = self.reshape(self.transpose(x, kept + folded), (*front, count))
-        return self.reshape(self._result(front, x.dtype, x.size, lambda engine: engine.reduce(op, rows)), shape)
+        return self.reshape(
+            self._result(front, x.dtype, x.size, lambda engine: engine.reduce(op, rows)), shape
+        )
 
     def _moved(self, shape: Shape, move: Callable[..., Array], *args: Tensor) -> Tensor:
         return self._result(shape, args[0].dtype, 0, lambda engine: engine.rearrange(move, args))
@@ -148,7 +154,9 @@ class Tensors:
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         axis = axis_of(axis, parts[0].rank)
         if len({(part.dtype, part.rank, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
-            raise bad_shape(f"{', '.join(f'{p.dtype}{list(p.shape)}' for p in parts)} cannot be joined on axis {axis}")
+            raise bad_shape(
+                f"{', '.join(f'{p.dtype}{list(p.shape)}' for p in parts)} cannot be joined on axis {axis}"
+            )
         shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
         return self._moved(shape, lambda *arrays: np.concatenate(arrays, axis), *parts)
 
@@ -157,14 +165,20 @@ class Tensors:
         shape = indices.shape + table.shape[1:]
         if not table.shape[0]:
             raise bad_shape("an empty table is indexed")
-        return self._result(shape, table.dtype, indices.size * table.size, lambda engine: engine.gather(table, indices))
+        return self._result(
+            shape, table.dtype, indices.size * table.size, lambda engine: engine.gather(table, indices)
+        )
 
     def call(self, program: Loops, args: Sequence[Tensor], result: int) -> Tensor:
         """The first parameters are the arguments, and the rest are results that start unwritten."""
         check_loops(program)
         concrete = bind_sizes(program, [arg.shape for arg in args])
         wanted = [Tensor(tuple(map(value_of, b.shape)), b.dtype) for b in concrete.params]
-        if [arg[:2] for arg in args] != [each[:2] for each in wanted[: len(args)]] or not 0 <= result < len(wanted) - len(args):
+        if [arg[:2] for arg in args] != [each[:2] for each in wanted[: len(args)]] or not 0 <= result < len(
+            wanted
+        ) - len(args):
             raise bad_shape("a call does not match the parameters of its loop program")
         shape, dtype, _ = wanted[len(args) + result]
-        return self._result(shape, dtype, loop_work(concrete), lambda engine: engine.call(concrete, args, result))
+        return self._result(
+            shape, dtype, loop_work(concrete), lambda engine: engine.call(concrete, args, result)
+        )

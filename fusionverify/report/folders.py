@@ -1,36 +1,18 @@
 """Finding folders."""
 
-import io
-import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
+from fusionverify.adapters.arrays import npz
 from fusionverify.adapters.form import adapter
 from fusionverify.adapters.repro import repro_script
 from fusionverify.campaign.finding import Evidence, Finding, folder_name
 from fusionverify.campaign.rewriting import MEMORY
 from fusionverify.ir import storage
-from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import UsageError
 from fusionverify.report.files import UNFINISHED, write_folder
 from fusionverify.report.markdown import bug_report
 
 RECORD = "finding.json"
-
-
-def npz(arrays: Mapping[str, Array]) -> bytes:
-    """Any text can be a name, which `np.savez` does not allow. NumPy has no bfloat16, so that is widened."""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, array in arrays.items():
-            one = io.BytesIO()
-            np.save(
-                one, array.astype(np.float32) if array.dtype.name == "bfloat16" else array, allow_pickle=False
-            )
-            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), one.getvalue(), zipfile.ZIP_DEFLATED)
-    return content.getvalue()
 
 
 def _repro(finding: Finding, before: bytes, rewrite: str) -> str:
@@ -44,8 +26,9 @@ def _repro(finding: Finding, before: bytes, rewrite: str) -> str:
         "witness": [(t.name, t.dtype, t.shape, t.values) for t in finding.witness],
         "timeout": 20 if finding.reason == "hang" else 600,
         "memory": MEMORY,
+        "fusion": finding.fusion,
     }
-    return repro_script(finding.form, before, rewrite, facts)
+    return repro_script("analyzer" if finding.fusion else finding.form, before, rewrite, facts)
 
 
 def save_finding(root: Path, found: Evidence) -> Path:

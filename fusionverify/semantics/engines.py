@@ -18,7 +18,9 @@ from fusionverify.semantics.loops import Element, LoopEvaluator
 from fusionverify.semantics.machine import OPERATIONS, Machine
 
 
-def _call(program: Loops, domain: Domain[V], count: int, result: int, read: Callable[[Element], V]) -> list[V]:
+def _call(
+    program: Loops, domain: Domain[V], count: int, result: int, read: Callable[[Element], V]
+) -> list[V]:
     """The elements of one result of a loop program whose first `count` parameters are arguments."""
 
     def initial(element: Element, dtype: str) -> V:
@@ -49,20 +51,26 @@ class Elementwise(Generic[V]):
         self._domain = domain
 
     def literal(self, values: Array, dtype: str) -> Array:
-        return objects([self._domain.const(value, dtype) for value in widest(values).ravel().tolist()], values.shape)
+        return objects(
+            [self._domain.const(value, dtype) for value in widest(values).ravel().tolist()], values.shape
+        )
 
     def const(self, value: Number, dtype: str) -> Array:
         return objects([self._domain.const(value, dtype)], ())
 
     def _each(self, op: str, dtype: str, arrays: Sequence[Array]) -> Array:
         spread, apply = np.broadcast_arrays(*arrays), self._domain.apply
-        return objects([apply(op, dtype, args) for args in zip(*(a.flat for a in spread), strict=True)], spread[0].shape)
+        return objects(
+            [apply(op, dtype, args) for args in zip(*(a.flat for a in spread), strict=True)], spread[0].shape
+        )
 
     def map(self, op: str, dtype: str, args: Sequence[Tensor]) -> Array:
         return self._each(op, dtype, [arg.data for arg in args])
 
     def matmul(self, a: Tensor, b: Tensor) -> Array:
-        products = self._each("mul", a.dtype, (a.data[..., :, None, :], b.data.swapaxes(-1, -2)[..., None, :, :]))
+        products = self._each(
+            "mul", a.dtype, (a.data[..., :, None, :], b.data.swapaxes(-1, -2)[..., None, :, :])
+        )
         return self.reduce("add", Tensor(products.shape, a.dtype, products))
 
     def reduce(self, op: str, x: Tensor) -> Array:
@@ -130,8 +138,8 @@ class BoundsEngine(Bounds):
         flags = _along(np.bitwise_or, x.flags, a.shape, -1) | _along(np.bitwise_or, y.flags, b.shape, -2)
         left, right = (np.broadcast_to(p.data.value, p.shape) for p in (a, b))
         if a.dtype not in FLOATS:
-            error = _along(np.maximum, x.error, a.shape, -1) + _along(np.maximum, y.error, b.shape, -2)
-            return self.exact((left @ right).astype(a.dtype), a.dtype)._replace(error=error, flags=flags)
+            doubt = _along(np.maximum, x.error, a.shape, -1) + _along(np.maximum, y.error, b.shape, -2)
+            return self.exact((left @ right).astype(a.dtype), a.dtype)._replace(error=doubt, flags=flags)
         masses = [np.broadcast_to(p.data.mass, p.shape) for p in (a, b)]
         error: Any = 0.0
         if np.any(x.error):
@@ -160,12 +168,22 @@ class BoundsEngine(Bounds):
         at = np.broadcast_to(indices.data.value, indices.shape)
         rows = element_of(table.data, table.shape, np.clip(at, 0, table.shape[0] - 1))
         outside = ((index.value < 0) | (index.value >= table.shape[0])) & (index.error == 0)
-        return rows._replace(error=rows.error + index.error, flags=rows.flags | index.flags | outside * FLAGS["out-of-bounds"])
+        return rows._replace(
+            error=rows.error + index.error, flags=rows.flags | index.flags | outside * FLAGS["out-of-bounds"]
+        )
 
     def call(self, program: Loops, args: Sequence[Tensor], result: int) -> Bounded:
-        values = _call(program, self, len(args), result, lambda at: element_of(args[at[0]].data, args[at[0]].shape, at[1]))
+        values = _call(
+            program,
+            self,
+            len(args),
+            result,
+            lambda at: element_of(args[at[0]].data, args[at[0]].shape, at[1]),
+        )
         shape = _result_shape(program, len(args) + result)
-        return Bounded(values[0].dtype, *(np.reshape(field, shape) for field in list(zip(*values, strict=True))[1:]))
+        return Bounded(
+            values[0].dtype, *(np.reshape(field, shape) for field in list(zip(*values, strict=True))[1:])
+        )
 
 
 def _along(fold: Any, field: Any, shape: Sequence[int], axis: int) -> Any:

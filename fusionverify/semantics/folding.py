@@ -23,7 +23,16 @@ class Folded:
 
     __slots__ = ("floor", "grain", "kind", "mass", "steps", "terms", "value")
 
-    def __init__(self, value: Any, kind: FloatType, mass: float, grain: float, steps: int = 0, terms: int = 1, floor: float = 0.0) -> None:
+    def __init__(
+        self,
+        value: Any,
+        kind: FloatType,
+        mass: float,
+        grain: float,
+        steps: int = 0,
+        terms: int = 1,
+        floor: float = 0.0,
+    ) -> None:
         self.value, self.kind, self.mass, self.grain = value, kind, mass, grain
         self.steps, self.terms, self.floor = steps, terms, floor
 
@@ -43,7 +52,9 @@ class Folded:
     def __add__(self, other: "Folded") -> "Folded":
         sizes = self.mass + other.mass, min(self.grain, other.grain)
         counts = max(self.steps, other.steps), self.terms + other.terms
-        return Folded(self.value + other.value, self._narrower(other), *sizes, *counts, self.floor + other.floor)
+        return Folded(
+            self.value + other.value, self._narrower(other), *sizes, *counts, self.floor + other.floor
+        )
 
     def __mul__(self, other: "Folded") -> "Folded":
         if self.mass == self.grain == 1:
@@ -112,7 +123,9 @@ class FoldedPolynomials(Polynomials):
         given = args[0].constant
         if op in REAL_FUNCTIONS and isinstance(given, Folded):
             at = float(given.value)
-            low, value, high = map(float, REAL_FUNCTIONS[op](np.array([at - given.rounding, at, at + given.rounding])))
+            low, value, high = map(
+                float, REAL_FUNCTIONS[op](np.array([at - given.rounding, at, at + given.rounding]))
+            )
             if math.isfinite(low + value + high) and value:
                 slope = max(abs(high - value), abs(low - value)) / given.rounding if given.rounding else 0.0
                 return Poly(dtype, {(): self._derived(rational(value), given, slope)})

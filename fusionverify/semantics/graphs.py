@@ -12,7 +12,9 @@ from fusionverify.ir.tensors import Engine, Tensor, Tensors
 from fusionverify.semantics.engines import MachineEngine
 
 
-def evaluate(graph: Graph, engine: Engine, given: Mapping[str, Tensor], wanted: Collection[str]) -> dict[str, Tensor]:
+def evaluate(
+    graph: Graph, engine: Engine, given: Mapping[str, Tensor], wanted: Collection[str]
+) -> dict[str, Tensor]:
     """The wanted values. `given` holds the inputs, and may override any other value."""
     with np.errstate(all="ignore"):
         return {name: value for name, value in walk(graph, Tensors(engine), given) if name in wanted}

@@ -10,7 +10,8 @@ from fusionverify.adapters.tvm import running
 from fusionverify.adapters.tvm.emit_tir import emit_tir
 from fusionverify.adapters.tvm.lift_tir import lift_tir
 from fusionverify.adapters.tvm.script import read_script
-from fusionverify.ir.errors import Malformed, UsageError
+from fusionverify.ir.errors import Malformed, Unsupported, UsageError
+from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
 
 SUFFIX = ".py"
@@ -18,6 +19,8 @@ adopt, copy, build = running.as_module, running.copy_module, running.build
 
 
 def emit(program: Program) -> Any:
+    if not isinstance(program, Loops):
+        raise Unsupported("a graph")
     return tvm.IRModule({"main": emit_tir(program)})
 
 
@@ -68,5 +71,5 @@ def replace_entry(original: Any, program: Program) -> Any:
         name = "main" if "main" in module else module.get_global_vars()[0].name_hint
         module[name] = replace_entry(module[name], program)
         return module
-    new = emit_tir(program)
+    new = emit(program)["main"]
     return tvm.tirx.PrimFunc(new.params, new.body, holder.ret_type, holder.attrs)

@@ -1,5 +1,11 @@
 """The wall around Z3. Z3 is imported only in a child process, which is killed if it overruns."""
 
-from fusionverify.checks.solver.queries import Answer, compare
+from fusionverify.checks.solver.queries import (
+    Answer,
+    compare,
+    factors_through,
+    first_unproved_step,
+    minors_vanish,
+)
 
-__all__ = ["Answer", "compare"]
+__all__ = ["Answer", "compare", "factors_through", "first_unproved_step", "minors_vanish"]

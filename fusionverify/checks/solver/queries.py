@@ -1,14 +1,17 @@
 """Questions about terms, as plain data that can cross to the solver's process."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fusionverify.checks.effort import Effort
 from fusionverify.checks.solver.process import ask
 from fusionverify.ir.dtypes import Number
+from fusionverify.ir.facts import Step
 from fusionverify.semantics.loops import Element
 from fusionverify.semantics.terms import Term, Terms
 
+Group = tuple[str, ...]
+Rows = Sequence[Sequence[Term]]
 _WORK = {False: 150_000, True: 2_000_000}
 
 
@@ -31,3 +34,26 @@ def compare(terms: Terms, before: Term, after: Term, effort: Effort) -> Answer:
         "equalities", "compare", copy, names[before], names[after], _WORK[effort.thorough], effort=effort
     )
     return answer or Answer()
+
+
+def first_unproved_step(
+    steps: Sequence[Step],
+    groups: Sequence[Group],
+    below: Sequence[tuple[Group, Group]],
+    fused: Sequence[str],
+    effort: Effort,
+) -> str | None:
+    """`below` holds (a, b) where the values a are a function of the values b."""
+    answer: str | None = ask(
+        "ranks", "first_unproved_step", steps, groups, below, fused, _WORK[True], effort=effort
+    )
+    return answer
+
+
+def factors_through(terms: Terms, outputs: Rows, inner: Rows, onward: Rows, effort: Effort) -> bool:
+    """Each table gives an affine map at the unit vectors and then at zero. Is the first the product of the others?"""
+    return bool(ask("ranks", "factors_through", terms, outputs, inner, onward, _WORK[True], effort=effort))
+
+
+def minors_vanish(terms: Terms, outputs: Rows, order: int, only_first: bool, effort: Effort) -> bool:
+    return bool(ask("ranks", "minors_vanish", terms, outputs, order, only_first, _WORK[True], effort=effort))

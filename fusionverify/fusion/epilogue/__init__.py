@@ -1,9 +1,11 @@
 """Reduction-epilogue fusion in three steps: analyse, transform, substitute."""
 
 from fusionverify.fusion.epilogue.conditions import FOLDING, LEGALITY, NESTING, first_failure, require
-from fusionverify.fusion.epilogue.site import locate
+from fusionverify.fusion.epilogue.site import block_names, locate
 from fusionverify.fusion.epilogue.transform import accumulate_then_apply, fold_into_init, substitute
 from fusionverify.ir.loops import Loops
+
+__all__ = ["block_names", "fuse_reduction_epilogue"]
 
 
 def fuse_reduction_epilogue(program: Loops, reduction: str = "reduce", epilogue: str = "epilogue") -> Loops:

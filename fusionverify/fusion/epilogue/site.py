@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fusionverify.ir.errors import Declined, UsageError
 from fusionverify.ir.loops import Axis, Block, Const, For, Load, Loops, Stmt, Store, Var
-from fusionverify.ir.walk import loads, statements
+from fusionverify.ir.walk import buffers_read, buffers_written, loads, statements
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,26 @@ class Site:
     def others(self) -> list[Stmt]:
         ours = (self.reduction.position, self.epilogue.position)
         return [stmt for position, stmt in enumerate(self.program.body) if position not in ours]
+
+
+def block_names(program: Loops, reduction: str | None, epilogue: str | None) -> tuple[str, str]:
+    """Fill in a name that is not given, where only one block can be meant."""
+    blocks = [stmt for stmt in statements(program.body) if isinstance(stmt, Block)]
+    pairs = [
+        (first.name, second.name)
+        for first in blocks
+        for second in blocks
+        if first.init and first is not second and buffers_written((first,)) & buffers_read((second,))
+        if reduction in (None, first.name) and epilogue in (None, second.name)
+    ]
+    if reduction and epilogue:
+        return reduction, epilogue
+    if len(pairs) != 1 and ("reduce", "epilogue") not in pairs:
+        listed = ", ".join(f"{a} → {b}" for a, b in pairs) or "none"
+        raise UsageError(
+            f"name the two blocks with --reduction and --epilogue; reductions with a consumer: {listed}"
+        )
+    return pairs[0] if len(pairs) == 1 else ("reduce", "epilogue")
 
 
 def locate(program: Loops, reduction: str, epilogue: str) -> Site:

@@ -1,0 +1,95 @@
+"""Files of named arrays. No pickle is ever read or written."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from fusionverify.ir.dtypes import Array, numpy_type
+from fusionverify.ir.errors import UsageError, one_line
+from fusionverify.ir.storage import MAX_TENSOR_BYTES, read_bytes, read_text
+
+METADATA = "__fusionverify__"
+_SAFETENSORS = {"BF16": "bfloat16", "BOOL": "bool"} | {
+    f"{letter}{size}": f"{name}{size}"
+    for letter, name in zip("FIU", ("float", "int", "uint"), strict=True)
+    for size in (8, 16, 32, 64)
+}
+
+
+def read_arrays(path: Path) -> tuple[dict[str, Array], str | None]:
+    """The arrays of an .npz, .safetensors, .npy or .json file, and our metadata if it has any."""
+    suffix = path.suffix.lower()
+    content = read_text(path).encode() if suffix == ".json" else read_bytes(path, MAX_TENSOR_BYTES)
+    try:
+        if suffix == ".safetensors":
+            return _read_safetensors(content)
+        if suffix == ".json":
+            data = json.loads(content)
+            return {
+                name: np.array(values, np.float64)
+                for name, values in (data if isinstance(data, dict) else {"x": data}).items()
+            }, None
+        return _read_numpy(content)
+    except Exception as error:
+        raise UsageError(
+            f"{path}: truncated or not a {suffix} file: {error if isinstance(error, UsageError) else one_line(error)}"
+        ) from None
+
+
+def _read_numpy(content: bytes) -> tuple[dict[str, Array], str | None]:
+    if content.startswith(b"\x93NUMPY"):
+        return {"x": np.load(io.BytesIO(content), allow_pickle=False)}, None
+    arrays = {}
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_TENSOR_BYTES:
+            raise UsageError(f"it unpacks to more than the limit of {MAX_TENSOR_BYTES // 2**20} MiB")
+        for entry in archive.namelist():
+            name = entry.removesuffix(".npy")
+            try:
+                arrays[name] = np.lib.format.read_array(archive.open(entry), allow_pickle=False)
+            except Exception as error:
+                raise UsageError(f"the array {name!r} cannot be read: {one_line(error)}") from None
+    return arrays, str(arrays.pop(METADATA)) if METADATA in arrays else None
+
+
+def _read_safetensors(content: bytes) -> tuple[dict[str, Array], str | None]:
+    import safetensors
+
+    arrays = {}
+    for name, tensor in safetensors.deserialize(content):
+        if tensor["dtype"] not in _SAFETENSORS:
+            raise UsageError(f"the array {name!r} has the type {tensor['dtype']}")
+        arrays[name] = np.frombuffer(tensor["data"], numpy_type(_SAFETENSORS[tensor["dtype"]])).reshape(
+            tensor["shape"]
+        )
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return dict(sorted(arrays.items())), (header.get("__metadata__") or {}).get(METADATA)
+
+
+def npz(arrays: Mapping[str, Array]) -> bytes:
+    """Any text can be a name, which `np.savez` does not allow. NumPy has no bfloat16, so that is widened."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            one = io.BytesIO()
+            np.save(
+                one, array.astype(np.float32) if array.dtype.name == "bfloat16" else array, allow_pickle=False
+            )
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), one.getvalue(), zipfile.ZIP_DEFLATED, 1)
+    return content.getvalue()
+
+
+def write_arrays(arrays: Mapping[str, Array], suffix: str, metadata: str) -> bytes:
+    if suffix == ".safetensors":
+        from safetensors.numpy import save
+
+        return bytes(
+            save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, {METADATA: metadata})
+        )
+    if any(array.dtype.name == "bfloat16" for array in arrays.values()):
+        raise UsageError(".npz cannot hold bfloat16: write .safetensors or .json")
+    return npz({**arrays, METADATA: np.array(metadata)})

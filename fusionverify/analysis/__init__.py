@@ -1,0 +1,24 @@
+"""The semantic analyzer: what a graph of Linear layers is guaranteed to do, may do, and does."""
+
+from fusionverify.analysis.cut import narrowest_cut
+from fusionverify.analysis.flow import Flow
+from fusionverify.analysis.guarantees import facts_of_form, facts_of_rank
+from fusionverify.analysis.observe import observe
+from fusionverify.ir.facts import Analysis
+from fusionverify.ir.graph import Graph
+
+
+def analyze(graph: Graph, weights: bool = True) -> Analysis:
+    """Without `weights`, or if they are inputs, nothing is observed."""
+    flow = Flow(graph)
+    cut = narrowest_cut(flow)
+    observed = observe(flow, cut) if weights and flow.affine and flow.has_weights else {}
+    rank = observed["matrix_rank"].value if observed else None
+    stale = [node for node in graph.nodes if node.origin and node.output not in flow.origins]
+    notes = tuple(
+        f"the weights of {flow.label(node.output)} have changed since it was fused, so its rank bound is dropped"
+        for node in stale
+        if node.output in flow.widths
+    )
+    facts = facts_of_form(flow) | facts_of_rank(flow, cut, rank, notes) | observed
+    return Analysis(facts, cut.derivation if flow.affine else (), notes)

@@ -1,0 +1,27 @@
+"""Auditing what an analyzer says. Nothing here shares code with our analyzer."""
+
+from fusionverify.checks.effort import Effort
+from fusionverify.checks.facts.claims import check_form, check_guarantees, check_preservation, check_tightness
+from fusionverify.checks.facts.nullspace import check_null_direction, check_observed, check_unreachable
+from fusionverify.checks.facts.rank import check_with_z3
+from fusionverify.checks.facts.result import Check
+from fusionverify.checks.facts.structure import Structure
+from fusionverify.ir.facts import Analysis
+from fusionverify.ir.graph import Graph
+
+__all__ = ["Check", "check_facts", "check_preservation"]
+
+
+def check_facts(graph: Graph, analysis: Analysis, effort: Effort) -> list[Check]:
+    """Every check that applies to what was claimed."""
+    stored = Structure(graph)
+    source = Structure(stored.unfused()) if graph.origins() else stored
+    return [
+        *check_form(stored, analysis),
+        *check_guarantees(source, analysis),
+        *check_tightness(source, analysis),
+        *check_with_z3(stored, source, analysis, effort),
+        *check_null_direction(stored, source, analysis),
+        *check_unreachable(stored, analysis),
+        *check_observed(stored, analysis),
+    ]

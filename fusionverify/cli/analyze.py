@@ -1,0 +1,138 @@
+"""`fusionverify analyze` and `fusionverify fuse`."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fusionverify.cli.options import Json
+from fusionverify.cli.output import say, say_json
+from fusionverify.ir.errors import Declined, UsageError
+
+if TYPE_CHECKING:
+    from fusionverify.api.models import Model
+    from fusionverify.report.study import Study
+
+_MOST_WEIGHTS = 2**27
+
+
+class When(StrEnum):
+    always = "always"
+    pays = "pays"
+
+
+Source = Annotated[
+    str | None, Argument(metavar="MODEL", help="Our .json, .npz or .safetensors weights, or a program.")
+]
+Dims = Annotated[str | None, Option(metavar="4,2,4", help="The widths of a chain, instead of MODEL.")]
+Activations = Annotated[
+    str | None,
+    Option(
+        "--activations",
+        "--activation",
+        metavar="relu,none",
+        help="What stands between the layers: one name for all gaps, or one for each.",
+    ),
+]
+Inputs = Annotated[
+    Path | None, Option(metavar="FILE", help="Show each layer's output on these inputs (.npy, .npz, .json).")
+]
+Batch = Annotated[int, Option(min=1, metavar="N", help="The number of rows for the cost model.")]
+Measure = Annotated[bool, Option("--measure", help="Also time both sides with NumPy.")]
+
+
+def _model(source: str | None, dims: str | None, activations: str | None) -> "Model":
+    from fusionverify.api.models import of_widths, read_model
+
+    gaps = [name.strip().lower() for name in activations.split(",")] if activations else []
+    if (source is None) == (dims is None):
+        raise UsageError("give either a MODEL or --dims")
+    if dims is None:
+        return read_model(source, gaps)
+    parts = re.split(r"\s*(?:,|x|×|→|->|\s)\s*", dims.strip())
+    if len(parts) < 2 or not all(part.isdecimal() and len(part) < 12 and int(part) for part in parts):
+        raise UsageError(f"--dims: expected two or more positive widths such as 4,2,4, and got {dims!r}")
+    widths = list(map(int, parts))
+    if max(a * b for k, a in enumerate(widths[:-1]) for b in widths[k + 1 :]) > _MOST_WEIGHTS:
+        raise UsageError(f"--dims: a matrix would pass the limit of {_MOST_WEIGHTS} elements")
+    return of_widths(widths, gaps)
+
+
+def _show(study: "Study", json: bool) -> None:
+    from fusionverify.ir import storage
+    from fusionverify.report.study import show_study
+
+    if json:
+        say_json({"format": storage.FORMAT, **storage.plain(study)})
+    else:
+        say(show_study(study))
+
+
+def analyze(
+    source: Source = None,
+    dims: Dims = None,
+    activations: Activations = None,
+    inputs: Inputs = None,
+    batch: Batch = 1,
+    measure: Measure = False,
+    json: Json = False,
+) -> int:
+    """State and check what a chain of Linear layers guarantees once it is fused."""
+    from fusionverify.adapters.arrays import read_arrays
+    from fusionverify.api.analyzing import study
+
+    model = _model(source, dims, activations)
+    _, result = study(
+        source or "--dims", model, "always", batch, read_arrays(inputs)[0] if inputs else None, measure
+    )
+    _show(result, json)
+    return result.exit_code
+
+
+def fuse(
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="OUT", help="The file to write; its name gives the format.")
+    ],
+    source: Source = None,
+    dims: Dims = None,
+    activations: Activations = None,
+    when: Annotated[When, Option(help="Fuse Linear layers always, or where it pays.")] = When.always,
+    reduction: Annotated[
+        str | None, Option(metavar="BLOCK", help="For a loop program: the reduction's block.")
+    ] = None,
+    epilogue: Annotated[
+        str | None, Option(metavar="BLOCK", help="For a loop program: the epilogue's block.")
+    ] = None,
+    inputs: Inputs = None,
+    batch: Batch = 1,
+    measure: Measure = False,
+    json: Json = False,
+) -> int:
+    """Fuse Linear layers, or a reduction and its epilogue, and verify the file before it is written."""
+    from fusionverify.adapters.arrays import read_arrays
+    from fusionverify.api import fusing
+    from fusionverify.api.analyzing import study
+    from fusionverify.checks.verdict import Verdict, exit_code
+    from fusionverify.cli.check import show
+    from fusionverify.ir.loops import Loops
+
+    if source is not None and out.exists() and Path(source).exists() and out.samefile(source):
+        raise UsageError(f"{out}: is the input too, which would be lost; choose another name")
+    model = _model(source, dims, activations)
+    if isinstance(model.program, Loops):
+        try:
+            verdict = fusing.write_fused_loops(str(source), model.program, reduction, epilogue, out)
+        except Declined as refusal:
+            verdict = Verdict("declined", "refused", f"{refusal}; nothing was written")
+        show(str(out), verdict, json)
+        return exit_code([verdict.verdict])
+    fused, result = study(
+        source or "--dims", model, when.value, batch, read_arrays(inputs)[0] if inputs else None, measure
+    )
+    if result.exit_code == 0:
+        fusing.write_fused_graph(fused, model, out)
+    result.notes.append("nothing was written" if result.exit_code else f"written to {out}")
+    _show(result, json)
+    return result.exit_code
