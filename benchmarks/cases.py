@@ -1,0 +1,47 @@
+"""The cases of a fuzzing run, one at a time, so that each can be counted and given to another test."""
+
+from collections.abc import Iterator
+
+from fusionverify.adapters.target import Target
+from fusionverify.campaign.batch import Batch, Harvest, Tally
+from fusionverify.campaign.drawing import draw
+from fusionverify.campaign.job import Job
+from fusionverify.campaign.plan import Plan, Progress
+from fusionverify.campaign.search import WINDOW
+from fusionverify.campaign.targets import rewrite_of, strategy_of
+from fusionverify.ir.errors import Declined
+from fusionverify.ir.programs import Program
+from fusionverify.strategies.space import Recipe, Space, space_of
+
+
+def default_space(target: Target) -> Space:
+    space = space_of(strategy_of(target))
+    assert space is not None
+    return space
+
+
+def planned(target: Target, seed: int, count: int) -> Iterator[Batch]:
+    """The batches of a run that finds nothing: the sweep, and then draws."""
+    plan = Plan(Job((target,), seed, count), target, WINDOW, Progress())
+    while (batch := plan.next_batch()) is not None:
+        yield batch
+        plan.absorb(batch, Harvest(Tally(cases=len(batch.recipes) + batch.draws)))
+
+
+def recipes(space: Space, batch: Batch) -> list[Recipe]:
+    return list(batch.recipes) or draw(space.recipes(), batch.seed, batch.draws)
+
+
+def in_order(target: Target, seed: int, count: int) -> Iterator[Recipe]:
+    space = default_space(target)
+    for batch in planned(target, seed, count):
+        yield from recipes(space, batch)
+
+
+def rewritten(target: Target, before: Program) -> Program | None:
+    """None if the rewrite declines."""
+    try:
+        after: Program = rewrite_of(target)(before)
+    except Declined:
+        return None
+    return None if after == before else after
