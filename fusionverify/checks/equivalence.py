@@ -1,19 +1,21 @@
 """The judge: are two programs equal?"""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from msgspec.structs import replace
 
 from fusionverify.checks.effort import Effort, OutOfTime
-from fusionverify.checks.large import compare_large
+from fusionverify.checks.ieee import special_difference
+from fusionverify.checks.large import compare_large, native_runs
 from fusionverify.checks.native import Runs
-from fusionverify.checks.pair import Pair
+from fusionverify.checks.pair import BadBefore, Pair, blaming_before
 from fusionverify.checks.small import compare_small
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.backend import Backend
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.programs import Program
+from fusionverify.ir.loops import Loops
+from fusionverify.ir.programs import Program, check_program, matching_sizes, specialise, symbolic_sizes
 
 # The most scalar operations of one side that are ever unrolled.
 UNROLLING_BUDGET = 200_000
@@ -23,7 +25,9 @@ def judge(before: Program, after: Program, backend: Backend | None, effort: Effo
     """Raises `BadBefore` if `before` is itself malformed."""
     try:
         with np.errstate(all="ignore"):
-            return _judge_at(before, after, {}, backend, effort)
+            if symbolic_sizes(before) or symbolic_sizes(after):
+                return _judge_symbolic(before, after, backend, effort)
+            return _judge_pair(Pair(before, after, {}), backend, effort, generalising=effort.thorough)
     except Malformed as defect:
         return Verdict("invalid", defect.reason, defect.detail)
     except Unsupported as gap:
@@ -32,14 +36,77 @@ def judge(before: Program, after: Program, backend: Backend | None, effort: Effo
         return Verdict("unknown", "timeout", "the time limit ran out")
 
 
-def _judge_at(
-    before: Program, after: Program, sizes: Mapping[str, int], backend: Backend | None, effort: Effort
-) -> Verdict:
-    pair = Pair(before, after, sizes)
+def _for_all_extents(before: Program, after: Program, effort: Effort) -> Verdict | None:
+    if not isinstance(before, Loops):
+        return None
+    from fusionverify.checks.extents import prove_for_all_extents
+
+    return prove_for_all_extents(before, after, effort)
+
+
+def _judge_pair(pair: Pair, backend: Backend | None, effort: Effort, generalising: bool) -> Verdict:
     runs = Runs(pair, backend, effort)
-    verdict = (compare_small if pair.work <= UNROLLING_BUDGET else compare_large)(pair, runs, effort)
+    if pair.work <= UNROLLING_BUDGET:
+        verdict = compare_small(pair, runs, effort)
+        if generalising and verdict.verdict in ("proved", "tested") and not verdict.modulo:
+            verdict = _for_all_extents(pair.before, pair.after, effort) or verdict
+    elif proof := _for_all_extents(pair.before, pair.after, effort):
+        verdict = (runs.cross_check(False, min(native_runs(pair), 2)) if backend else None) or proof
+    else:
+        verdict = compare_large(pair, runs, effort)
+    passes = verdict.verdict in ("proved", "tested")
+    if (
+        passes
+        and (effort.strict_ieee or (effort.thorough and pair.complete))
+        and (special := special_difference(pair, runs))
+    ):
+        note = f"at NaN, infinity or a signed zero, {special.detail} (a finding under --strict-ieee)"
+        verdict = special if effort.strict_ieee else verdict.noting(note)
     if runs.fault and not verdict.failed:
         verdict = Verdict(
             "unknown", "backend-disagrees", f"a bug in the backend or in fusionverify: {runs.fault}"
         )
     return replace(verdict, backend_fault=runs.fault).noting(*runs.notes)
+
+
+def _samples(names: list[str]) -> Iterator[Mapping[str, int]]:
+    """Distinct small sizes, all ones, equal sizes, and each in turn past a tile."""
+    yield {name: 2 + k % 4 for k, name in enumerate(names)}
+    yield from (dict.fromkeys(names, size) for size in (1, 4))
+    for size in (1, 17, 65):
+        yield from ({**dict.fromkeys(names, 3), name: size} for name in names[:4])
+
+
+def _judge_symbolic(before: Program, after: Program, backend: Backend | None, effort: Effort) -> Verdict:
+    with blaming_before():
+        check_program(before)
+    check_program(after)
+    results: dict[str, Verdict] = {}
+    excuse: BadBefore | None = None
+    for sizes in _samples(symbolic_sizes(before)):
+        label = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+        if label in results:
+            continue
+        try:
+            old = specialise(before, sizes)
+            verdict = _judge_pair(
+                Pair(old, specialise(after, matching_sizes(after, old, sizes)), sizes), backend, effort, False
+            )
+        except BadBefore as defect:  # It may need some relation between its sizes.
+            excuse = excuse or defect
+            continue
+        except Malformed as defect:
+            verdict = Verdict("invalid", defect.reason, defect.detail)
+        if verdict.failed or verdict.verdict == "unknown":
+            return verdict.noting(f"at {label}") if label else verdict
+        results[label] = verdict
+        if len(results) == 2 and (proof := _for_all_extents(before, after, effort)):
+            return proof.noting(*verdict.notes)
+    if excuse and not results:
+        raise excuse
+    how = "proved" if all(each.verdict == "proved" for each in results.values()) else "no difference"
+    return (
+        Verdict("tested", None, f"{how} at {'; '.join(results)}").noting(*next(iter(results.values())).notes)
+        if label
+        else verdict
+    )

@@ -1,7 +1,7 @@
 """Holding the evaluator's conclusions against real runs."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fusionverify.ir.backend import Backend, BackendFailure, Side
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.loops import Loops
 from fusionverify.semantics.bounds import UNDEFINED, WRAPPED, Bounded
 from fusionverify.semantics.engines import BoundsEngine
 from fusionverify.semantics.graphs import run_machine
@@ -34,6 +35,7 @@ class Runs:
         self.fault: str | None = None
         self.unexplained: str | None = None
         self.compared = self.bounded = 0
+        self.differed = False
 
     def fall_back_on_machine(self) -> None:
         """Give a graph that is too large to trace a way to run."""
@@ -118,7 +120,11 @@ class Runs:
     ) -> Verdict:
         inputs, element, bound, reason = candidate
         port = self._pair.outputs[element[0]]
-        explained = formulas(self._pair, element) if self._effort.thorough and reason != "lowering" else None
+        explained = (
+            formulas(self._pair, element)
+            if self._effort.thorough and reason not in ("lowering", "ieee")
+            else None
+        )
         values = (widest(np.asarray(before)).item(), widest(np.asarray(after)).item())
         difference = Difference(port.name, *element, port.dtype, *values, bound, explained)
         return Verdict(
@@ -134,9 +140,8 @@ class Runs:
     def cross_check(self, slack: bool, runs: int = 3) -> Verdict | None:
         """Run both sides on plain inputs, and explain every difference or refute the pair with it."""
         domain = BoundsEngine(any_order=True, slack=slack)
-        for inputs in self._defined_inputs(domain):
-            if self.backend is None or self.compared >= runs:
-                break
+        draws = self._defined_inputs(domain)
+        while self.backend and self.compared < runs and (inputs := next(draws, None)) is not None:
             results = self.both(inputs)
             if results is None:
                 continue
@@ -145,6 +150,7 @@ class Runs:
                 first = next(self._elements(old, old), None)
                 return first and self._stopped(Candidate(inputs, first, 0.0, "lowering"), old, new)
             self.compared += 1
+            self.differed |= not all(np.array_equal(a, b) for a, b in zip(old, new, strict=True))
             elements = list(dict.fromkeys(self._elements(old, new)))
             bounds = self._pair.bounds(inputs, elements, domain)
             for element in elements:
@@ -182,29 +188,24 @@ class Runs:
 
     def _elements(self, old: Sequence[Array], new: Sequence[Array]) -> Iterator[Element]:
         """The elements that differ most, and the corners of what was traced."""
+        each_needs_a_slice = isinstance(self._pair.before, Loops) and not self._pair.complete
+        most = 1 if each_needs_a_slice else _ELEMENTS // 2
         for position, (a, b) in enumerate(zip(old, new, strict=True)):
             gap = np.where(np.isfinite(widest(a)), np.nan_to_num(distance(a, b), nan=np.inf), 0).ravel()
             differing = np.flatnonzero(gap)
             for scores in (gap[differing], gap[differing] / (np.abs(widest(a).ravel()[differing]) + 1e-30)):
-                for flat in differing[np.argsort(-scores, kind="stable")[: _ELEMENTS // 2]]:
+                for flat in differing[np.argsort(-scores, kind="stable")[:most]]:
                     yield position, tuple(map(int, np.unravel_index(flat, a.shape)))
         traced = list(self._pair.roots)
-        yield from traced[:1] + traced[-1:]
+        if self.compared <= 1 or not each_needs_a_slice:
+            yield from traced[:1] + traced[-1:]
         if not traced:
             yield from ((k, (0,) * a.ndim) for k, a in enumerate(old) if a.size)
 
     def _defined_inputs(self, domain: BoundsEngine) -> Iterator[list[Array]]:
         """Inputs on which neither side is known to be undefined, since that can kill the backend."""
         pair, random = self._pair, np.random.default_rng(0)
-        draws: tuple[Callable[[int], Array], ...] = (
-            lambda n: random.integers(1, 4, n) * (random.integers(0, 2, n) * 2 - 1),
-            lambda n: random.standard_normal(n) * 2,
-            lambda n: random.integers(1, 4, n),
-            lambda n: random.integers(-2, 3, n) * (random.random(n) < 2 / n**0.8),
-            lambda n: random.integers(0, 2, n),
-            np.ones,
-        )
-        for draw in draws:
+        for draw in trials.plain_draws(random, pair.inputs + pair.outputs, sparse_first=not pair.complete):
             inputs = pair.pin([trials.fit(draw(size_of(p)), p.dtype).reshape(p.shape) for p in pair.inputs])
             screened = list(pair.roots)[:256] if pair.may_be_undefined else ()
             found = pair.bounds(inputs, screened, domain).values() if screened else ()

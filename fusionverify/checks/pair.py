@@ -8,7 +8,7 @@ import numpy as np
 
 from fusionverify.ir.backend import Side
 from fusionverify.ir.dtypes import FLOATS, Array, Number, numpy_type
-from fusionverify.ir.errors import Malformed
+from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.printing import show_element
@@ -18,8 +18,10 @@ from fusionverify.semantics.accesses import Uncovered
 from fusionverify.semantics.bounds import Bounded
 from fusionverify.semantics.engines import BoundsEngine, Elementwise, element_of, objects
 from fusionverify.semantics.loops import Element, LoopEvaluator
+from fusionverify.semantics.slicing import sliced
 from fusionverify.semantics.terms import Term, Terms
 
+_SLICING_BUDGET = 60_000
 PARTIAL_OPS = frozenset(
     {"div", "mod", "floordiv", "floormod", "shl", "shr", "pick", "undefined"}
     | {"log", "log2", "log1p", "sqrt", "rsqrt", "pow"}
@@ -70,12 +72,29 @@ class Pair:
         }
         self.terms = Terms()
         self.roots: dict[Element, tuple[Term, Term]] = {}
-        self.complete = False
+        self.complete = self._beyond_slicing = False
         self.uncovered: list[str] = []
 
     def trace_all(self) -> None:
         self.trace(self.before, self.after)
         self.complete = True
+
+    def reach(self, elements: Iterable[Element]) -> None:
+        """Trace these elements of a large loop program on their own, where the budget allows."""
+        if self.complete or not isinstance(self.before, Loops) or not isinstance(self.after, Loops):
+            return
+        for element in elements:
+            if element not in self.roots and not self._beyond_slicing:
+                try:
+                    old, new = (
+                        sliced(p, p.params[element[0]].name, element[1], _SLICING_BUDGET)
+                        for p in (self.before, self.after)
+                    )
+                except Unsupported:
+                    self._beyond_slicing = True
+                else:
+                    self.trace(old, new, element)
+                    self.__dict__.pop("_constants", None)
 
     def trace(self, before: Program, after: Program, only: Element | None = None) -> None:
         with blaming_before():
@@ -179,7 +198,7 @@ class Pair:
         return inputs
 
     def bounds(
-        self, inputs: Sequence[Array], elements: Iterable[Element], domain: BoundsEngine
+        self, inputs: Sequence[Array], elements: Sequence[Element], domain: BoundsEngine
     ) -> dict[Element, tuple[Bounded, Bounded]]:
         """The bounds of those of the elements that can be reached."""
         if not self.complete and isinstance(self.before, Graph) and isinstance(self.after, Graph):
@@ -194,6 +213,7 @@ class Pair:
                 )
                 for k, index in elements
             }
+        self.reach(elements)
         traced = [element for element in elements if element in self.roots]
         cone = self.terms.cone(self.side("before", traced) + self.side("after", traced))
         values = self.terms.replay(cone, domain, lambda at, dtype: domain.exact(inputs[at[0]][at[1]], dtype))

@@ -13,15 +13,19 @@ from fusionverify.ir.errors import Malformed
 
 def compare_small(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
     pair.trace_all()
-    prover = Prover(pair, effort)
-    verdict = _decide(pair, prover, Search(pair, runs, effort))
+    verdict = judge_traced(pair, runs, effort)
     if verdict.failed:
-        return (
-            replace(verdict, reason="precision") if verdict.reason == "values" and prover.flushed else verdict
-        )
+        return verdict
     if pair.uncovered:  # A wrong value is the plainer evidence, which is why this comes second.
         raise Malformed("regions", pair.uncovered[0])
     return (runs.cross_check(pair.may_be_folded) if runs.backend else None) or verdict
+
+
+def judge_traced(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
+    """The verdict on the elements that have been traced."""
+    prover = Prover(pair, effort)
+    verdict = _decide(pair, prover, Search(pair, runs, effort))
+    return replace(verdict, reason="precision") if verdict.reason == "values" and prover.flushed else verdict
 
 
 def _decide(pair: Pair, prover: Prover, search: Search) -> Verdict:

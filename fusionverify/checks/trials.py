@@ -1,12 +1,13 @@
 """Inputs to try. A batch is a matrix with one row for each input element and one column for each trial."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, INTEGERS, Array, Number, bits, limits, numpy_type
+from fusionverify.ir.programs import Port
 
 Random: TypeAlias = np.random.Generator
 # It holds every float64 and, on the usual platforms, every int64.
@@ -20,9 +21,9 @@ def fit(values: Array, dtype: str) -> Array:
     low, high = limits(dtype)
     if dtype in FLOATS:
         return np.asarray(np.clip(values.astype(np.float64), low, high)).astype(numpy_type(dtype))
-    return np.asarray(np.clip(np.rint(np.abs(values) if low == 0 else values), WIDE(low), WIDE(high))).astype(
-        dtype
-    )
+    return np.asarray(
+        np.clip(np.rint((np.abs(values) if low == 0 else values).astype(WIDE)), WIDE(low), WIDE(high))
+    ).astype(dtype)
 
 
 def small(random: Random, rows: int, trials: int) -> Array:
@@ -85,3 +86,30 @@ def near_precision(dtypes: Iterable[str]) -> list[Any]:
         root = 2 ** (precision // 2 + 1)
         pool += [root - 1, root, root, root + 1, 2**precision, 2**precision + 1]
     return pool
+
+
+def plain_draws(random: Random, ports: Sequence[Port], sparse_first: bool) -> list[Callable[[int], Array]]:
+    """Ways to fill whole inputs for a native run. The first keeps long sums exact, with every step in use."""
+    longest = max((size for port in ports for size in port.shape), default=1)
+    precision = min((FLOATS[port.dtype].precision for port in ports if port.dtype in FLOATS), default=53)
+
+    def signs(count: int) -> Array:
+        return np.asarray(random.integers(0, 2, count, np.int8) * 2 - 1)
+
+    def sparse(share: float) -> Callable[[int], Array]:
+        return lambda count: signs(count) * (random.random(count, np.float32) < share)
+
+    draws: list[Callable[[int], Array]] = [
+        lambda count: random.integers(1, 4, count, np.int8) * signs(count),
+        lambda count: random.standard_normal(count, np.float32) * 2,
+        lambda count: random.integers(1, 4, count, np.int8),
+        sparse(max(2 / max(longest, 1), 0.01)),
+        lambda count: random.integers(0, 2, count, np.int8),
+        np.ones,
+    ]
+    exact = (
+        [sparse(math.sqrt(2**precision / 4 / longest))]
+        if sparse_first and 9 * longest >= 2**precision
+        else []
+    )
+    return exact + draws

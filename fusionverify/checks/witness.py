@@ -8,7 +8,7 @@ import numpy as np
 
 from fusionverify.checks import trials
 from fusionverify.checks.pair import Pair
-from fusionverify.ir.dtypes import FLOATS, Array, Number, widest
+from fusionverify.ir.dtypes import Array, Number, widest
 from fusionverify.semantics.bounds import OUT_OF_BOUNDS, UNDEFINED, UNWRITTEN, Bounded, Bounds
 from fusionverify.semantics.loops import Element
 from fusionverify.semantics.machine import Machine
@@ -109,12 +109,12 @@ class Probe:
         bounded: dict[Element, Bounded] = {}
         for dtype, rows in self._rows.items():
             values = trials.fit(batch[rows], dtype)
-            whole = self._domain.exact(values, dtype)
+            whole = self._domain.exact(values, dtype, each_grain=True)
+            mass, grain = (np.broadcast_to(field, values.shape) for field in (whole.mass, whole.grain))
             for i, row in enumerate(rows):
                 element = self._leaves[row][1]
                 typed[element] = values[i]
-                sizes = (whole.mass[i], whole.grain[i]) if dtype in FLOATS else whole[3:5]
-                bounded[element] = Bounded(dtype, whole.value[i], 0.0, sizes[0], sizes[1], 0)
+                bounded[element] = Bounded(dtype, whole.value[i], 0.0, mass[i], grain[i], 0)
         terms = self._pair.terms
         found = terms.replay(self.cone, self._domain, lambda element, _: bounded[element])
         actual = terms.replay(

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
+from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.indices import value_of
-from fusionverify.ir.loops import Loops
+from fusionverify.ir.loops import Loops, Var
 from fusionverify.ir.shapes import graph_sizes, infer, specialise_graph
 from fusionverify.ir.sizes import loop_sizes, loop_work, specialise_loops
 from fusionverify.ir.tensors import Tensors
@@ -63,3 +64,19 @@ def outline(program: Program) -> Outline:
     return Outline(
         inputs, outputs, tensors.work + sum(types[name].size for name in {p.name for p in inputs + outputs})
     )
+
+
+def matching_sizes(program: Program, concrete: Program, known: Mapping[str, int]) -> dict[str, int]:
+    """The values of this program's sizes at which it takes the same inputs as a concrete one."""
+
+    def shapes(each: Program) -> list[tuple[object, ...]]:
+        return [port.shape for port in (each.params if isinstance(each, Loops) else each.inputs)]
+
+    found = dict(known)
+    for open_shape, shape in zip(shapes(program), shapes(concrete), strict=False):
+        for size, value in zip(open_shape, shape, strict=False):
+            if isinstance(size, str | Var) and isinstance(value, int):
+                found[size if isinstance(size, str) else size.name] = value
+    if missing := [name for name in symbolic_sizes(program) if name not in found]:
+        raise Malformed("interface", f"the size {missing[0]} is new")
+    return {name: found[name] for name in symbolic_sizes(program)}

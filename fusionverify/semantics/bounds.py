@@ -72,11 +72,11 @@ class Bounds:
         self._any_order = any_order
         self._slack = slack
 
-    def exact(self, values: Array, dtype: str) -> Bounded:
+    def exact(self, values: Array, dtype: str, each_grain: bool = False) -> Bounded:
         value = widest(values)
         if dtype in INTEGERS:
             return _integer(dtype, value, 0.0, 0)
-        if value.size <= _LARGE:
+        if each_grain or value.size <= _LARGE:
             return Bounded(dtype, value, 0.0, np.abs(value), grain_of(value), 0)
         parts = np.array_split(value.ravel(), value.size // _LARGE)
         return Bounded(dtype, value, 0.0, np.abs(value), min(grain_of(part).min() for part in parts), 0)

@@ -125,6 +125,19 @@ def element_of(value: Bounded, shape: Sequence[int], index: Any) -> Bounded:
 class BoundsEngine(Bounds):
     """A sum of n terms, in any order, is within γₙ of the sum of their sizes (Higham, §3.1). Zeros do not count."""
 
+    def __init__(self, any_order: bool = False, slack: bool = False) -> None:
+        super().__init__(any_order, slack)
+        self._large: dict[tuple[int, tuple[int, ...]], tuple[Array, Bounded]] = {}
+
+    def literal(self, values: Array, dtype: str) -> Bounded:
+        """Preparing large weights costs more than multiplying by them, so it is done once."""
+        if values.size < 2**20:
+            return super().literal(values, dtype)
+        key = (values.ctypes.data, values.shape)
+        if key not in self._large:
+            self._large[key] = (values, super().literal(values, dtype))
+        return self._large[key][1]
+
     def map(self, op: str, dtype: str, args: Sequence[Tensor]) -> Bounded:
         return self.apply(op, dtype, [arg.data for arg in args])
 

@@ -39,6 +39,10 @@ class Poly:
         self.key: int | None = None
 
     @property
+    def is_pending(self) -> bool:
+        return self._left is not None
+
+    @property
     def terms(self) -> Sum:
         if self._left is not None:
             total: Sum = {}
@@ -140,7 +144,7 @@ class Polynomials:
         a, b = args[0], args[-1]
         match op:
             case "add":
-                return Poly(dtype, b.terms, a)
+                return Poly(dtype, a.terms, b) if b.is_pending else Poly(dtype, b.terms, a)
             case "mul" | "and":
                 return self._multiply(a, b, dtype)
             case "sub":

@@ -4,7 +4,7 @@ from helpers import pairs, sides
 import fusionverify as fv
 
 
-@pytest.mark.parametrize("entry", [p for p in pairs("epilogue") if p.id != "large_bias"])
+@pytest.mark.parametrize("entry", pairs("epilogue"))
 def test_tir_pairs(entry):
     verdict = fv.check(*sides(entry["family"], entry["name"]))
     assert verdict.verdict in (("proved",) if entry["truth"] == "equivalent" else ("refuted", "invalid"))

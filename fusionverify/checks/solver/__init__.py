@@ -5,7 +5,17 @@ from fusionverify.checks.solver.queries import (
     compare,
     factors_through,
     first_unproved_step,
+    implies,
     minors_vanish,
+    satisfy,
 )
 
-__all__ = ["Answer", "compare", "factors_through", "first_unproved_step", "minors_vanish"]
+__all__ = [
+    "Answer",
+    "compare",
+    "factors_through",
+    "first_unproved_step",
+    "implies",
+    "minors_vanish",
+    "satisfy",
+]

@@ -5,7 +5,7 @@ from typing import Any
 
 import z3
 
-from fusionverify.checks.solver.domain import SolverTerms, Symbolic, number
+from fusionverify.checks.solver.domain import SolverTerms, Symbolic, number, truth
 from fusionverify.checks.solver.queries import Answer
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.errors import Unsupported
@@ -51,3 +51,13 @@ def _visible(domain: SolverTerms, old: Symbolic, new: Symbolic) -> list[Any]:
     if old.dtype in FLOATS:
         wishes.append(z3.Or(z3.Not(new.defined), old.term - new.term >= 0.25, new.term - old.term >= 0.25))
     return wishes
+
+
+def implies(terms: Terms, given: Term | None, claim: Term, work: int) -> bool:
+    domain = SolverTerms(abstract=True)
+    try:
+        values = encode(terms, domain)
+    except Unsupported:
+        return False
+    premises = [] if given is None else [truth(values[given])]
+    return bool(solve([*domain.facts, *premises, z3.Not(truth(values[claim]))], work)[0] == z3.unsat)

@@ -7,6 +7,7 @@ from fusionverify.checks.effort import Effort
 from fusionverify.checks.solver.process import ask
 from fusionverify.ir.dtypes import Number
 from fusionverify.ir.facts import Step
+from fusionverify.ir.loops import Expr
 from fusionverify.semantics.loops import Element
 from fusionverify.semantics.terms import Term, Terms
 
@@ -57,3 +58,18 @@ def factors_through(terms: Terms, outputs: Rows, inner: Rows, onward: Rows, effo
 
 def minors_vanish(terms: Terms, outputs: Rows, order: int, only_first: bool, effort: Effort) -> bool:
     return bool(ask("ranks", "minors_vanish", terms, outputs, order, only_first, _WORK[True], effort=effort))
+
+
+def implies(terms: Terms, given: Term | None, claim: Term, effort: Effort) -> bool:
+    """Whether a boolean term holds wherever another does, with products of unknowns abstracted."""
+    copy, names = _extract(terms, [claim] if given is None else [claim, given])
+    premise = None if given is None else names[given]
+    return bool(ask("equalities", "implies", copy, premise, names[claim], _WORK[False], effort=effort))
+
+
+def satisfy(conditions: Sequence[Expr], effort: Effort) -> dict[str, int] | bool | None:
+    """Values of the variables for which all these index conditions hold, False if there are none, or None."""
+    answer: dict[str, int] | bool | None = ask(
+        "indices", "satisfy", conditions, 10 * _WORK[True], effort=effort
+    )
+    return answer
