@@ -11,12 +11,16 @@ if TYPE_CHECKING:
     from fusionverify.api.analyzing import analyze as analyze
     from fusionverify.api.checking import assert_equivalent as assert_equivalent
     from fusionverify.api.checking import check as check
+    from fusionverify.api.extending import register_operator as register_operator
     from fusionverify.api.fusing import cost as cost
     from fusionverify.api.fusing import fuse_linear as fuse_linear
     from fusionverify.api.fusing import fuse_reduction_epilogue as fuse_reduction_epilogue
     from fusionverify.api.models import linear_chain as linear_chain
     from fusionverify.api.models import load as load
     from fusionverify.api.models import save as save
+    from fusionverify.api.testing import verify_analyzer as verify_analyzer
+    from fusionverify.api.testing import verify_rewrite as verify_rewrite
+    from fusionverify.api.watching import watch as watch
     from fusionverify.checks.verdict import Verdict as Verdict
     from fusionverify.ir.errors import Declined as Declined
     from fusionverify.ir.errors import UsageError as UsageError
@@ -42,7 +46,11 @@ _HOMES = {
     "fuse_reduction_epilogue": "api.fusing",
     "linear_chain": "api.models",
     "load": "api.models",
+    "register_operator": "api.extending",
     "save": "api.models",
+    "verify_analyzer": "api.testing",
+    "verify_rewrite": "api.testing",
+    "watch": "api.watching",
 }
 __all__ = [*_HOMES, "strategies"]
 

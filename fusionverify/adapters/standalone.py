@@ -2,11 +2,14 @@
 
 import importlib
 import os
+import runpy
 import subprocess
 import sys
 import traceback
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -36,12 +39,10 @@ def load_target(source: str, name: str) -> Any:
             path = path.parent
         sys.path.insert(0, str(path.parent))
         if path == Path(source):
-            import runpy
-
-            return runpy.run_path(source)[name]
+            return attrgetter(name)(SimpleNamespace(**runpy.run_path(source)))
         source = ".".join(Path(source).with_suffix("").relative_to(path.parent).parts)
     sys.path.append(str(Path.cwd()))
-    return getattr(importlib.import_module(source), name)
+    return attrgetter(name)(importlib.import_module(source))
 
 
 def witness(finding: dict[str, Any]) -> list[Any]:
@@ -110,8 +111,9 @@ def _attempt(
 
         used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_DATA, (used + finding["memory"],) * 2)
+    steps = [finding["step"]] if finding["step"] else []
     try:
-        defect = examine(finding, before, lambda *args: blame("the rewrite", rewrite, *args))
+        defect = examine(finding, before, lambda program: blame("the rewrite", rewrite, program, *steps))
     except Blamed as error:
         if type(error.__cause__).__name__ in ("ScheduleError", "Declined"):
             print("OK: the rewrite declines this program")

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec.structs import asdict
@@ -20,13 +20,23 @@ from fusionverify.report.run import Entry, Run, TargetRun
 class Fuzzing:
     """Findings are written below `out` as they are found. The time limit counts from `started`."""
 
-    def __init__(self, job: Job, out: Path, lanes: int = 1, started: float | None = None) -> None:
-        self._job, self._out = job, out
+    def __init__(
+        self,
+        job: Job,
+        out: Path | None,
+        lanes: int = 1,
+        started: float | None = None,
+        stored: Iterable[Finding] = (),
+        corpus: Path | None = None,
+    ) -> None:
+        self._job, self._out, self._corpus, stored = job, out, corpus, list(stored)
         self._started = time.monotonic() if started is None else started
         job.check()
         for target in job.targets:
             rewrite_of(target)
-        self._plans = [Plan(job, target, max(WINDOW, 2 * lanes), Progress()) for target in job.targets]
+        self._plans = [
+            Plan(job, target, max(WINDOW, 2 * lanes), Progress(), stored=stored) for target in job.targets
+        ]
         self.findings: dict[str, Finding] = {}
         self._entries: dict[str, Entry] = {}
         self._interrupted = False
@@ -42,7 +52,9 @@ class Fuzzing:
         return self.snapshot()
 
     def _keep(self, found: Evidence) -> None:
-        path = save_finding(self._out / "findings", found)
+        path = self._out and save_finding(self._out / "findings", found)
+        if self._corpus:
+            save_finding(self._corpus / "findings", found)
         self.findings[found.finding.id] = found.finding
         self._entries[found.finding.id] = Entry.of(found.finding, path)
 

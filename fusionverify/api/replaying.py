@@ -9,12 +9,13 @@ from fusionverify.campaign.finding import Finding
 from fusionverify.campaign.targets import locate, registered, resolve
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.errors import UsageError
+from fusionverify.ir.steps import Scheduled
 
 
 def target_of(finding: Finding, folder: Path) -> Target:
     if finding.fusion and finding.rewrite:
         return Target(finding.target, finding.form, locate(finding.rewrite), fusion=locate(finding.fusion))
-    if finding.target in registered():
+    if finding.target in registered() and not isinstance(finding.program, Scheduled):
         return resolve([finding.target])[0]
     if finding.rewrite is None:
         raise UsageError(f"{folder}: its rewrite cannot be imported by name; give it with --target")

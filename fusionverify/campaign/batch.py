@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from fusionverify.campaign.finding import Evidence
+from fusionverify.campaign.finding import Evidence, Finding
 
 Cause: TypeAlias = tuple[str, ...]
 
@@ -25,12 +25,13 @@ def cause_within(recipe: Iterable[tuple[str, Any]], known: Iterable[Cause]) -> C
 
 @dataclass(frozen=True)
 class Batch:
-    """Either these `recipes`, or `draws` cases from `seed`. `seconds` is the time left in the run."""
+    """`recipes`, findings to replay, or `draws` cases from `seed`. `seconds` is the time left in the run."""
 
     target: str
     number: int
     known: tuple[Cause, ...]
     recipes: tuple[Any, ...] = ()
+    replays: tuple[Finding, ...] = ()
     draws: int = 0
     seed: int = 0
     favoured: tuple[str, ...] = ()
@@ -46,6 +47,7 @@ class Tally(Struct):
     repeats: int = 0
     native_runs: int = 0
     undecided: dict[str, int] = {}
+    refusals: dict[str, int] = {}
     backend_faults: dict[str, str] = {}
     traits: dict[str, list[int]] = {}
 
@@ -64,6 +66,7 @@ class Tally(Struct):
         self.native_runs += other.native_runs
         self.verdicts = _added(self.verdicts, other.verdicts)
         self.undecided = _added(self.undecided, other.undecided)
+        self.refusals = dict(list(_added(self.refusals, other.refusals).items())[:5])
         self.backend_faults = dict(list((self.backend_faults | other.backend_faults).items())[:20])
         for key, (cases, fired) in other.traits.items():
             self.reached(key, cases, fired)
@@ -81,4 +84,4 @@ def _added(a: Mapping[str, int], b: Mapping[str, int]) -> dict[str, int]:
 class Harvest:
     tally: Tally = field(default_factory=Tally)
     found: list[Evidence] = field(default_factory=list)
-    finished: bool = True
+    replayed: dict[str, str] = field(default_factory=dict)

@@ -23,6 +23,7 @@ from fusionverify.checks.effort import Effort, OutOfTime
 from fusionverify.checks.pair import BadBefore
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.errors import UsageError
+from fusionverify.ir.steps import Scheduled
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
 # The judge watches the clock itself, and is killed this much later if it has not stopped.
@@ -108,10 +109,12 @@ def check_pair(before: object, after: object, limits: Limits) -> Outcome:
 
 
 def check_target(before: object, target: Target, limits: Limits) -> Outcome:
-    form = form_of(before)
+    form = target.form if isinstance(before, Scheduled) else form_of(before)
     rewrite_of(target)
 
     def work(deadline: float) -> Outcome:
+        if isinstance(before, Scheduled):
+            return examiner_for(target, limits, NativeRunner()).examine(before, True, deadline)
         subject = load(before)
         case = (
             subject if adapter(form) is adapter(target.form) and not target.is_analyzer else subject.program

@@ -12,7 +12,7 @@ from fusionverify.checks.effort import Effort
 from fusionverify.checks.equivalence import judge
 from fusionverify.checks.pair import BadBefore
 from fusionverify.checks.verdict import Verdict
-from fusionverify.ir.programs import Program
+from fusionverify.ir.steps import Case, Scheduled, Step
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Outcome(NamedTuple):
     verdict: Verdict
     before: Subject | None = None
     after: Subject | None = None
+    step: Step | None = None
 
 
 class Examiner(Protocol):
@@ -66,17 +67,30 @@ class RewriteExaminer:
     def minimise(self, case: Any, deadline: float) -> Any:
         return case
 
-    def examine(self, case: Program | Subject, thorough: bool, deadline: float) -> Outcome:
+    def examine(self, case: Case | Subject, thorough: bool, deadline: float) -> Outcome:
+        """Of a schedule, each step is judged on its own, and the first that does not pass gives the outcome."""
         if thorough:
             self._rewriter.restart()
-        if isinstance(case, Subject):
-            before = case
+        source, (step, *later) = (case.program, case.steps) if isinstance(case, Scheduled) else (case, [None])
+        if isinstance(source, Subject):
+            before = source
         else:
-            before = self._rewriter.before(case) if thorough else Subject(self._form, case)
-        after = self._rewriter.after(case, thorough, deadline)
+            before = self._rewriter.before(source) if thorough else Subject(self._form, source)
+        outcome = self._one(before, step, thorough, deadline)
+        for step in later:
+            if outcome.after is None or outcome.verdict.verdict not in ("proved", "tested"):
+                break
+            outcome = self._one(outcome.after, step, thorough, deadline)
+        return outcome
+
+    def _one(self, before: Subject, step: Step | None, thorough: bool, deadline: float) -> Outcome:
+        source = before if before.frozen or isinstance(before.program, Obstacle) else before.program
+        after = self._rewriter.after(source, thorough, deadline, step)
         if isinstance(after, Verdict):
-            return Outcome(after, before)
+            return Outcome(after, before, None, step)
         effort = Effort(
             thorough, self._limits.strict_ieee, min(deadline, time.monotonic() + self._limits.check)
         )
-        return Outcome(compare(before, after, self._native if thorough else None, effort), before, after)
+        return Outcome(
+            compare(before, after, self._native if thorough else None, effort), before, after, step
+        )

@@ -15,7 +15,8 @@ from fusionverify.adapters.target import Target
 from fusionverify.campaign.examine import Outcome
 from fusionverify.checks.verdict import Difference, Name
 from fusionverify.ir.dtypes import Array, widest
-from fusionverify.ir.programs import Program
+from fusionverify.ir.loops import Loops
+from fusionverify.ir.steps import Case, Scheduled
 
 _PACKAGES = ("fusionverify", "apache-tvm", "apache-tvm-ffi", "numpy", "hypothesis", "z3-solver")
 _LARGEST_SHOWN = 4096
@@ -57,7 +58,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     after: str | None = None
     witness: tuple[Tensor, ...] = ()
     results: tuple[Tensor, ...] = ()
-    program: Program | None = None
+    program: Case | None = None
     versions: dict[str, str] = {}
 
 
@@ -100,8 +101,8 @@ def versions() -> dict[str, str]:
 
 def _location(function: Any) -> str | None:
     """Where a script can import the rewrite from."""
-    if isinstance(function, str):
-        return function
+    if isinstance(location := getattr(function, "location", function), str):
+        return location or None
     code, name = getattr(function, "__code__", None), getattr(function, "__qualname__", "")
     return f"{code.co_filename}:{name}" if code and name.isidentifier() else None
 
@@ -109,8 +110,10 @@ def _location(function: Any) -> str | None:
 def evidence(
     target: Target, case: Any, outcome: Outcome, variants: dict[str, Any], category: str
 ) -> Evidence:
-    verdict, before, after = outcome
-    program = case.program if isinstance(case, Subject) else case
+    verdict, before, after, step = outcome
+    program = before.program if before else case
+    if step and isinstance(program, Loops):
+        program = Scheduled(program, (step,))
     finding = Finding(
         id=finding_id(target.name, list(variants)),
         target=target.name,

@@ -14,14 +14,14 @@ from fusionverify.campaign.batch import Batch, Cause, Harvest, Tally, cause_with
 from fusionverify.campaign.drawing import draw, smallest
 from fusionverify.campaign.examine import Examiner, Outcome
 from fusionverify.campaign.examiners import examiner_for
-from fusionverify.campaign.finding import Evidence, evidence
+from fusionverify.campaign.finding import Evidence, Finding, evidence
 from fusionverify.campaign.job import Job
 from fusionverify.campaign.shrink import shrink
 from fusionverify.checks.effort import OutOfTime
 from fusionverify.checks.pair import BadBefore
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.errors import UsageError, one_line
-from fusionverify.ir.programs import Program
+from fusionverify.ir.steps import Case
 from fusionverify.strategies.space import Recipe, Space
 from fusionverify.workers import cpu_seconds
 
@@ -59,7 +59,7 @@ class _Hunt:
     def __init__(self, job: Job, target: Target, examiner: Examiner) -> None:
         self._job, self._target, self.examiner = job, target, examiner
         self._strategy, self._space = job.source(target)
-        self._deadline = 0.0
+        self._deadline, self._is_sweep = 0.0, False
         self._known: list[Cause] = []
         self._harvest = Harvest()
 
@@ -69,15 +69,29 @@ class _Hunt:
             list(batch.known),
             Harvest(),
         )
+        self._is_sweep = bool(batch.recipes)
         try:
-            if self._space is None:
+            if batch.replays:
+                for finding in batch.replays:
+                    self._replay(finding)
+            elif self._space is None:
                 self._run_drawn(batch)
             else:
                 for recipe in batch.recipes or self._recipes(self._space, batch):
                     self._run_recipe(self._space, recipe)
         except OutOfTime:
-            self._harvest.finished = False
+            pass
         return self._harvest
+
+    def _replay(self, stored: Finding) -> None:
+        outcome = self._examine(stored.program, thorough=True, grace=GRACE)
+        _count(self._harvest.tally, outcome.verdict, [])
+        self._harvest.replayed[stored.id] = outcome.verdict.verdict
+        if outcome.verdict.failed:
+            variants = {name: stored.variants.get(name, True) for name in stored.cause}
+            self._harvest.found.append(
+                evidence(self._target, stored.program, outcome, variants, stored.category)
+            )
 
     def _recipes(self, space: Space, batch: Batch) -> Iterator[Recipe]:
         """Draws that steer clear of the known causes, but for one in ten."""
@@ -116,7 +130,7 @@ class _Hunt:
     def _examine(self, case: Any, thorough: bool, grace: float = 0.0) -> Outcome:
         if time.monotonic() > self._deadline + grace:
             raise OutOfTime
-        if not isinstance(case, Program):
+        if not isinstance(case, Case):
             raise UsageError(
                 f"the strategy must give fusionverify programs, and gave a {type(case).__name__}"
             )
@@ -139,7 +153,7 @@ class _Hunt:
     def _first_look(self, case: Any, key: object) -> tuple[Verdict, bool]:
         """The verdict, and whether it took the backend to see it. A fixed sample of passing cases is run."""
         verdict = self._examine(case, thorough=False).verdict
-        sampled = key == () or digest(key) % self._target.native_every == 0
+        sampled = (key == () and self._is_sweep) or digest(key) % self._target.native_every == 0
         if verdict.verdict not in ("proved", "tested") or not sampled:
             return verdict, False
         self._harvest.tally.native_runs += 1
@@ -209,6 +223,8 @@ class _Hunt:
 def _count(tally: Tally, verdict: Verdict, traits: list[str]) -> None:
     tally.cases += 1
     tally.verdicts[verdict.verdict] = tally.verdicts.get(verdict.verdict, 0) + 1
+    if verdict.reason == "refused" and (verdict.detail in tally.refusals or len(tally.refusals) < 3):
+        tally.refusals[verdict.detail] = tally.refusals.get(verdict.detail, 0) + 1
     if verdict.verdict == "unknown":
         tally.undecided[verdict.detail] = tally.undecided.get(verdict.detail, 0) + 1
     for key in (*traits, *map("+".join, itertools.combinations(traits, 2))):

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.batch import Batch, Cause, Harvest, Tally, cause_within, digest
-from fusionverify.campaign.finding import Evidence
+from fusionverify.campaign.finding import Evidence, Finding
 from fusionverify.campaign.job import Job
 from fusionverify.strategies.space import Recipe, Trait
 
@@ -27,14 +27,22 @@ class Progress(Struct):
     done: int = 0
     tally: Tally = field(default_factory=Tally)
     causes: list[tuple[int, Cause]] = []
+    replayed: dict[str, str] = {}
 
 
 class Plan:
     def __init__(
-        self, job: Job, target: Target, window: int, progress: Progress, favoured: Sequence[str] = ()
+        self,
+        job: Job,
+        target: Target,
+        window: int,
+        progress: Progress,
+        favoured: Sequence[str] = (),
+        stored: Sequence[Finding] = (),
     ) -> None:
         self.target, self.progress = target, progress
         self._job, self._window, self._favoured = job, window, tuple(favoured)
+        self._stored = [finding for finding in stored if finding.target == target.name and finding.program]
         self._space = job.source(target)[1]
         self._issued = self._planned = self._barrier = self._empty = 0
         self._early: dict[int, Harvest] = {}
@@ -71,6 +79,7 @@ class Plan:
         settled, progress = [], self.progress
         while (ready := self._early.pop(progress.done, None)) is not None:
             progress.tally.add(ready.tally)
+            progress.replayed |= ready.replayed
             self._empty = 0 if ready.tally.cases else self._empty + 1
             for found in ready.found:
                 if all(cause != found.finding.cause for _, cause in progress.causes):
@@ -90,15 +99,25 @@ class Plan:
         return max(self._issued - self._window, self._barrier)
 
     def _known(self) -> tuple[Cause, ...]:
-        return tuple(cause for number, cause in self.progress.causes if number < self._settled())
+        elsewhere = (finding.cause for finding in self._stored if not self._job.owns(finding.id))
+        return (*elsewhere, *(cause for number, cause in self.progress.causes if number < self._settled()))
 
     def _room(self, wanted: int) -> int:
         return wanted if self._job.examples is None else min(wanted, self._job.examples - self._planned)
 
-    def _issue(self, recipes: Sequence[Recipe] = (), draws: int = 0) -> Batch:
-        seed = digest((self._job.seed, self._job.shard, self._issued))
+    def _issue(
+        self, recipes: Sequence[Recipe] = (), draws: int = 0, replays: Sequence[Finding] = ()
+    ) -> Batch:
+        seed = digest((self._job.seed, self._job.shard, self._planned))
         batch = Batch(
-            self.target.name, self._issued, self._known(), tuple(recipes), draws, seed, self._favoured
+            self.target.name,
+            self._issued,
+            self._known(),
+            tuple(recipes),
+            tuple(replays),
+            draws,
+            seed,
+            self._favoured,
         )
         self._issued += 1
         self._planned += len(recipes) + draws
@@ -106,6 +125,12 @@ class Plan:
 
     def _all_batches(self) -> Iterator[Batch | None]:
         """Yields None to wait until every earlier batch is in."""
+        if self._stored:
+            for finding in self._stored:
+                if self._job.owns(finding.id):
+                    yield self._issue(replays=[finding])
+            self._barrier = self._issued
+            yield None
         if self._space is not None:
             singles = [
                 [((trait.name, variant),) for variant in trait.variants] for trait in self._space.traits

@@ -1,9 +1,13 @@
 """Calling a target on a program, in a child process that may crash, hang or run out of memory."""
 
+import os
 import time
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
 
 from fusionverify.adapters.form import Subject, adapter, capture
 from fusionverify.adapters.target import Target
@@ -12,9 +16,11 @@ from fusionverify.checks.effort import OutOfTime
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.errors import Declined, Unsupported, one_line
 from fusionverify.ir.programs import Program
+from fusionverify.ir.steps import Step
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
 MEMORY = 4 * 2**30
+_OURS = str(Path(__file__).parent.parent) + os.sep
 
 
 class Request(NamedTuple):
@@ -23,6 +29,7 @@ class Request(NamedTuple):
     source: Program | Subject
     whole: bool
     rewrite: bool = True
+    step: Step | None = None
 
 
 class Rewriter:
@@ -42,11 +49,13 @@ class Rewriter:
             raise Unsupported(subject.detail)
         return subject
 
-    def after(self, source: Program | Subject, whole: bool, deadline: float) -> Subject | Verdict:
+    def after(
+        self, source: Program | Subject, whole: bool, deadline: float, step: Step | None = None
+    ) -> Subject | Verdict:
         """The result, or a verdict if there is none to judge."""
         left = deadline - time.monotonic()
         try:
-            return self._ask(Request(source, whole), min(self._timeout, left))
+            return self._ask(Request(source, whole, step=step), min(self._timeout, left))
         except WorkerTimedOut:
             if left < self._timeout:
                 raise OutOfTime from None
@@ -69,7 +78,7 @@ class Rewriter:
             return capture(self._form, original, program=source)
         given = tool.copy(original)
         try:
-            result = self._function(given)
+            result = self._function(given, *([msgspec.to_builtins(request.step)] if request.step else []))
         except BaseException as error:
             return self._explain(error)
         native = tool.adopt(given if result is None else result)
@@ -84,11 +93,17 @@ class Rewriter:
         )
 
     def _explain(self, error: Any) -> Verdict:
-        if isinstance(error, Declined) or self._tool.declines(error):
+        skipped = type(error).__name__ in ("Skipped", "UnsatisfiedAssumption")  # From pytest and Hypothesis.
+        if isinstance(error, Declined) or skipped or self._tool.declines(error):
             return Verdict("declined", "refused", one_line(error))
         if self._in_process and (not isinstance(error, Exception) or type(error).__name__ == "BdbQuit"):
             raise error
-        frames = "".join(traceback.format_tb(error.__traceback__.tb_next)[-4:]).rstrip()
+        theirs = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if not frame.filename.startswith(_OURS)
+        ]
+        frames = "".join(traceback.format_list(theirs[-4:])).rstrip()
         reason = "memory" if isinstance(error, MemoryError) else "exception"
         return Verdict(
             "crashed", reason, f"the rewrite raised {one_line(error)}", notes=(frames,) if frames else ()
@@ -99,7 +114,7 @@ def _users_frames(stack: str) -> tuple[str, ...]:
     """The lines of a fault handler's dump that lie inside the rewrite."""
     frames = []
     for line in stack.splitlines():
-        if __file__ in line:
+        if _OURS in line:
             break
         if line.lstrip().startswith("File "):
             frames.append(line)

@@ -1,6 +1,9 @@
 """Finding folders."""
 
+from contextlib import suppress
 from pathlib import Path
+
+import msgspec
 
 from fusionverify.adapters.arrays import npz
 from fusionverify.adapters.form import adapter
@@ -9,6 +12,7 @@ from fusionverify.campaign.finding import Evidence, Finding, folder_name
 from fusionverify.campaign.rewriting import MEMORY
 from fusionverify.ir import storage
 from fusionverify.ir.errors import UsageError
+from fusionverify.ir.steps import Scheduled
 from fusionverify.report.files import UNFINISHED, write_folder
 from fusionverify.report.markdown import bug_report
 
@@ -27,6 +31,9 @@ def _repro(finding: Finding, before: bytes, rewrite: str) -> str:
         "timeout": 20 if finding.reason == "hang" else 600,
         "memory": MEMORY,
         "fusion": finding.fusion,
+        "step": msgspec.to_builtins(finding.program.steps[-1])
+        if isinstance(finding.program, Scheduled)
+        else None,
     }
     return repro_script("analyzer" if finding.fusion else finding.form, before, rewrite, facts)
 
@@ -58,3 +65,12 @@ def finding_folders(root: Path) -> list[Path]:
         raise UsageError(f"{root}: {'not a folder' if root.exists() else 'no such folder'}")
     records = sorted(root.rglob(RECORD))
     return [path.parent for path in records if UNFINISHED not in str(path.relative_to(root))]
+
+
+def stored_findings(root: Path) -> dict[Path, Finding]:
+    """The findings in a cache or corpus. One that cannot be read is passed over: it will be found again."""
+    found = {}
+    for folder in finding_folders(root) if root.is_dir() else ():
+        with suppress(UsageError):
+            found[folder] = read_finding(folder)
+    return found

@@ -6,16 +6,18 @@ from typing import Any
 import tvm
 import tvm_ffi
 
+from fusionverify.adapters.form import Runner
 from fusionverify.adapters.tvm import running
 from fusionverify.adapters.tvm.emit_tir import emit_tir
 from fusionverify.adapters.tvm.lift_tir import lift_tir
 from fusionverify.adapters.tvm.script import read_script
+from fusionverify.adapters.tvm.versions import SBlock
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
 
 SUFFIX = ".py"
-adopt, copy, build = running.as_module, running.copy_module, running.build
+adopt, copy = running.as_module, running.copy_module
 
 
 def emit(program: Program) -> Any:
@@ -58,6 +60,22 @@ def thaw(frozen: bytes) -> Any:
 
 def same(a: Any, b: Any) -> bool:
     return bool(tvm_ffi.structural_equal(a, b))
+
+
+def build(native: Any) -> Runner:
+    """Raises `Unsupported` for what only an accelerator can run, so that LLVM's refusal is not held against it."""
+    needs: list[str] = []
+
+    def loop(node: Any) -> None:
+        needs.extend([str(node.thread_binding.thread_tag)] if node.thread_binding is not None else [])
+
+    def block(node: Any) -> None:
+        needs.extend({str(buffer.scope()) for buffer in node.alloc_buffers} - {"global", "local"})
+
+    tvm_ffi.structural_walk(list(native.functions.values()), [(tvm.tirx.For, loop), (SBlock, block)])
+    if needs:
+        raise Unsupported(f"{needs[0]} needs an accelerator")
+    return running.build(native)
 
 
 def declines(error: Exception) -> bool:

@@ -1,0 +1,43 @@
+"""The end of a pytest session: its summary and its report."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fusionverify.api.reporting import write_reports
+from fusionverify.api.settings import read_settings
+from fusionverify.ir import storage
+from fusionverify.ir.errors import UsageError
+from fusionverify.report.run import Run, merged
+from fusionverify.report.terminal import caveats, one_line, verdict_counts
+from fusionverify.report.text import harmless
+
+
+def close_session(texts: Sequence[str], root: Path, overrides: Mapping[str, Any]) -> Iterator[str]:
+    runs: list[Run] = [storage.loads(text, Run, "a test's result") for text in texts]
+    for target in merged([run for run in runs if not run.watched]).targets:
+        yield from (one_line(target), *caveats(target))
+    if any(run.watched for run in runs):
+        yield from map(harmless, _watched(merged([run for run in runs if run.watched])))
+    try:
+        if out := read_settings(root, overrides).report:
+            write_reports(merged(runs), Path(out))
+            yield f"report: {harmless(out)}"
+    except UsageError as error:
+        yield harmless(f"error: {error}")
+
+
+def _watched(run: Run) -> Iterator[str]:
+    verdicts = sum((Counter(target.verdicts) for target in run.targets), Counter[str]())
+    yield f"watched {verdicts.total()} steps: " + (
+        ", ".join(f"{count} {name}" for name, count in verdicts.most_common()) or "none"
+    )
+    for target in run.targets:
+        yield f"  {target.name}: {verdict_counts(target)}"
+    for why, count in sum(
+        (Counter(target.undecided) for target in run.targets), Counter[str]()
+    ).most_common():
+        yield f"{count} undecided: {why}"
+    for entry in run.entries:
+        yield f"{entry.verdict}: {entry.id}: {entry.detail}" + f"\n  saved in {entry.path}" * bool(entry.path)

@@ -1,0 +1,155 @@
+"""Decorators that turn a rewrite or an analyzer into a test."""
+
+import functools
+import inspect
+import random
+import shlex
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from fusionverify.adapters.form import FORMS
+from fusionverify.adapters.target import Target
+from fusionverify.api import context
+from fusionverify.api.fuzzing import Fuzzing
+from fusionverify.api.settings import PROFILES, Settings, read_settings
+from fusionverify.campaign.audit import OUR_FUSION
+from fusionverify.campaign.examine import Limits
+from fusionverify.campaign.executors import Inline
+from fusionverify.campaign.finding import Finding, folder_name
+from fusionverify.campaign.job import Job
+from fusionverify.ir.errors import UsageError
+from fusionverify.report.folders import stored_findings
+from fusionverify.report.run import Entry, Run
+from fusionverify.report.terminal import caveats
+from fusionverify.report.text import harmless, indent, show_finding, show_tensor
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., None]]
+_USUAL_NAMES = ("mod", "module", "program", "model", "graph", "chain", "func")
+
+
+def verify_rewrite(strategy: Any = None, *, form: str = "tir", examples: int | None = None) -> Decorator:
+    """Fuzz the decorated function, which gets a program in this form and returns the rewritten one."""
+    if form not in FORMS:
+        raise UsageError(f"unknown form {form!r}: choose from {', '.join(FORMS)}")
+    return _decorator(strategy, form, examples, None)
+
+
+def verify_analyzer(
+    strategy: Any = None, *, fusion: Callable[..., Any] | None = None, examples: int | None = None
+) -> Decorator:
+    """Audit the decorated function, which gets a graph and returns its facts."""
+    return _decorator(strategy, "graph", examples, fusion or OUR_FUSION)
+
+
+def _decorator(strategy: Any, form: str, examples: int | None, fusion: Any) -> Decorator:
+    if inspect.isfunction(strategy) and strategy.__name__.startswith("test"):
+        raise UsageError(f"the decorator of {strategy.__name__} needs parentheses")
+    if examples is not None and examples < 1:
+        raise UsageError(f"examples must be at least 1, and is {examples}")
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., None]:
+        signature = inspect.signature(function)
+        names = [name for name in signature.parameters if name not in ("self", "cls")]
+        if not names:
+            raise UsageError(f"{function.__name__} needs a parameter for the program")
+        own = next((name for name in names if name in _USUAL_NAMES), names[0])
+        rest = signature.replace(
+            parameters=[each for each in signature.parameters.values() if each.name != own]
+        )
+
+        @functools.wraps(function)
+        def test(*args: Any, **keywords: Any) -> None:
+            __tracebackhide__ = True
+            given = rest.bind(*args, **keywords).arguments
+
+            def rewrite(program: Any) -> Any:
+                return function(**given, **{own: program})
+
+            if not rest.parameters and function.__qualname__.isidentifier():
+                rewrite.location = f"{inspect.getfile(function)}:{function.__name__}.__wrapped__"  # type: ignore[attr-defined]
+            place = context.current or context.Context(function.__qualname__, Path.cwd(), None, {})
+            _verify(Target(place.test, form, rewrite, strategy, fusion=fusion), examples, place)
+
+        vars(test).update(__signature__=rest, fusionverify_test=True)
+        return test
+
+    return decorate
+
+
+def _verify(target: Target, examples: int | None, place: context.Context) -> None:
+    import pytest
+
+    __tracebackhide__ = True
+    try:
+        settings = read_settings(place.root, place.overrides)
+        run, findings = _run(target, examples, place, settings)
+    except UsageError as error:
+        problem = f"fusionverify: {error}"
+    else:
+        (result,) = run.targets
+        place.runs.append(run)
+        if run.interrupted:
+            raise KeyboardInterrupt
+        if result.refusals and not result.fired and all(why.startswith("Skipped") for why in result.refusals):
+            pytest.skip(next(iter(result.refusals)).partition(": ")[2])
+        failures = [entry for entry in result.findings if entry.status in ("new", "changed")]
+        if not run.exit_code:
+            return
+        flags = f"--fusionverify-seed={run.seed} --fusionverify-profile={settings.profile}"
+        parts = [_show(findings[entry.id], entry) for entry in failures] or [
+            *caveats(result),
+            *result.refusals,
+        ]
+        title = (
+            f"{len(failures)} distinct cause{'s' * (len(failures) > 1)} of failure"
+            if failures
+            else parts.pop(0)
+        )
+        problem = "\n\n".join(
+            [
+                f"{title}, in {result.cases} cases",
+                *parts,
+                f"Replay with: pytest {shlex.quote(place.test)} {flags}",
+            ]
+        )
+    pytest.fail(harmless(problem), pytrace=False)
+
+
+def _run(
+    target: Target, examples: int | None, place: context.Context, settings: Settings
+) -> tuple[Run, dict[str, Finding]]:
+    cases, seconds = (examples, None) if examples else PROFILES[settings.profile]
+    # Only the nightly profile looks somewhere new each time, so that the others cannot flake.
+    seed = (
+        settings.seed
+        if settings.seed is not None
+        else random.randrange(2**31) * (settings.profile == "nightly")
+    )
+    job = Job(
+        (target,), seed, cases, seconds, limits=Limits(settings.timeout, in_process=settings.in_process)
+    )
+    store = place.store and place.store / folder_name(f"{place.test}/saved")
+    saved = stored_findings(store) if store else {}
+    fuzzing = Fuzzing(
+        job,
+        Path(settings.report) if settings.report else store,
+        stored=saved.values(),
+        corpus=store if settings.report else None,
+    )
+    run = fuzzing.run(Inline(job))
+    for folder, finding in saved.items():
+        if finding.id not in fuzzing.findings and not run.interrupted:
+            shutil.rmtree(folder, ignore_errors=True)
+    return run, fuzzing.findings
+
+
+def _show(finding: Finding, entry: Entry) -> str:
+    lines = [
+        show_finding(finding).partition("\n")[2],
+        *(f"  output {show_tensor(result)}" for result in finding.results),
+    ]
+    for side, text in (("before", finding.before), ("after", finding.after)):
+        lines += [f"  the program {side}:", indent(text)] if text else []
+    return "\n".join(lines + [f"  saved in {entry.path}"] * bool(entry.path))

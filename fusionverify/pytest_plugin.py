@@ -1,0 +1,131 @@
+"""The pytest plugin. Unused, it imports nothing of weight."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from fusionverify.api import context
+
+_SETTINGS = ("profile", "seed", "report", "baseline", "timeout", "in_process")
+_PLACE = pytest.StashKey[context.Context]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("fusionverify", "checking fusion rewrites").addoption
+    add("--fusionverify-profile", choices=("quick", "ci", "nightly"), help="how long each test searches")
+    add("--fusionverify-seed", type=int, metavar="S", help="the seed of the draws")
+    add("--fusionverify-report", metavar="DIR", help="write findings and reports here")
+    add("--fusionverify-baseline", metavar="FILE", help="known findings, which do not fail a test")
+    add(
+        "--fusionverify-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="the limit for one rewrite or one watched step",
+    )
+    add(
+        "--fusionverify-in-process",
+        action="store_true",
+        default=None,
+        help="call rewrites in this process, for a debugger",
+    )
+    add(
+        "--fusionverify-watch",
+        action="store_const",
+        const="on",
+        help="check every TVM step that the tests make",
+    )
+    add(
+        "--fusionverify-watch=strict",
+        action="store_const",
+        const="strict",
+        dest="fusionverify_watch",
+        help="and fail a test with a wrong one",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if (timeout := config.getoption("fusionverify_timeout")) is not None and not timeout > 0:
+        raise pytest.UsageError(f"--fusionverify-timeout must be positive, and is {timeout}")
+    config.pluginmanager.register(_Summary(config), "fusionverify-summary")
+
+
+def _overrides(config: pytest.Config) -> dict[str, Any]:
+    given = {
+        name: value for name in _SETTINGS if (value := config.getoption(f"fusionverify_{name}")) is not None
+    }
+    return given | {
+        name: str(config.invocation_params.dir / given[name])
+        for name in ("report", "baseline")
+        if name in given
+    }
+
+
+def _store(config: pytest.Config) -> Path | None:
+    cache = getattr(config, "cache", None)
+    return cache and Path(cache._cachedir, "d", "fusionverify")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    config, outer = item.config, context.current
+    place = context.current = item.stash[_PLACE] = context.Context(
+        item.nodeid, config.rootpath, _store(config), _overrides(config)
+    )
+    try:
+        mode = config.getoption("fusionverify_watch")
+        if not mode or getattr(getattr(item, "obj", None), "fusionverify_test", False):
+            return (yield)
+        return (yield from _watched(place, mode == "strict"))
+    finally:
+        context.current = outer
+
+
+def _watched(place: context.Context, strict: bool) -> Generator[None, None, None]:
+    from fusionverify.api.settings import read_settings
+    from fusionverify.api.watching import watching
+    from fusionverify.report.run import Run
+
+    __tracebackhide__ = True
+    settings = read_settings(place.root, place.overrides)
+    out = Path(settings.report) if settings.report else place.store and place.store / "watched"
+    with watching(place.test, out, settings.timeout) as watch:
+        try:
+            yield
+        finally:
+            place.runs.append(Run(watched=True, targets=list(watch.targets.values())))
+    if strict and watch.findings:
+        pytest.fail(str(watch), pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    report = yield
+    place = item.stash.get(_PLACE, None)
+    if call.when == "call" and place and place.runs:
+        from fusionverify.ir.storage import dumps
+
+        # As text on the report, the results also cross from pytest-xdist's workers.
+        report.fusionverify = [dumps(run, indent=None) for run in place.runs]
+        crash = getattr(report.longrepr, "reprcrash", None)
+        if crash and not place.runs[0].watched:  # On CI the short summary would repeat the whole message.
+            crash.message = crash.message.partition("\n")[0]
+    return report
+
+
+class _Summary:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._runs = config, list[str]()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._runs += getattr(report, "fusionverify", ())
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._runs and not hasattr(self._config, "workerinput"):
+            from fusionverify.api.summary import close_session
+
+            terminalreporter.section("fusionverify")
+            for line in close_session(self._runs, self._config.rootpath, _overrides(self._config)):
+                terminalreporter.line(line)

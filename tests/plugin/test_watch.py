@@ -1,0 +1,55 @@
+import pytest
+import tvm
+from helpers import PAIRS, reduction, run_script
+
+import fusionverify as fv
+from fusionverify.adapters.tvm import adapter
+
+EXISTING = f"""
+def schedule(name):
+    return tvm.s_tir.Schedule(tvm.script.from_source(open({str(PAIRS / "epilogue")!r} + f"/{{name}}/before.py").read()))
+
+def test_right():
+    s = schedule("bias")
+    s.split(s.get_loops("reduce")[2], [2, 2])
+    s.bind(s.get_loops("epilogue")[0], "threadIdx.x")
+    s.transform_layout("epilogue", ("write", 0), lambda i, j: (j, i))
+    assert len(s.trace.insts) == 8
+    with pytest.raises(tvm.s_tir.ScheduleError):
+        s.compute_inline("reduce")
+
+def test_wrong():
+    s = schedule("bias_relu")
+    s.reorder(*s.get_loops("reduce")[1::-1])
+    s.fuse_reduction_epilogue("reduce", "epilogue")
+
+def test_undecided():
+    s = schedule("smaller_output")
+    s.fuse_reduction_epilogue("reduce", "epilogue")
+    s.split(s.get_loops("reduce")[2], [2, 2])
+"""
+
+
+def test_watching_names_the_guilty_step_and_changes_no_outcome(suite, pytester):
+    run = suite(EXISTING)
+    result = run("--fusionverify-watch", "test_it.py", "--fusionverify-report=out")
+    result.assert_outcomes(passed=3)
+    result.stdout.fnmatch_lines(
+        [
+            "watched 8 steps: 3 proved, *",
+            "1 undecided: before is itself malformed*",
+            "refuted: tvm.fuse_reduction_epilogue/test_it.py::test_wrong step 2*",
+        ]
+    )
+    assert "tvm.transform_layout: 1 skipped" in result.stdout.str()
+    folder = next(pytester.path.glob("out/findings/*test_wrong*"))
+    assert run_script(folder / "repro.py").returncode == 1
+    run("--fusionverify-watch=strict", "-k", "not undecided").assert_outcomes(passed=1, failed=1)
+
+
+def test_watching_outside_pytest(cli):
+    original = tvm.s_tir.Schedule.split
+    with pytest.raises(AssertionError, match="fuse_reduction_epilogue"), fv.watch(strict=True) as watch:
+        tvm.s_tir.Schedule(adapter.emit(reduction(relu=True))).fuse_reduction_epilogue("reduce", "epilogue")
+    assert (watch.verdicts, tvm.s_tir.Schedule.split) == ({"refuted": 1}, original)
+    assert cli("replay", "reports/watch").code == 1
