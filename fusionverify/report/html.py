@@ -1,0 +1,122 @@
+"""One HTML file that works offline. Its Content-Security-Policy admits its own style and script only."""
+
+import base64
+import hashlib
+from collections import Counter
+from functools import cache
+from importlib import resources
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from fusionverify.campaign.finding import Finding
+from fusionverify.ir.printing import show_element
+from fusionverify.report import html_diff, html_figures, html_repros, html_tensors, html_traits
+from fusionverify.report.model import Report
+from fusionverify.report.outline import STATUSES, environment, is_web_link, lone_studies, outcome
+from fusionverify.report.run import Entry
+from fusionverify.report.study import show_value
+from fusionverify.report.terminal import caveats, firing_rate
+from fusionverify.report.text import harmless, headline, show_cause
+
+
+class Card(NamedTuple):
+    target: str
+    entry: Entry
+    finding: Finding | None
+    repro_number: int | None
+
+    @property
+    def category(self) -> str:
+        if self.finding:
+            return self.finding.category
+        return "no longer failing" if self.entry.status == "fixed" else "other"
+
+    @property
+    def cause(self) -> str:
+        if self.finding and self.finding.cause:
+            return show_cause(self.finding)
+        return " + ".join(self.entry.cause) or self.entry.id.rpartition("/")[2]
+
+
+def render_html(report: Report) -> str:
+    cards = _cards(report)
+    style, script = _asset("report.css"), _asset("report.js")
+    return (
+        _templates()
+        .get_template("report.html")
+        .render(
+            report=report,
+            cards=cards,
+            groups=_by_category(cards),
+            statuses=Counter(card.entry.status for card in cards),
+            causes=sorted({trait for card in cards for trait in card.entry.cause}),
+            studies=lone_studies(report),
+            repros=html_repros.pooled(report.repros),
+            environment=environment(report.run),
+            outcome=outcome(report),
+            style=Markup(style),
+            script=Markup(script),
+            style_hash=_hash(style),
+            script_hash=_hash(script),
+        )
+    )
+
+
+def _cards(report: Report) -> list[Card]:
+    """The most urgent first."""
+    numbers = {identity: number for number, identity in enumerate(report.repros)}
+    cards = (
+        Card(target.name, entry, report.findings.get(entry.id), numbers.get(entry.id))
+        for target in report.run.targets
+        for entry in target.findings
+    )
+    return sorted(cards, key=lambda card: (STATUSES.index(card.entry.status), card.entry.id))
+
+
+def _by_category(cards: list[Card]) -> dict[str, list[Card]]:
+    groups: dict[str, list[Card]] = {}
+    for card in cards:
+        groups.setdefault(card.category, []).append(card)
+    return groups
+
+
+def _asset(name: str) -> str:
+    return (resources.files("fusionverify.report") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> Markup:
+    return Markup("sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode())
+
+
+def _printable(value: object) -> object:
+    return value if isinstance(value, Markup) else harmless(str(value))
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("fusionverify.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.tests["web_link"] = is_web_link
+    templates.globals.update(
+        caveats=caveats,
+        coverage=html_traits.coverage,
+        diff=html_diff.diff,
+        firing_rate=firing_rate,
+        headline=headline,
+        result_grids=html_tensors.result_grids,
+        show_element=show_element,
+        show_value=show_value,
+        spectrum=html_figures.spectrum,
+        width_bars=html_figures.width_bars,
+        witness_grids=html_tensors.witness_grids,
+    )
+    return templates

@@ -1,0 +1,34 @@
+"""Which traits, and pairs of traits, a run reached and made fire."""
+
+from typing import NamedTuple
+
+from fusionverify.report.run import TargetRun
+
+
+class Reach(NamedTuple):
+    name: str
+    cases: int
+    fired: int
+
+    @property
+    def state(self) -> str:
+        return "fired" if self.fired else "reached" if self.cases else "unreached"
+
+
+class Coverage(NamedTuple):
+    """`partners` maps a trait to the others that it was drawn with."""
+
+    traits: list[Reach]
+    pairs: list[Reach]
+    partners: dict[str, list[Reach]]
+
+
+def coverage(target: TargetRun) -> Coverage:
+    names = dict.fromkeys([*target.all_traits, *(key for key in target.traits if "+" not in key)])
+    traits = [Reach(name, *target.traits.get(name, (0, 0))) for name in names]
+    pairs = [Reach(key, *counts) for key, counts in sorted(target.traits.items()) if "+" in key]
+    partners: dict[str, list[Reach]] = {}
+    for pair in pairs:
+        first, _, second = pair.name.partition("+")
+        partners.setdefault(first, []).append(pair._replace(name=second))
+    return Coverage(traits, pairs, partners)

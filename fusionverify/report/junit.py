@@ -1,0 +1,88 @@
+"""JUnit XML: a suite for each target and each study, a test case for each finding and each check."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from fusionverify.report.model import Report
+from fusionverify.report.outline import environment, lone_studies
+from fusionverify.report.run import Entry, TargetRun
+from fusionverify.report.study import Study
+from fusionverify.report.terminal import caveats, one_line
+from fusionverify.report.text import harmless, show_finding
+
+
+def render_junit(report: Report) -> str:
+    properties = environment(report.run) | ({"interrupted": "true"} if report.run.interrupted else {})
+    suites = [
+        *(
+            _suite(t.name, list(_target_cases(t, report)), properties, t.cpu_seconds)
+            for t in report.run.targets
+        ),
+        *(_suite(study.name, list(_study_cases(study)), properties, 0.0) for study in lone_studies(report)),
+    ]
+    cases = [case for suite in suites for case in suite.iter("testcase")]
+    root = _element("testsuites", name="fusionverify", time=f"{report.run.seconds:.3f}", **_counts(cases))
+    root.extend(suites)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _element(tag: str, /, text: str = "", **attributes: str) -> Element:
+    element = Element(tag, {name: harmless(value) for name, value in attributes.items()})
+    element.text = harmless(text) or None
+    return element
+
+
+def _counts(cases: Sequence[Element]) -> dict[str, str]:
+    tags = [child.tag for case in cases for child in case]
+    kinds = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+    return {"tests": str(len(cases))} | {name: str(tags.count(tag)) for name, tag in kinds.items()}
+
+
+def _suite(name: str, cases: Sequence[Element], properties: Mapping[str, str], seconds: float) -> Element:
+    suite = _element("testsuite", name=name, time=f"{seconds:.3f}", **_counts(cases))
+    SubElement(suite, "properties").extend(
+        [_element("property", name=k, value=v) for k, v in properties.items()]
+    )
+    suite.extend(cases)
+    return suite
+
+
+def _case(group: str, name: str, result: Element) -> Element:
+    case = _element("testcase", classname=group, name=name)
+    case.append(result)
+    return case
+
+
+def _target_cases(target: TargetRun, report: Report) -> Iterator[Element]:
+    text = "\n".join([one_line(target), *caveats(target)])
+    if target.shows_nothing:
+        yield _case(target.name, "search", _element("error", text, message="nothing was shown"))
+    else:
+        yield _case(target.name, "search", _element("system-out", text))
+    for entry in target.findings:
+        yield _case(target.name, entry.id, _entry_result(entry, report))
+
+
+def _entry_result(entry: Entry, report: Report) -> Element:
+    finding = report.findings.get(entry.id)
+    text = "\n".join(
+        filter(None, [show_finding(finding) if finding else "", entry.note, entry.link, entry.path])
+    )
+    match entry.status:
+        case "fixed":
+            return _element("system-out", f"fixed: it no longer reproduces\n{text}".strip())
+        case "known":
+            return _element("skipped", text, message=f"known: {entry.note or entry.detail}")
+        case _:
+            return _element("failure", text, type=entry.verdict, message=f"{entry.status}: {entry.detail}")
+
+
+def _study_cases(study: Study) -> Iterator[Element]:
+    for check in study.checks:
+        failure = _element("failure", check.detail, message=check.detail)
+        yield _case(study.name, check.name, _element("system-out", check.detail) if check.passed else failure)
+    for check in study.undecided:
+        # Without the numeric check nothing was shown about the fusion, and the command exits 3.
+        tag = "error" if check.name == "numeric" else "skipped"
+        yield _case(study.name, check.name, _element(tag, message=f"undecided: {check.detail}"))

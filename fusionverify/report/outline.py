@@ -1,0 +1,45 @@
+"""What the HTML, JUnit and Markdown reports all say about a run."""
+
+import re
+from collections import Counter
+
+from fusionverify.campaign.finding import versions
+from fusionverify.report.model import Report
+from fusionverify.report.run import Run, Status
+from fusionverify.report.study import Study
+from fusionverify.report.text import harmless
+
+STATUSES: tuple[Status, ...] = ("new", "changed", "known", "fixed")
+
+
+def is_web_link(link: str) -> bool:
+    return harmless(link) == link and re.fullmatch(r"https?://\S+", link, re.ASCII | re.I) is not None
+
+
+def environment(run: Run) -> dict[str, str]:
+    """The seed, the platform and the versions."""
+    return ({} if run.seed is None else {"seed": str(run.seed)}) | (run.versions or versions())
+
+
+def lone_studies(report: Report) -> list[Study]:
+    """The studies that belong to no finding."""
+    ids = {entry.id for entry in report.run.entries}
+    return [study for key, study in report.studies.items() if key not in ids]
+
+
+def outcome(report: Report) -> str:
+    """One sentence, with no text from users in it."""
+    run, studies = report.run, lone_studies(report)
+    codes = {run.exit_code, *(study.exit_code for study in studies)}
+    word = "Failed" if 1 in codes else "Inconclusive" if 3 in codes else "Passed"
+    counts = Counter(entry.status for entry in run.entries)
+    parts = [f"{counts[status]} {status}" for status in STATUSES if counts[status]]
+    if run.targets and not parts:
+        parts.append("no findings")
+    if silent := sum(target.shows_nothing for target in run.targets):
+        parts.append(f"{silent} of {len(run.targets)} targets showed nothing")
+    if checks := [check for study in studies for check in study.checks]:
+        parts.append(f"{sum(bool(check.passed) for check in checks)} of {len(checks)} checks passed")
+    if undecided := sum(len(study.undecided) for study in studies):
+        parts.append(f"{undecided} undecided")
+    return f"{word}: {', '.join(parts) or 'nothing was run'}" + " (interrupted)" * run.interrupted
