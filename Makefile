@@ -1,15 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
+REPORT_TIME ?= 10m
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test lint format
+.PHONY: run test test-browser lint reports format
 
 run: $(READY)  ## Fuzz TVM's reduction-epilogue fusion. Findings are the expected result.
 	$(BIN)/fusionverify fuzz tvm.fuse_reduction_epilogue --time 30s --exit-zero
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/browser
+
+test-browser: $(READY)  ## Needs Chromium on PATH.
+	$(BIN)/pytest -q tests/browser
 
 # mypy and import-linter cannot follow the mapping of strategies/, so they read a copy in the installed shape.
 lint: $(READY)
@@ -19,6 +23,12 @@ lint: $(READY)
 	cp -R fusionverify pyproject.toml build/shape/ && cp -R strategies build/shape/fusionverify/
 	cd build/shape && $(abspath $(BIN))/mypy --cache-dir ../mypy -p fusionverify
 	cd build/shape && $(abspath $(BIN))/lint-imports --no-cache
+
+reports: $(READY)  ## Regenerate the findings on real compilers and the baseline.
+	$(BIN)/fusionverify fuzz 'tvm.*' --time $(REPORT_TIME) --seed 1 --out reports/latest --exit-zero
+	$(BIN)/fusionverify report reports/latest --out build/reports
+	rm -rf reports/findings && mv build/reports/findings reports/findings && rm -rf build/reports
+	$(BIN)/fusionverify accept reports/latest --baseline reports/baseline.toml
 
 format: $(READY)
 	$(BIN)/ruff format .

@@ -1,11 +1,136 @@
-"""Writing the reports of a run."""
+"""Writing the reports of a run, and gathering those of several."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from fusionverify import analysis
+from fusionverify.adapters.target import Target
+from fusionverify.campaign.batch import Tally
+from fusionverify.campaign.examine import Outcome
+from fusionverify.campaign.finding import Finding, evidence, folder_name
+from fusionverify.fusion.cost import graph_cost
 from fusionverify.ir import storage
-from fusionverify.report.files import write_file
-from fusionverify.report.run import Run
+from fusionverify.ir.errors import Malformed, Unsupported, UsageError
+from fusionverify.ir.graph import Graph
+from fusionverify.ir.walk import fresh
+from fusionverify.report.files import UNFINISHED, write_file, write_folder
+from fusionverify.report.folders import finding_folders, read_finding, save_finding
+from fusionverify.report.model import Report
+from fusionverify.report.run import Entry, Run, TargetRun, merged
+from fusionverify.report.study import Study, study_of
 
 
-def write_reports(run: Run, out: Path) -> None:
-    write_file(out / "run.json", storage.dumps(run))
+def _chain_study(finding: Finding) -> Study | None:
+    if isinstance(graph := finding.program, Graph):
+        with suppress(UsageError, Malformed, Unsupported):
+            cost = graph_cost(graph, 1)._asdict()
+            return study_of(
+                finding.id,
+                graph,
+                graph,
+                analysis.analyze(graph),
+                [],
+                {"before": cost, "after": cost},
+                1,
+                {},
+                [],
+                True,
+            )
+    return None
+
+
+def write_reports(run: Run, out: Path, studies: Mapping[str, Study] | None = None) -> None:
+    """The JSON, the HTML, the JUnit XML and the Markdown summary."""
+    from fusionverify.report.html import render_html
+    from fusionverify.report.junit import render_junit
+    from fusionverify.report.summary import render_summary
+
+    folders = {entry.id: Path(entry.path) for entry in run.entries if entry.path}
+    findings = {key: read_finding(folder) for key, folder in folders.items()}
+    repros = {
+        key: storage.read_text(folder / "repro.py")
+        for key, folder in folders.items()
+        if (folder / "repro.py").is_file()
+    }
+    chains = {key: study for key, finding in findings.items() if (study := _chain_study(finding))}
+    report = Report(run, findings, repros, {**chains, **(studies or {})})
+    write_file(out / "run.json", storage.dumps(run, indent=None))
+    for name, render in (
+        ("report.html", render_html),
+        ("junit.xml", render_junit),
+        ("summary.md", render_summary),
+    ):
+        write_file(out / name, render(report))
+
+
+def record_check(run: TargetRun, name: str, outcome: Outcome, target: Target | None, out: Path) -> None:
+    """Count one checked pair, and give it a finding folder if it failed."""
+    verdict = outcome.verdict
+    run.add(
+        Tally(
+            1,
+            verdicts={verdict.verdict: 1},
+            undecided={verdict.detail: 1} if verdict.verdict == "unknown" else {},
+        )
+    )
+    if verdict.failed and outcome.before:
+        name = fresh(name, {entry.cause[0] for entry in run.findings})
+        found = evidence(
+            target or Target(run.name, outcome.before.form, ""),
+            outcome.before,
+            outcome,
+            {name: True},
+            "checked",
+        )
+        run.findings.append(Entry.of(found.finding, save_finding(out / "findings", found)))
+
+
+def _run_in(folder: Path) -> Run:
+    """Findings are looked for beside the record, since the folder may have come from another machine."""
+    run: Run = storage.read(folder / "run.json", Run)
+    for target in run.targets:
+        places = [folder / "findings" / folder_name(entry.id) for entry in target.findings]
+        target.findings = [
+            replace(e, path=str(p) if e.path and p.is_dir() else None)
+            for e, p in zip(target.findings, places, strict=True)
+        ]
+    return run
+
+
+def gather(roots: Sequence[Path], apart_from: Path | None = None) -> Run:
+    """All runs below these folders as one, with any findings that belong to no run."""
+    folders = {folder.resolve(): folder for root in roots for folder in finding_folders(root)}
+    records = (
+        path for root in roots for path in sorted(root.rglob("run.json")) if UNFINISHED not in str(path)
+    )
+    homes = {path.parent.resolve(): path.parent for path in records}
+    earlier = apart_from and apart_from.resolve()
+    runs = [_run_in(home) for resolved, home in homes.items() if resolved != earlier]
+    for resolved, folder in folders.items():
+        if resolved.parent.parent not in homes:
+            finding = read_finding(folder)
+            runs.append(
+                Run(
+                    versions=finding.versions,
+                    targets=[TargetRun(name=finding.target, findings=[Entry.of(finding, folder)])],
+                )
+            )
+    if not runs:
+        raise UsageError(f"no run.json and no finding.json in {', '.join(map(str, roots))}")
+    return merged(runs)
+
+
+def copy_findings(run: Run, out: Path) -> None:
+    """Bring every finding's folder below `out`, and point the run at the copies."""
+    for target in run.targets:
+        for position, entry in enumerate(target.findings):
+            if entry.path:
+                files = (
+                    path for path in Path(entry.path).iterdir() if path.is_file() and not path.is_symlink()
+                )
+                copy = out / "findings" / folder_name(entry.id)
+                write_folder(copy, {path.name: storage.read_bytes(path) for path in files})
+                target.findings[position] = replace(entry, path=str(copy))

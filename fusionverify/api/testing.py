@@ -4,7 +4,6 @@ import functools
 import inspect
 import random
 import shlex
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,16 @@ from typing import Any
 from fusionverify.adapters.form import FORMS
 from fusionverify.adapters.target import Target
 from fusionverify.api import context
+from fusionverify.api.corpus import Corpus
 from fusionverify.api.fuzzing import Fuzzing
 from fusionverify.api.settings import PROFILES, Settings, read_settings
 from fusionverify.campaign.audit import OUR_FUSION
+from fusionverify.campaign.baseline import Baseline
 from fusionverify.campaign.examine import Limits
 from fusionverify.campaign.executors import Inline
 from fusionverify.campaign.finding import Finding, folder_name
 from fusionverify.campaign.job import Job
 from fusionverify.ir.errors import UsageError
-from fusionverify.report.folders import stored_findings
 from fusionverify.report.run import Entry, Run
 from fusionverify.report.terminal import caveats
 from fusionverify.report.text import harmless, indent, show_finding, show_tensor
@@ -131,17 +131,14 @@ def _run(
         (target,), seed, cases, seconds, limits=Limits(settings.timeout, in_process=settings.in_process)
     )
     store = place.store and place.store / folder_name(f"{place.test}/saved")
-    saved = stored_findings(store) if store else {}
+    baseline = Baseline(Path(settings.baseline) if settings.baseline else None)
+    saved = Corpus(store, steering=False) if store else None
     fuzzing = Fuzzing(
-        job,
-        Path(settings.report) if settings.report else store,
-        stored=saved.values(),
-        corpus=store if settings.report else None,
+        job, Path(settings.report) if settings.report else store, baseline=baseline, corpus=saved
     )
     run = fuzzing.run(Inline(job))
-    for folder, finding in saved.items():
-        if finding.id not in fuzzing.findings and not run.interrupted:
-            shutil.rmtree(folder, ignore_errors=True)
+    if saved and not run.interrupted:
+        saved.forget_all_but(fuzzing.findings)
     return run, fuzzing.findings
 
 

@@ -13,6 +13,7 @@ from msgspec import Struct
 from fusionverify.adapters.form import Obstacle, Subject
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.examine import Outcome
+from fusionverify.checks.signature import signature
 from fusionverify.checks.verdict import Difference, Name
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.loops import Loops
@@ -52,6 +53,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     rewrite: str | None = None
     fusion: str | None = None
     difference: Difference | None = None
+    signature: float | None = None
     replayed: bool = False
     notes: tuple[str, ...] = ()
     before: str = ""
@@ -128,6 +130,7 @@ def evidence(
         rewrite=_location(target.rewrite),
         fusion=_location(target.fusion),
         difference=verdict.difference,
+        signature=signature(after.program) if after and not isinstance(after.program, Obstacle) else None,
         replayed=verdict.replayed,
         notes=verdict.notes,
         before=before.text if before else str(case),

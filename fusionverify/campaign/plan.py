@@ -53,7 +53,7 @@ class Plan:
     @property
     def stopped(self) -> bool:
         """If the base fails, every case would only fail again."""
-        return any(cause == () for _, cause in self.progress.causes)
+        return any(cause == () for _, cause in self.progress.causes) or () in self._known()
 
     @property
     def swept(self) -> bool:

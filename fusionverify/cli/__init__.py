@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from fusionverify.cli import analyze, audit, check, fuzz, replay, targets
+from fusionverify.cli import analyze, audit, check, fuzz, replay, report, targets
 from fusionverify.ir.errors import UsageError
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ for command in (
     analyze.fuse,
     audit.audit,
     replay.replay,
+    report.report,
+    report.accept,
     targets.targets,
 ):
     app.command()(command)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fusionverify.cli.options import Json
+from fusionverify.cli.options import Json, Reports
 from fusionverify.cli.output import say, say_json
 from fusionverify.ir.errors import Declined, UsageError
 
@@ -77,6 +77,7 @@ def analyze(
     inputs: Inputs = None,
     batch: Batch = 1,
     measure: Measure = False,
+    out: Reports = None,
     json: Json = False,
 ) -> int:
     """State and check what a chain of Linear layers guarantees once it is fused."""
@@ -87,6 +88,12 @@ def analyze(
     _, result = study(
         source or "--dims", model, "always", batch, read_arrays(inputs)[0] if inputs else None, measure
     )
+    if out is not None:
+        from fusionverify.api.reporting import write_reports
+        from fusionverify.campaign.finding import versions
+        from fusionverify.report.run import Run
+
+        write_reports(Run(versions=versions()), out, {result.name: result})
     _show(result, json)
     return result.exit_code
 

@@ -26,6 +26,7 @@ def audit(
     strategy: fuzz.Strategy = None,
     trait: fuzz.Traits = None,
     without_trait: fuzz.Without = None,
+    baseline: fuzz.Known = None,
     json: Json = False,
 ) -> int:
     """Search for chains on which an analyzer's guarantee is false, loose or lost."""
@@ -34,6 +35,11 @@ def audit(
 
     target = replace(analyzer_target(analyzer, fusion), strategy=strategy)
     code = fuzz.run_job(
-        fuzz.make_job([target], duration, examples, seed, trait, without_trait), jobs, out, json, started
+        fuzz.make_job([target], duration, examples, seed, trait, without_trait),
+        jobs,
+        out,
+        json,
+        started,
+        baseline,
     )
     return 0 if exit_zero and code == 1 else code

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fusionverify.cli.options import Form, Json, StrictIeee, Timeout, seconds
+from fusionverify.cli.options import Form, Json, Reports, StrictIeee, Timeout, seconds
 from fusionverify.cli.output import complain, say, say_json
 from fusionverify.ir.errors import UsageError
 
@@ -21,22 +21,27 @@ def check(
     form: Form = None,
     timeout: Timeout = "60s",
     strict_ieee: StrictIeee = False,
+    out: Reports = None,
     json: Json = False,
 ) -> int:
     """Judge whether two programs are equal."""
+    from fusionverify.api.reporting import record_check, write_reports
     from fusionverify.campaign.checking import check_pair, check_target, form_of, pair_in
     from fusionverify.campaign.examine import Limits
+    from fusionverify.campaign.finding import versions
     from fusionverify.campaign.targets import resolve_one
     from fusionverify.checks.verdict import exit_code
+    from fusionverify.report.run import Run, TargetRun
 
     limit = seconds(timeout, "--timeout")
     limits = Limits(limit / 2, limit, strict_ieee)
     two_files = target is None and len(paths) == 2 and not any(Path(path).is_dir() for path in paths)
-    verdicts, bad_input = [], False
+    verdicts, bad_input, checked = [], False, TargetRun(name=target or "check")
     for path in paths[:1] if two_files else paths:
         try:
-            if target is not None:
-                outcome = check_target(path, resolve_one(target, form or form_of(path)), limits)
+            chosen = None if target is None else resolve_one(target, form or form_of(path))
+            if chosen is not None:
+                outcome = check_target(path, chosen, limits)
             elif two_files:
                 outcome = check_pair(paths[0], paths[1], limits)
             elif Path(path).is_dir():
@@ -61,6 +66,10 @@ def check(
         )
         show(name, outcome.verdict, json)
         verdicts.append(outcome.verdict.verdict)
+        if out is not None:
+            record_check(checked, name, outcome, chosen, out)
+    if out is not None:
+        write_reports(Run(versions=versions(), targets=[checked]), out)
     return 2 if bad_input else exit_code(verdicts)
 
 

@@ -2,7 +2,11 @@
 
 import os
 import random
+import re
 import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,10 +15,14 @@ from typer import Argument, Option
 
 from fusionverify.cli.options import Form, Json, StrictIeee, seconds
 from fusionverify.cli.output import say, say_json
+from fusionverify.ir.errors import UsageError
 
 if TYPE_CHECKING:
     from fusionverify.adapters.target import Target
+    from fusionverify.api.fuzzing import State
+    from fusionverify.campaign.finding import Finding
     from fusionverify.campaign.job import Job
+    from fusionverify.report.run import Run
 
 DEFAULT_OUT = Path("reports/latest")
 Time = Annotated[
@@ -28,6 +36,9 @@ Jobs = Annotated[
 Out = Annotated[Path, Option(metavar="DIR", help="Where findings and reports go.")]
 ExitZero = Annotated[bool, Option("--exit-zero", help="Exit 0 even if there are findings.")]
 Strategy = Annotated[str | None, Option(metavar="FILE.py:NAME", help="Draw from your own strategy.")]
+Known = Annotated[
+    Path | None, Option("--baseline", metavar="FILE", help="Known findings, which do not fail the run.")
+]
 Traits = Annotated[
     list[str] | None, Option("--trait", metavar="T", help="Vary only these traits or categories.")
 ]
@@ -49,17 +60,29 @@ def fuzz(
     trait: Traits = None,
     without_trait: Without = None,
     strict_ieee: StrictIeee = False,
+    baseline: Known = None,
+    corpus: Annotated[
+        Path | None, Option(metavar="DIR", help="Carry findings and coverage from run to run.")
+    ] = None,
+    shard: Annotated[str, Option(metavar="K/N", help="Run only this share of the cases.")] = "1/1",
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out, if there is one.")] = False,
     json: Json = False,
 ) -> int:
     """Search for programs that a rewrite gets wrong."""
     started = time.monotonic()
+    from fusionverify.api.fuzzing import read_state
     from fusionverify.campaign.targets import resolve
 
     chosen = [
         replace(target, strategy=strategy or target.strategy) for target in resolve(targets or ["*"], form)
     ]
-    job = make_job(chosen, duration, examples, seed, trait, without_trait, strict_ieee)
-    code = run_job(job, jobs, out, json, started)
+    resumed = read_state(out) if resume else None
+    seed = resumed.seed if resumed and seed is None else seed
+    job = replace(
+        make_job(chosen, duration, examples, seed, trait, without_trait, strict_ieee), shard=_shard(shard)
+    )
+    code = run_job(job, jobs, out, json, started, baseline, corpus, scheduler, resumed)
     return 0 if exit_zero and code == 1 else code
 
 
@@ -89,33 +112,78 @@ def make_job(
     )
 
 
-def run_job(job: "Job", jobs: int | None, out: Path, json: bool, started: float) -> int:
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard: expected K/N with K from 1 to N, such as 2/8, and got {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def run_job(
+    job: "Job",
+    jobs: int | None,
+    out: Path,
+    json: bool,
+    started: float,
+    baseline: Path | None = None,
+    corpus: Path | None = None,
+    scheduler: str | None = None,
+    resumed: "State | None" = None,
+) -> int:
+    from fusionverify.api.corpus import Corpus
     from fusionverify.api.fuzzing import Fuzzing
+    from fusionverify.api.reporting import write_reports
+    from fusionverify.campaign.baseline import Baseline
+    from fusionverify.campaign.cluster import Cluster
     from fusionverify.campaign.executors import Pool
+    from fusionverify.report.files import exclusive
+    from fusionverify.report.terminal import ProgressDisplay
+
+    known = Baseline(baseline)
+    with ExitStack() as stack:
+        for folder in {path.resolve(): path for path in (out, corpus) if path}.values():
+            stack.enter_context(exclusive(folder))
+        cluster = stack.enter_context(closing(Cluster(job, scheduler))) if scheduler else None
+        lanes = cluster.size if cluster else jobs or _cores()
+        fuzzing = Fuzzing(job, out, lanes, started, known, Corpus(corpus) if corpus else None, resumed)
+        display = stack.enter_context(closing(ProgressDisplay()))
+
+        def on_progress() -> None:
+            fuzzing.checkpoint()
+            display.update(fuzzing.snapshot)
+
+        fuzzing.checkpoint()
+        run = fuzzing.run(cluster or Pool(job, lanes), on_progress)
+        fuzzing.checkpoint(always=True)
+        write_reports(run, out)
+    show_run(run, fuzzing.findings, out, json)
+    return 130 if run.interrupted else run.exit_code
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def show_run(run: "Run", findings: Mapping[str, "Finding"], out: Path, json: bool) -> None:
     from fusionverify.ir import storage
     from fusionverify.report import terminal
-    from fusionverify.report.files import write_file
     from fusionverify.report.text import harmless, show_finding
 
-    lanes = jobs or (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    fuzzing, display = Fuzzing(job, out, lanes, started), terminal.ProgressDisplay()
-    write_file(out / "run.json", storage.dumps(fuzzing.snapshot()))
-    try:
-        run = fuzzing.run(Pool(job, lanes), lambda: display.update(fuzzing.snapshot))
-    finally:
-        display.close()
-    write_file(out / "run.json", storage.dumps(run))
     if json:
         say_json({"format": storage.FORMAT, **storage.plain(run)})
-    else:
-        for entry in run.entries:
-            say(f"{show_finding(fuzzing.findings[entry.id])}\n  folder: {harmless(str(entry.path))}\n")
-        terminal.console().print(terminal.run_table(run))
-        for line in (line for target in run.targets for line in terminal.caveats(target)):
-            say(line)
-        say(
-            f"seed {run.seed}, {run.seconds:.0f} s{', interrupted' * run.interrupted}; written to {harmless(str(out))}"
-        )
-    return 130 if run.interrupted else run.exit_code
+        return
+    for entry in run.entries:
+        if entry.id in findings and entry.status in ("new", "changed"):
+            say(
+                f"{entry.status}: {show_finding(findings[entry.id])}\n  folder: {harmless(str(entry.path))}\n"
+            )
+        elif entry.status != "known":
+            say(harmless(f"{entry.status}: {entry.id}: {entry.detail}"))
+    terminal.console().print(terminal.run_table(run))
+    for line in (line for target in run.targets for line in terminal.caveats(target)):
+        say(line)
+    statuses = ", ".join(
+        f"{count} {status}" for status, count in Counter(e.status for e in run.entries).items()
+    )
+    ending = f"seed {run.seed}, {run.seconds:.0f} s{', interrupted' * run.interrupted}"
+    say(harmless(f"findings: {statuses or 'none'}; {ending}; see {out / 'report.html'}"))

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +11,9 @@ from fusionverify.ir.errors import UsageError
 Json = Annotated[bool, typer.Option("--json", help="Put only JSON on standard output.")]
 Form = Annotated[
     str | None, typer.Option(metavar="F", help="What your own function takes: tir, loops or graph.")
+]
+Reports = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="Also write the HTML and the other reports here.")
 ]
 Timeout = Annotated[str, typer.Option(metavar="T", help="The longest that one check may take.")]
 StrictIeee = Annotated[

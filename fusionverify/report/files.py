@@ -1,5 +1,6 @@
 """Writing files and folders so that a crash leaves the old content or the new, never a part."""
 
+import fcntl
 import os
 import shutil
 import tempfile
@@ -54,3 +55,19 @@ def write_folder(path: Path, files: Mapping[str, str | bytes]) -> None:
         if path.exists():
             path.rename(scratch / "old")
         (scratch / "new").rename(path)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder. The system frees the lock if this process is killed."""
+    with naming_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("w")
+    with lock:
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            raise UsageError(f"{folder}: another run is using this folder") from None
+        for leftover in (*folder.glob(f"{UNFINISHED}*"), *folder.glob(f"findings/{UNFINISHED}*")):
+            shutil.rmtree(leftover, ignore_errors=True)
+        yield

@@ -39,6 +39,7 @@ class Entry(Struct, frozen=True):
 class TargetRun(Tally, kw_only=True):
     name: str
     swept: bool = False
+    all_traits: list[str] = []
     findings: list[Entry] = []
 
     @property
@@ -72,6 +73,7 @@ def merged(runs: Sequence[Run]) -> Run:
         whole = targets.setdefault(part.name, TargetRun(name=part.name, swept=True))
         whole.add(part)
         whole.swept &= part.swept
+        whole.all_traits = list(dict.fromkeys(whole.all_traits + part.all_traits))
         entries = sorted(whole.findings + part.findings, key=lambda entry: _URGENCY.index(entry.status))
         whole.findings = sorted(
             {entry.id: entry for entry in reversed(entries)}.values(), key=lambda entry: entry.id

@@ -1,0 +1,73 @@
+name: nightly
+
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+env:
+  TARGETS: "tvm.* reference.*"
+  BUDGET: 20m
+  BASELINE: reports/baseline.toml
+
+jobs:
+  fuzz:
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2]
+    env:
+      SHARD: ${{ matrix.shard }}
+      SHARDS: ${{ strategy.job-total }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install --constraint constraints.txt .
+      - uses: actions/cache/restore@v4
+        with:
+          path: corpus
+          key: corpus-${{ matrix.shard }}-${{ github.run_id }}
+          restore-keys: corpus-${{ matrix.shard }}-
+      - name: Fuzz
+        run: |
+          read -ra targets <<< "$TARGETS"
+          fusionverify fuzz "${targets[@]}" --time "$BUDGET" --shard "$SHARD/$SHARDS" \
+            --baseline "$BASELINE" --corpus corpus --out "shards/$SHARD"
+      - uses: actions/cache/save@v4
+        if: always()
+        with:
+          path: corpus
+          key: corpus-${{ matrix.shard }}-${{ github.run_id }}
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: shard-${{ matrix.shard }}
+          path: shards
+
+  report:
+    needs: fuzz
+    if: always()
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install --constraint constraints.txt .
+      - uses: actions/download-artifact@v4
+        with:
+          path: shards
+      - name: Merge
+        run: |
+          fusionverify report shards --out merged
+          cat merged/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: report
+          path: merged
