@@ -1,0 +1,60 @@
+"""Loop programs with a short sequence of schedule steps."""
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from hypothesis import strategies as st
+
+from fusionverify.ir.errors import UsageError
+from fusionverify.ir.steps import Scheduled
+from fusionverify.strategies.schedules.primitives import build_case
+from fusionverify.strategies.schedules.traits import PRIMITIVE, TRAITS, TRAITS_OF
+from fusionverify.strategies.space import Trait, from_traits
+
+
+def schedules(
+    primitive: str | None = None,
+    *,
+    only: Collection[str] | None = None,
+    without: Collection[str] = (),
+    always: Mapping[str, Any] | None = None,
+    extra: Iterable[Trait] = (),
+) -> st.SearchStrategy[Scheduled]:
+    """Valid programs with steps that end in `primitive`. Without one, the trait `primitive` chooses it."""
+    if primitive is None:
+        traits = [PRIMITIVE, *TRAITS]
+    elif primitive in TRAITS_OF:
+        traits = [trait for trait in TRAITS if trait.name in TRAITS_OF[primitive]]
+    else:
+        raise UsageError(f"unknown primitive {primitive!r}: choose from {', '.join(TRAITS_OF)}")
+    build = partial(build_case, primitive or "compute_inline")
+    return from_traits(build, (*traits, *extra), only=only, without=without, always=always)
+
+
+def compute_inline() -> st.SearchStrategy[Scheduled]:
+    return schedules("compute_inline")
+
+
+def reverse_compute_inline() -> st.SearchStrategy[Scheduled]:
+    return schedules("reverse_compute_inline")
+
+
+def compute_at() -> st.SearchStrategy[Scheduled]:
+    return schedules("compute_at")
+
+
+def reverse_compute_at() -> st.SearchStrategy[Scheduled]:
+    return schedules("reverse_compute_at")
+
+
+def decompose_reduction() -> st.SearchStrategy[Scheduled]:
+    return schedules("decompose_reduction")
+
+
+def rfactor() -> st.SearchStrategy[Scheduled]:
+    return schedules("rfactor")
+
+
+def cache_write() -> st.SearchStrategy[Scheduled]:
+    return schedules("cache_write")

@@ -1,0 +1,95 @@
+"""The steps that lead up to each primitive, and the primitive itself."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from fusionverify.ir.loops import Loops
+from fusionverify.ir.steps import Scheduled, Step, loop
+from fusionverify.strategies.schedules.nest import Nest
+from fusionverify.strategies.schedules.program import build_program
+from fusionverify.strategies.schedules.traits import TRAITS_OF
+
+Traits: TypeAlias = Mapping[str, Any]
+
+
+def _cache(block: str) -> Step:
+    return Step("cache_write", (block, 0, "local"))
+
+
+def _cached(block: str, traits: Traits) -> list[Step]:
+    return [_cache(block)] if "after-cache-write" in traits else []
+
+
+def _move(primitive: str, block: str, nest: Nest, traits: Traits) -> Step:
+    keywords = {"preserve_unit_loops": True} if "unit-loops" in traits else {}
+    return Step(primitive, (block, nest.at(traits.get("inner-loop"))), keywords)
+
+
+def _compute_inline(program: Loops, traits: Traits) -> list[Step]:
+    moved = "after-reverse-compute-at" in traits
+    steps = Nest(program, "epilogue", traits).steps
+    steps += [Step("reverse_compute_at", ("stage", loop("reduce", 0)))] * moved
+    return [*steps, Step("compute_inline", ("stage",))]
+
+
+def _reverse_compute_inline(program: Loops, traits: Traits) -> list[Step]:
+    steps = Nest(program, "stage", traits).steps
+    return [*_cached("stage", traits), *steps, Step("reverse_compute_inline", ("epilogue",))]
+
+
+def _compute_at(program: Loops, traits: Traits) -> list[Step]:
+    nest = Nest(program, "epilogue", traits)
+    producer = "temp_local" if "after-cache-write" in traits else "reduce"
+    return [*_cached("reduce", traits), *nest.steps, _move("compute_at", producer, nest, traits)]
+
+
+def _reverse_compute_at(program: Loops, traits: Traits) -> list[Step]:
+    host = "epilogue" if "no-producer" in traits else "reduce"
+    if "no-producer" in traits:
+        block = "reduce"
+    else:
+        block = "temp_local" if "after-cache-write" in traits else "epilogue"
+    nest = Nest(program, host, traits)
+    return [*_cached("reduce", traits), *nest.steps, _move("reverse_compute_at", block, nest, traits)]
+
+
+def _decompose_reduction(program: Loops, traits: Traits) -> list[Step]:
+    # compute_at does not take a block that writes an output, and dropping a mask is a fault of its own.
+    moved = "after-compute-at" in traits and not traits.keys() & {"intermediate-output", "masked-steps"}
+    nest = Nest(program, "epilogue" if moved else "reduce", traits)
+    steps = nest.steps + [Step("compute_at", ("reduce", nest.at("innermost")))] * moved
+    depth = nest.above_reduction(traits.get("inner-loop"))
+    return [*steps, Step("decompose_reduction", ("reduce", loop("reduce", depth)))]
+
+
+def _rfactor(program: Loops, traits: Traits) -> list[Step]:
+    nest = Nest(program, "reduce", traits)
+    factor = Step("rfactor", (nest.at("reduction"), traits.get("factor-axis", 0)))
+    return [*_cached("reduce", traits), *nest.steps, factor]
+
+
+def _cache_write(program: Loops, traits: Traits) -> list[Step]:
+    # reverse_compute_at takes only complete blocks and reductions, and a block without an init is neither.
+    moved = "after-reverse-compute-at" in traits and "no-init" not in traits
+    nest = Nest(program, "reduce", traits)
+    steps = nest.steps + [Step("reverse_compute_at", ("epilogue", nest.at("spatial")))] * moved
+    return [*steps, _cache("reduce")]
+
+
+_STEPS: dict[str, Callable[[Loops, Traits], list[Step]]] = {
+    "compute_inline": _compute_inline,
+    "reverse_compute_inline": _reverse_compute_inline,
+    "compute_at": _compute_at,
+    "reverse_compute_at": _reverse_compute_at,
+    "decompose_reduction": _decompose_reduction,
+    "rfactor": _rfactor,
+    "cache_write": _cache_write,
+}
+
+
+def build_case(default: str, chosen: Traits) -> Scheduled:
+    """Traits that do not bear on the primitive are ignored."""
+    primitive = chosen.get("primitive", default)
+    traits = {name: variant for name, variant in chosen.items() if name in TRAITS_OF[primitive]}
+    program = build_program(traits, staged=primitive.endswith("inline") or "no-producer" in traits)
+    return Scheduled(program, tuple(_STEPS[primitive](program, traits)))
