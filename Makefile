@@ -4,13 +4,20 @@ REPORT_TIME ?= 10m
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test test-browser lint reports format
+.PHONY: run test test-tvm-0.26 test-browser lint reports format
 
 run: $(READY)  ## Fuzz TVM's reduction-epilogue fusion. Findings are the expected result.
 	$(BIN)/fusionverify fuzz tvm.fuse_reduction_epilogue --time 30s --exit-zero
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/browser
+
+# The adapter's tests on the oldest supported TVM, in an environment of its own.
+test-tvm-0.26:
+	$(PYTHON) -m venv $(VENV)-0.26
+	grep -v '^apache-tvm==' constraints.txt > $(VENV)-0.26/constraints.txt
+	$(VENV)-0.26/bin/pip install --quiet --disable-pip-version-check --constraint $(VENV)-0.26/constraints.txt 'apache-tvm==0.26.*' pytest-xdist --editable .
+	$(VENV)-0.26/bin/pytest -q -n 2 tests/adapters/test_tvm.py tests/semantics tests/fusion/test_epilogue.py tests/checks/test_pairs.py -k "not onnx"
 
 test-browser: $(READY)  ## Needs Chromium on PATH.
 	$(BIN)/pytest -q tests/browser

@@ -39,7 +39,7 @@ class Adapter(Protocol):
         """The native program that a rewrite or a caller means by `value`, or None."""
 
 
-_ADAPTERS = {"tir": "tvm.adapter", "loops": "own", "graph": "own"}
+_ADAPTERS = {"tir": "tvm.adapter", "relax": "tvm.adapter", "loops": "own", "graph": "own"}
 _SUFFIXES = {".py": "tir", ".json": "loops"}
 _PACKAGES = {"tvm": "tir", "tvm_ffi": "tir", "fusionverify": "loops"}
 FORMS = tuple(_ADAPTERS)

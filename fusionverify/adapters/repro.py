@@ -7,7 +7,9 @@ from importlib import resources
 from typing import Any
 
 _PARTS = {
-    "tir": ("standalone.py", "tvm/versions.py", "tvm/running.py", "tvm/defects.py"),
+    **dict.fromkeys(
+        ("tir", "relax"), ("standalone.py", "tvm/versions.py", "tvm/running.py", "tvm/defects.py")
+    ),
     "loops": ("standalone.py", "own_defects.py"),
     "analyzer": ("standalone.py", "own_audit.py"),
     "graph": ("standalone.py", "own_defects.py"),

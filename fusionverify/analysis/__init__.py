@@ -6,16 +6,18 @@ from fusionverify.analysis.guarantees import facts_of_form, facts_of_rank
 from fusionverify.analysis.observe import observe
 from fusionverify.ir.facts import Analysis
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.layers import as_layers
 
 
 def analyze(graph: Graph, weights: bool = True) -> Analysis:
     """Without `weights`, or if they are inputs, nothing is observed."""
+    graph = as_layers(graph)
     flow = Flow(graph)
     cut = narrowest_cut(flow)
     observed = observe(flow, cut) if weights and flow.affine and flow.has_weights else {}
     rank = observed["matrix_rank"].value if observed else None
     stale = [node for node in graph.nodes if node.origin and node.output not in flow.origins]
-    notes = tuple(
+    notes = graph.notes + tuple(
         f"the weights of {flow.label(node.output)} have changed since it was fused, so its rank bound is dropped"
         for node in stale
         if node.output in flow.widths

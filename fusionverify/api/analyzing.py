@@ -21,6 +21,7 @@ from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Declined, UsageError
 from fusionverify.ir.facts import Analysis
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.layers import as_layers
 from fusionverify.ir.programs import Program
 from fusionverify.ir.shapes import infer, input_types
 from fusionverify.ir.tensors import Tensor
@@ -35,7 +36,7 @@ _WIDE = 128
 def as_graph(program: Program) -> Graph:
     if not isinstance(program, Graph):
         raise UsageError("expected a graph of Linear layers, and got a loop program")
-    return program
+    return as_layers(program)
 
 
 def analyze(model: object) -> Analysis:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.form import adapter
 from fusionverify.adapters.target import Target
+from fusionverify.adapters.tvm.targets import TARGETS
 from fusionverify.campaign.checking import check_pair
 from fusionverify.campaign.examine import Limits, Outcome
 from fusionverify.campaign.finding import Finding, evidence
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from fusionverify.adapters.tvm.watch import Call
 
 STEP_SECONDS = 10.0
-_REMEMBERED: dict[tuple[str, str], Outcome] = {}
+_REMEMBERED: dict[tuple[bytes, bytes], Outcome] = {}
 
 
 class Watch:
@@ -54,7 +55,7 @@ class Watch:
     def _judge(self, call: "Call") -> Outcome:
         tool = adapter("tir")
         try:
-            key = (tool.show(call.before), tool.show(call.after))
+            key = (tool.write(call.before), tool.write(call.after))
             if key not in _REMEMBERED:
                 if len(_REMEMBERED) > 200:
                     _REMEMBERED.clear()
@@ -77,7 +78,10 @@ class Watch:
         if outcome and verdict == "unknown":
             target.undecided[outcome.verdict.detail] = target.undecided.get(outcome.verdict.detail, 0) + 1
         if outcome and outcome.verdict.failed and outcome.before:
-            rewrite = "fusionverify.adapters.tvm.rewrites:apply_step" if call.step else ""
+            known = next(
+                (str(each.rewrite) for each in TARGETS if each.name == name and each.form == "relax"), ""
+            )
+            rewrite = "fusionverify.adapters.tvm.rewrites:apply_step" if call.step else known
             where = f"{self._label} step {self.verdicts.total()}"
             found = evidence(
                 Target(name, "tir", rewrite),

@@ -1,5 +1,6 @@
 """Where batches run: in this process, or in one forked lane for each core."""
 
+from collections import Counter
 from multiprocessing.connection import wait
 from typing import Protocol
 
@@ -7,6 +8,9 @@ from fusionverify.campaign.batch import Batch, Harvest, Tally
 from fusionverify.campaign.job import Job
 from fusionverify.campaign.lane import Lane
 from fusionverify.workers import Worker, WorkerDied
+
+# A lane starts afresh this often, which gives back whatever it, the compiler or the target has kept.
+_BATCHES_PER_LIFE = 150
 
 
 class Executor(Protocol):
@@ -48,6 +52,7 @@ class Inline:
 class Pool:
     def __init__(self, job: Job, size: int) -> None:
         self._idle = [Worker(Lane(job)) for _ in range(size)]
+        self._served: Counter[Worker[Batch, Harvest]] = Counter()
         self._busy: dict[Worker[Batch, Harvest], Batch] = {}
 
     @property
@@ -69,6 +74,9 @@ class Pool:
                 results.append((batch, worker.receive()))
             except WorkerDied as death:
                 results.append((batch, lost(batch, f"the judge's process {death}")))
+            self._served[worker] += 1
+            if self._served[worker] % _BATCHES_PER_LIFE == 0:
+                worker.close()
         return results
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Calling a target on a program, in a child process that may crash, hang or run out of memory."""
 
 import os
+import re
 import time
 import traceback
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from fusionverify.ir.steps import Step
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
 MEMORY = 4 * 2**30
+_INSTALLED = re.compile(r'File "[^"]*/(?:site|dist)-packages/')
 _OURS = str(Path(__file__).parent.parent) + os.sep
 
 
@@ -101,9 +103,9 @@ class Rewriter:
         theirs = [
             frame
             for frame in traceback.extract_tb(error.__traceback__)
-            if not frame.filename.startswith(_OURS)
+            if Path(frame.filename).is_file() and not frame.filename.startswith(_OURS)
         ]
-        frames = "".join(traceback.format_list(theirs[-4:])).rstrip()
+        frames = _INSTALLED.sub('File "', "".join(traceback.format_list(theirs[-4:])).rstrip())
         reason = "memory" if isinstance(error, MemoryError) else "exception"
         return Verdict(
             "crashed", reason, f"the rewrite raised {one_line(error)}", notes=(frames,) if frames else ()
@@ -117,5 +119,5 @@ def _users_frames(stack: str) -> tuple[str, ...]:
         if _OURS in line:
             break
         if line.lstrip().startswith("File "):
-            frames.append(line)
+            frames.append(_INSTALLED.sub('File "', line))
     return ("\n".join(reversed(frames[:6])),) if frames else ()

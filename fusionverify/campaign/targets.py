@@ -14,7 +14,12 @@ from fusionverify.adapters.tvm.targets import TARGETS as TVM_TARGETS
 from fusionverify.ir.errors import UsageError, one_line
 
 ENTRY_POINTS = "fusionverify.targets"
-_STRATEGIES = {"tir": "reduction_epilogues", "loops": "reduction_epilogues", "graph": "linear_chains"}
+_STRATEGIES = {
+    "tir": "reduction_epilogues",
+    "loops": "reduction_epilogues",
+    "graph": "linear_chains",
+    "relax": "linear_chains",
+}
 _REFERENCE = [
     Target(
         "reference.fuse_reduction_epilogue",

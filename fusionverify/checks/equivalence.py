@@ -14,6 +14,7 @@ from fusionverify.checks.small import compare_small
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.backend import Backend
 from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program, check_program, matching_sizes, specialise, symbolic_sizes
 
@@ -23,6 +24,11 @@ UNROLLING_BUDGET = 200_000
 
 def judge(before: Program, after: Program, backend: Backend | None, effort: Effort) -> Verdict:
     """Raises `BadBefore` if `before` is itself malformed."""
+    notes = (note for program in (before, after) if isinstance(program, Graph) for note in program.notes)
+    return _judge(before, after, backend, effort).noting(*notes)
+
+
+def _judge(before: Program, after: Program, backend: Backend | None, effort: Effort) -> Verdict:
     try:
         with np.errstate(all="ignore"):
             if symbolic_sizes(before) or symbolic_sizes(after):

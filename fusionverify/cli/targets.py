@@ -38,7 +38,8 @@ def _traits() -> list[dict[str, Any]]:
     from fusionverify.strategies.space import space_of
 
     spaces = {
-        name: space_of(getattr(strategies, name)()) for name in ("reduction_epilogues", "linear_chains")
+        name: space_of(getattr(strategies, name)())
+        for name in ("reduction_epilogues", "linear_chains", "matrix_products", "schedules")
     }
     return [
         {

@@ -85,12 +85,16 @@ class Node(Data, frozen=True):
 
 
 class Graph(Data, frozen=True, tag="graph"):
-    """A tensor program. For the analyzer, the first input is the data and any others are weights."""
+    """A tensor program. For the analyzer, the first input is the data and any others are weights.
+
+    `notes` say what was assumed in lifting it.
+    """
 
     inputs: tuple[Input, ...]
     constants: tuple[Constant, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         from fusionverify.ir.printing import show_graph

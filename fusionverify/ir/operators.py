@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.scalars import SCALARS
 from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape
@@ -65,6 +67,26 @@ def take(t: Tensors, x: Tensor, indices: Tensor, axis: int = 0, mode: str = "fas
     rows = t.gather(t.transpose(x, [axis, *range(axis), *range(axis + 1, x.rank)]), indices)
     k = indices.rank
     return t.transpose(rows, [*range(k, k + axis), *range(k), *range(k + axis, rows.rank)])
+
+
+def einsum(t: Tensors, *operands: Tensor, subscripts: str) -> Tensor:
+    """Without an ellipsis. A repeated letter takes the diagonal."""
+    left, arrow, result = subscripts.replace(" ", "").partition("->")
+    letters = sorted(set(left) - {","})
+    result = result if arrow else "".join(letter for letter in letters if left.count(letter) == 1)
+    order = [*result, *(letter for letter in letters if letter not in result)]
+    spread = []
+    for x, names in zip(operands, left.split(","), strict=True):
+        sizes = dict(zip(names, x.shape, strict=True))
+        grids = np.indices([sizes.get(letter, 1) for letter in order])
+        flat = (
+            np.ravel_multi_index(tuple(grids[order.index(name)] for name in names), x.shape)
+            if names
+            else grids[0]
+        )
+        spread.append(t.choose(x, flat))
+    total = t.reduce("add", reduce(partial(t.map, "mul"), spread), range(len(result), len(order)))
+    return t.reshape(total, total.shape[: len(result)])
 
 
 def gelu(t: Tensors, x: Tensor, approximate: str = "none") -> Tensor:
@@ -135,4 +157,5 @@ OPERATORS: dict[str, Any] = {
     "concat": lambda t, *parts, axis=-1: t.concat(parts, axis),
     "slice": lambda t, x, axis, start, stop=None, step=1: t.slice(x, axis, slice(start, stop, step)),
     "take": take,
+    "einsum": einsum,
 }

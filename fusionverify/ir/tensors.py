@@ -151,6 +151,12 @@ class Tensors:
         shape = (*x.shape[:axis], len(range(x.shape[axis])[part]), *x.shape[axis + 1 :])
         return self._moved(shape, lambda array: array[(np.s_[:],) * axis + (part,)], x)
 
+    def choose(self, x: Tensor, positions: Array) -> Tensor:
+        """The elements at these fixed positions of the flattened tensor."""
+        return self._moved(
+            positions.shape, lambda array: array.reshape(-1)[positions.ravel()].reshape(positions.shape), x
+        )
+
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         axis = axis_of(axis, parts[0].rank)
         if len({(part.dtype, part.rank, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:

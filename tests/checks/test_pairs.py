@@ -4,8 +4,8 @@ from helpers import pairs, sides
 import fusionverify as fv
 
 
-@pytest.mark.parametrize("entry", pairs("epilogue"))
-def test_tir_pairs(entry):
+@pytest.mark.parametrize("entry", [*pairs("epilogue"), *pairs("relax")])
+def test_tvm_pairs(entry):
     verdict = fv.check(*sides(entry["family"], entry["name"]))
     assert verdict.verdict in (("proved",) if entry["truth"] == "equivalent" else ("refuted", "invalid"))
     assert verdict.verdict != "refuted" or (verdict.replayed and verdict.witness)

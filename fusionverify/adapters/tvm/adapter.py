@@ -8,8 +8,11 @@ import tvm_ffi
 
 from fusionverify.adapters.form import Runner
 from fusionverify.adapters.tvm import running
+from fusionverify.adapters.tvm.emit_relax import emit_relax
 from fusionverify.adapters.tvm.emit_tir import emit_tir
+from fusionverify.adapters.tvm.lift_relax import lift_relax
 from fusionverify.adapters.tvm.lift_tir import lift_tir
+from fusionverify.adapters.tvm.relax_ops import ORIGINS
 from fusionverify.adapters.tvm.script import read_script
 from fusionverify.adapters.tvm.versions import SBlock
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
@@ -22,14 +25,14 @@ adopt, copy = running.as_module, running.copy_module
 
 def emit(program: Program) -> Any:
     if not isinstance(program, Loops):
-        raise Unsupported("a graph")
+        return emit_relax(program)
     return tvm.IRModule({"main": emit_tir(program)})
 
 
 def lift(native: Any) -> Program:
     if "main" not in native:
         raise Malformed("interface", "the module has no function named main")
-    return lift_tir(native["main"])
+    return lift_relax(native) if isinstance(native["main"], tvm.relax.Function) else lift_tir(native["main"])
 
 
 def read(path: Path, entry: str | None) -> Any:
@@ -40,14 +43,18 @@ def read(path: Path, entry: str | None) -> Any:
 
 
 def show(native: Any) -> str:
+    return _script(native, with_constants=False)
+
+
+def _script(native: Any, with_constants: bool) -> str:
     functions = list(native.functions.values())
     alone = len(functions) == 1 and isinstance(functions[0], tvm.tirx.PrimFunc)
-    lines = str((functions[0] if alone else native).script(show_meta=True)).splitlines()
+    lines = str((functions[0] if alone else native).script(show_meta=with_constants)).splitlines()
     return "\n".join(line for line in lines if not line.startswith("# from tvm")).strip()
 
 
 def write(native: Any) -> bytes:
-    return f"{show(native)}\n".encode()
+    return f"{_script(native, with_constants=True)}\n".encode()
 
 
 def freeze(native: Any) -> bytes:
@@ -90,4 +97,7 @@ def replace_entry(original: Any, program: Program) -> Any:
         module[name] = replace_entry(module[name], program)
         return module
     new = emit(program)["main"]
+    if isinstance(new, tvm.relax.Function):
+        kept = {str(key): value for key, value in (holder.attrs or {}).items() if key != ORIGINS}
+        return new.with_attr(kept) if kept else new
     return tvm.tirx.PrimFunc(new.params, new.body, holder.ret_type, holder.attrs)

@@ -4,17 +4,16 @@ import itertools
 from typing import Any
 
 import numpy as np
-import tvm
 import tvm_ffi
 from tvm import tirx
 
 from fusionverify.adapters.standalone import blame, compare, witness
-from fusionverify.adapters.tvm.running import as_module, build, copy_module, is_buffer
+from fusionverify.adapters.tvm.running import as_module, build, copy_module, is_buffer, parse_script
 from fusionverify.adapters.tvm.versions import LOAD, SBlock, analyzer, buffer_of
 
 
 def parse(text: str) -> Any:
-    return as_module(tvm.script.from_source(text, check_well_formed=False))
+    return as_module(parse_script(text))
 
 
 def examine(finding: dict[str, Any], before: Any, rewrite: Any) -> str | None:
@@ -34,13 +33,22 @@ def examine(finding: dict[str, Any], before: Any, rewrite: Any) -> str | None:
         return _stray_access(after["main"], witness(finding))
     run = blame("compiling the result", build, after)
     inputs = witness(finding)
+    if finding["reason"] in ("out-of-bounds", "unwritten") and inputs:
+        pairs = zip(build(before)(inputs), blame("running the result", run, inputs), strict=True)
+        return (
+            None
+            if all(np.allclose(a, b) for a, b in pairs)
+            else "the result reads memory that it does not own"
+        )
     return (
         compare(finding, build(before)(inputs), blame("running the result", run, inputs)) if inputs else None
     )
 
 
 def _interface(module: Any) -> list[tuple[str, str]]:
-    return [(str(getattr(p.ty, "dtype", "")), str(getattr(p.ty, "shape", ""))) for p in module["main"].params]
+    main = module["main"]
+    result = [] if isinstance(main, tirx.PrimFunc) else [("result", str(main.body.ty))]
+    return [(str(getattr(p.ty, "dtype", "")), str(getattr(p.ty, "shape", ""))) for p in main.params] + result
 
 
 def _nodes(root: Any, kind: Any) -> list[Any]:
@@ -72,7 +80,11 @@ def _with_guard_bands(function: Any, buffers: list[Any], pad: int) -> Any:
         )
 
     body = tvm_ffi.structural_map(function.body, [(LOAD, load), (tirx.BufferStore, store), (SBlock, block)])
-    return as_module(tirx.PrimFunc(list(padded.values()), body).with_attr("s_tir", True))
+    return as_module(
+        tirx.PrimFunc([*padded.values(), *(p for p in function.params if not is_buffer(p))], body).with_attr(
+            "s_tir", True
+        )
+    )
 
 
 def _stray_access(function: Any, given: list[Any]) -> str | None:
@@ -86,6 +98,10 @@ def _stray_access(function: Any, given: list[Any]) -> str | None:
     )
     insides = [tuple(slice(pad, pad + size) for size in shape) for shape in shapes]
     run, random = build(_with_guard_bands(function, buffers, pad)), np.random.default_rng(0)
+    kinds = [str(param.ty.dtype) for param in function.params if not is_buffer(param)]
+    scalars = [
+        np.array(number, kind) for number, kind in zip(itertools.cycle((-50, 50)), kinds, strict=False)
+    ]
     for low in (1, -3, 1, -3):
         data = given or [random.integers(low, 4, shape) | 1 for shape in shapes[: len(params)]]
         seen = []
@@ -96,7 +112,7 @@ def _stray_access(function: Any, given: list[Any]) -> str | None:
             ]
             for array, inside, values in zip(arrays, insides, data, strict=False):
                 array[inside] = values
-            results = run(arrays)
+            results = run([*arrays, *scalars])[: len(arrays)]
             for buffer, inside, old, new in zip(buffers, insides, arrays, results, strict=True):
                 old[inside] = new[inside]
                 if (old != new).any() and old.ndim:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import tvm
+import tvm.relax
 
 
 def fuse_reduction_epilogue(module: Any) -> Any:
@@ -23,3 +24,38 @@ def apply_step(module: Any, step: dict[str, Any]) -> Any:
     keywords = {key: resolved(value) for key, value in step.get("keywords", {}).items()}
     getattr(schedule, step["name"])(*map(resolved, step.get("args", ())), **keywords)
     return schedule.mod
+
+
+def AdjustMatmulOrder(module: Any) -> Any:
+    return tvm.relax.transform.AdjustMatmulOrder()(module)
+
+
+def CombineParallelMatmul(module: Any) -> Any:
+    return tvm.relax.transform.CombineParallelMatmul()(module)
+
+
+def ExpandMatmulOfSum(module: Any) -> Any:
+    return tvm.relax.transform.ExpandMatmulOfSum()(module)
+
+
+def FuseTransposeMatmul(module: Any) -> Any:
+    return tvm.relax.transform.FuseTransposeMatmul()(module)
+
+
+def ReorderTakeAfterMatmul(module: Any) -> Any:
+    return tvm.relax.transform.ReorderTakeAfterMatmul()(module)
+
+
+def ReorderPermuteDimsAfterConcat(module: Any) -> Any:
+    return tvm.relax.transform.ReorderPermuteDimsAfterConcat()(module)
+
+
+def FoldConstant(module: Any) -> Any:
+    return tvm.relax.transform.FoldConstant()(module)
+
+
+def FuseOps(module: Any) -> Any:
+    passes = tvm.relax.transform
+    for step in (passes.LegalizeOps(), passes.AnnotateTIROpPattern(), passes.FuseOps(), passes.FuseTIR()):
+        module = step(module)
+    return module

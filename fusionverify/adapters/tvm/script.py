@@ -1,22 +1,43 @@
 """Reading TVMScript. A TVMScript file is Python code, and reading it runs it."""
 
 import ast
+import re
 import textwrap
 from pathlib import Path
 from typing import Any
 
-import tvm
-
 from fusionverify.adapters.loading import load_object
+from fusionverify.adapters.tvm.running import parse_script
 from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.ir.storage import read_text
+
+# What older versions of TVM, and so most bug reports, call things.
+_RENAMED = {
+    r"\bT\.block\(": "T.block to T.sblock",
+    r"\bT\.block_attr\(": "T.block_attr to T.sblock_attr",
+    r"\bT\.alloc_buffer\((?s:.*)\bT\.s?block\(": "T.alloc_buffer to T.sblock_alloc_buffer",
+    r"@T\.prim_func(?!\([^)]*s_tir)(?s:.*)\bT\.s?block\(": "@T.prim_func to @T.prim_func(s_tir=True)",
+    r"^\s*from tvm\.script import tir\b": "`import tir as T` to `import tirx as T`",
+    r"^[^#]*\b(tvm\.tir\b|from tvm import .*\btir\b)": "tvm.tir to tvm.tirx (tvm.s_tir for Schedule)",
+    r"\.get_block\(": "get_block to get_sblock",
+    r"\bout_sinfo=": "out_sinfo to out_ty",
+}
 
 
 def read_script(path: Path, entry: str | None) -> Any:
     """A printed function or module, or the object named `entry` in an ordinary Python file."""
-    if entry:
-        return load_object(f"{path}:{entry}")
     text = textwrap.dedent(read_text(path))
+    try:
+        return load_object(f"{path}:{entry}") if entry else _only_program(path, text)
+    except UsageError:
+        if renames := [
+            advice for pattern, advice in _RENAMED.items() if re.search(pattern, text, re.MULTILINE)
+        ]:
+            raise UsageError(f"{path}: is written for an older TVM; rename {'; '.join(renames)}") from None
+        raise
+
+
+def _only_program(path: Path, text: str) -> Any:
     try:
         tree = ast.parse(text)
     except (SyntaxError, ValueError) as error:
@@ -29,10 +50,9 @@ def read_script(path: Path, entry: str | None) -> Any:
     if len(defined) > 1:
         names = ", ".join(node.name for node in defined)
         raise UsageError(f"{path}: holds several programs ({names}); choose one as {path}:NAME")
-    if len(tree.body) > 1:
+    if any(isinstance(node, ast.Import | ast.ImportFrom) for node in tree.body):
         return load_object(f"{path}:{defined[0].name}")
     try:
-        # A wrong result often is not well formed, and that is for the judge to say.
-        return tvm.script.from_source(text, check_well_formed=False)
+        return parse_script(text)
     except Exception as error:
         raise UsageError(f"{path}: TVM cannot parse it: {one_line(error)}") from None

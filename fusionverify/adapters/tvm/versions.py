@@ -18,3 +18,8 @@ def buffer_of(access: Any) -> Any:
 
 def analyzer() -> Any:
     return (tvm.sym if _RECENT else tvm.arith).Analyzer()
+
+
+def constant_data(constant: Any) -> Any:
+    """The tensor of a Relax constant."""
+    return constant.value if _RECENT else constant.data

@@ -1,4 +1,4 @@
-"""Seeing the schedule primitives that someone else's code calls."""
+"""Seeing the schedule primitives and Relax passes that someone else's code calls."""
 
 import functools
 import inspect
@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import tvm
+import tvm.relax
 import tvm_ffi
 
-from fusionverify.adapters.tvm.running import as_module, is_buffer
+from fusionverify.adapters.tvm.running import as_module, copy_module, is_buffer
 from fusionverify.adapters.tvm.versions import SBlock
 from fusionverify.ir.steps import Step, loop
 
@@ -24,6 +25,13 @@ _QUERIES = (
     "show",
     "remove_rv",
     "enter_postproc",
+)
+_NEW_INTERFACE = (
+    "BindParams",
+    "BindSymbolicVars",
+    "BundleModelParams",
+    "LiftTransformParams",
+    "ToMixedPrecision",
 )
 _ON_PURPOSE = ("unsafe_", "annotate_buffer_access")
 
@@ -88,6 +96,19 @@ def _calls(name: str, old: dict[Any, Any], new: dict[Any, Any], step: Step | Non
     return calls or [Call(name, "declined")]
 
 
+def _has_relax_entry(module: Any) -> bool:
+    entry = as_module(module)
+    return entry is not None and "main" in entry and isinstance(entry["main"], tvm.relax.Function)
+
+
+def _pass_call(name: str, before: Any, after: Any) -> Call:
+    if tvm_ffi.structural_equal(before, after):
+        return Call(name, "declined")
+    if name in _NEW_INTERFACE or not _has_relax_entry(after):
+        return Call(name, "skipped")
+    return Call(name, "", as_module(before), as_module(after))
+
+
 @contextmanager
 def watching(report: Callable[[Call], None]) -> Iterator[None]:
     """Tell `report` of each outermost call. What the call returns or raises is untouched."""
@@ -115,6 +136,23 @@ def watching(report: Callable[[Call], None]) -> Iterator[None]:
 
         return primitive
 
+    run_pass = tvm.ir.transform.Pass.__call__
+
+    @functools.wraps(run_pass)
+    def watched_pass(transform: Any, module: Any) -> Any:
+        __tracebackhide__ = True
+        if busy[0] or not _has_relax_entry(module):
+            return run_pass(transform, module)
+        busy[0] = True
+        try:
+            before = copy_module(module)
+            result = run_pass(transform, module)
+            report(_pass_call(str(transform.info.name), before, result))
+            return result
+        finally:
+            busy[0] = False
+
+    tvm.ir.transform.Pass.__call__ = watched_pass
     owner = tvm.s_tir.Schedule
     originals = {
         n: f for n, f in vars(owner).items() if inspect.isfunction(f) and not n.startswith(("_", *_QUERIES))
@@ -124,5 +162,6 @@ def watching(report: Callable[[Call], None]) -> Iterator[None]:
     try:
         yield
     finally:
+        tvm.ir.transform.Pass.__call__ = run_pass
         for name, method in originals.items():
             setattr(owner, name, method)
