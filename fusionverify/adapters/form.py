@@ -1,6 +1,6 @@
 """What an adapter provides, and programs as plain data that can cross between processes."""
 
-import importlib
+import importlib.util
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -13,6 +13,13 @@ from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
+
+class Feed(list[Array]):
+    """Inputs with their names, for a compiler that goes by name. `wanted` asks for other values than the outputs."""
+
+    names: Sequence[str] = ()
+    wanted: Sequence[str] = ()
 
 
 class Adapter(Protocol):
@@ -39,9 +46,16 @@ class Adapter(Protocol):
         """The native program that a rewrite or a caller means by `value`, or None."""
 
 
-_ADAPTERS = {"tir": "tvm.adapter", "relax": "tvm.adapter", "loops": "own", "graph": "own"}
-_SUFFIXES = {".py": "tir", ".json": "loops"}
-_PACKAGES = {"tvm": "tir", "tvm_ffi": "tir", "fusionverify": "loops"}
+_ADAPTERS = {
+    "tir": "tvm.adapter",
+    "relax": "tvm.adapter",
+    "loops": "own",
+    "graph": "own",
+    "onnx": "onnx.adapter",
+}
+_SUFFIXES = {".py": "tir", ".json": "loops", ".onnx": "onnx"}
+_PACKAGES = {"tvm": "tir", "tvm_ffi": "tir", "fusionverify": "loops", "onnx": "onnx", "onnx_ml_pb2": "onnx"}
+INSTALL_ONNX = "install fusionverify with its extra, as in pip install '.[onnx]'"
 FORMS = tuple(_ADAPTERS)
 SUFFIXES = tuple(_SUFFIXES)
 
@@ -49,6 +63,8 @@ SUFFIXES = tuple(_SUFFIXES)
 def adapter(form: str) -> Adapter:
     if form not in _ADAPTERS:
         raise UsageError(f"unknown form {form!r}: choose from {', '.join(FORMS)}")
+    if form == "onnx" and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        raise UsageError(f"ONNX is unavailable: {INSTALL_ONNX}")
     module: Any = importlib.import_module(f"{__package__}.{_ADAPTERS[form]}")
     result: Adapter = module
     return result

@@ -4,10 +4,11 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from fusionverify.adapters.form import Runner, Subject, adapter
+from fusionverify.adapters.form import Feed, Runner, Subject, adapter
 from fusionverify.ir.backend import Backend, BackendFailure, Side
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, one_line
+from fusionverify.ir.graph import Graph
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
 _LONGEST_RUN = 600.0
@@ -25,6 +26,7 @@ class _Server:
         try:
             if isinstance(payload, tuple):
                 tool = adapter(payload[0])
+                self._built.pop(side, None)
                 self._built[side] = tool.build(tool.thaw(payload[1]))
                 return []
             return self._thread.submit(self._built[side], payload).result()
@@ -44,14 +46,16 @@ class NativeRunner:
         self._loaded.clear()
 
     def backend(self, before: Subject, after: Subject, deadline: float) -> Backend:
-        def run(side: Side, inputs: Sequence[Array]) -> list[Array]:
-            subject = before if side == "before" else after
+        def run(side: Side, inputs: Sequence[Array], wanted: Sequence[str] = ()) -> list[Array]:
+            subject, feed = before if side == "before" else after, Feed(inputs)
+            if isinstance(subject.program, Graph):
+                feed.names, feed.wanted = [each.name for each in subject.program.inputs], wanted
             try:
                 if self._loaded.get(side) is not subject:
                     self._loaded.pop(side, None)
                     self._worker((side, (subject.form, subject.frozen)), _left(deadline))
                     self._loaded[side] = subject
-                return self._worker((side, list(inputs)), _left(deadline))
+                return self._worker((side, feed), _left(deadline))
             except WorkerDied as death:
                 was_loaded = side in self._loaded
                 self._loaded.clear()

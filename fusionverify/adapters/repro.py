@@ -11,6 +11,7 @@ _PARTS = {
         ("tir", "relax"), ("standalone.py", "tvm/versions.py", "tvm/running.py", "tvm/defects.py")
     ),
     "loops": ("standalone.py", "own_defects.py"),
+    "onnx": ("standalone.py", "onnx/running.py"),
     "analyzer": ("standalone.py", "own_audit.py"),
     "graph": ("standalone.py", "own_defects.py"),
 }

@@ -10,7 +10,8 @@ class Target:
     """`rewrite` and `strategy` are the objects themselves, or `module:name` to import them when needed.
 
     `documented` maps a trait to what the compiler's own manual says about the failure that it causes.
-    One passing case in `native_every` also runs on the backend.
+    One passing case in `native_every` also runs on the backend, and so does every case of the sweep
+    that has at most `native_traits` traits.
     With `fusion`, `rewrite` is an analyzer, whose guarantees must survive that fusion.
     """
 
@@ -21,6 +22,7 @@ class Target:
     summary: str = ""
     documented: Mapping[str, str] = field(default_factory=dict)
     native_every: int = 500
+    native_traits: int = 0
     fusion: str | Callable[..., Any] | None = None
 
     @property

@@ -19,7 +19,20 @@ from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.steps import Case, Scheduled
 
-_PACKAGES = ("fusionverify", "apache-tvm", "apache-tvm-ffi", "numpy", "hypothesis", "z3-solver")
+_PACKAGES = (
+    "fusionverify",
+    "apache-tvm",
+    "apache-tvm-ffi",
+    "numpy",
+    "hypothesis",
+    "z3-solver",
+    "onnx",
+    "onnxruntime",
+    "onnxoptimizer",
+    "onnxslim",
+    "onnxsim",
+    "onnxscript",
+)
 _LARGEST_SHOWN = 4096
 
 

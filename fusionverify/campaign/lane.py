@@ -153,7 +153,8 @@ class _Hunt:
     def _first_look(self, case: Any, key: object) -> tuple[Verdict, bool]:
         """The verdict, and whether it took the backend to see it. A fixed sample of passing cases is run."""
         verdict = self._examine(case, thorough=False).verdict
-        sampled = (key == () and self._is_sweep) or digest(key) % self._target.native_every == 0
+        plain = self._is_sweep and isinstance(key, tuple) and len(key) <= self._target.native_traits
+        sampled = plain or digest(key) % self._target.native_every == 0
         if verdict.verdict not in ("proved", "tested") or not sampled:
             return verdict, False
         self._harvest.tally.native_runs += 1

@@ -4,11 +4,13 @@ import fnmatch
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from fusionverify.adapters.form import FORMS, adapter
+from fusionverify.adapters.form import FORMS, INSTALL_ONNX, adapter
 from fusionverify.adapters.loading import load_object
+from fusionverify.adapters.onnx.targets import TARGETS as ONNX_TARGETS
 from fusionverify.adapters.target import Target
 from fusionverify.adapters.tvm.targets import TARGETS as TVM_TARGETS
 from fusionverify.ir.errors import UsageError, one_line
@@ -19,6 +21,7 @@ _STRATEGIES = {
     "loops": "reduction_epilogues",
     "graph": "linear_chains",
     "relax": "linear_chains",
+    "onnx": "linear_chains",
 }
 _REFERENCE = [
     Target(
@@ -39,6 +42,11 @@ _REFERENCE = [
 def registered() -> dict[str, Target | str]:
     """Every named target, or the reason why it is unavailable."""
     found: dict[str, Target | str] = {target.name: target for target in (*TVM_TARGETS, *_REFERENCE)}
+    for tool in ONNX_TARGETS:
+        missing = [
+            name for name in ("onnx", "onnxruntime", tool.name.partition(".")[2]) if not find_spec(name)
+        ]
+        found[tool.name] = f"needs {missing[0]}: {INSTALL_ONNX}" if missing else tool
     for point in entry_points(group=ENTRY_POINTS):
         try:
             target = point.load()

@@ -84,9 +84,10 @@ def _samples(names: list[str]) -> Iterator[Mapping[str, int]]:
 
 
 def _judge_symbolic(before: Program, after: Program, backend: Backend | None, effort: Effort) -> Verdict:
-    with blaming_before():
-        check_program(before)
-    check_program(after)
+    if isinstance(before, Loops):
+        with blaming_before():
+            check_program(before)
+        check_program(after)
     results: dict[str, Verdict] = {}
     excuse: BadBefore | None = None
     for sizes in _samples(symbolic_sizes(before)):

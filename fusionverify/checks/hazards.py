@@ -96,7 +96,9 @@ class Hazards:
                 yield ("shift", algebra.key(b))
             case "cast" if a.dtype in FLOATS and dtype not in (*FLOATS, "bool"):
                 yield ("fits", algebra.key(a), dtype)
-            case "pick" if not self._within(args[0], len(args) - 1):
+            case "pick" if a.constant not in range(len(args) - 1) and not self._within(
+                args[0], len(args) - 1
+            ):
                 yield ("in range", algebra.key(a), len(args) - 1)
 
     def _within(self, index: Term, size: int) -> bool:

@@ -41,7 +41,7 @@ class Runs:
         """Give a graph that is too large to trace a way to run."""
         sides = {"before": self._pair.before, "after": self._pair.after}
 
-        def machine(side: Side, inputs: Sequence[Array]) -> list[Array]:
+        def machine(side: Side, inputs: Sequence[Array], wanted: Sequence[str] = ()) -> list[Array]:
             graph = sides[side]
             assert isinstance(graph, Graph)
             return run_machine(graph, inputs)

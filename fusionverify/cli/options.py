@@ -10,7 +10,8 @@ from fusionverify.ir.errors import UsageError
 
 Json = Annotated[bool, typer.Option("--json", help="Put only JSON on standard output.")]
 Form = Annotated[
-    str | None, typer.Option(metavar="F", help="What your own function takes: tir, relax, loops or graph.")
+    str | None,
+    typer.Option(metavar="F", help="What your own function takes: tir, relax, onnx, loops or graph."),
 ]
 Reports = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Also write the HTML and the other reports here.")

@@ -1,13 +1,19 @@
 """The contract between the judge and whatever runs programs natively."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Sequence
+from typing import Literal, Protocol, TypeAlias
 
 from fusionverify.ir.dtypes import Array
 
 Side: TypeAlias = Literal["before", "after"]
-Backend: TypeAlias = Callable[[Side, Sequence[Array]], list[Array]]
-"""Runs one side on a copy of the inputs and returns its outputs, or raises `BackendFailure`."""
+
+
+class Backend(Protocol):
+    def __call__(self, side: Side, inputs: Sequence[Array], wanted: Sequence[str] = ()) -> list[Array]:
+        """Run one side on a copy of the inputs, or raise `BackendFailure`.
+
+        Returns the outputs, or for an ONNX model the `wanted` values if any are named.
+        """
 
 
 class BackendFailure(Exception):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -82,12 +82,14 @@ class Node(Data, frozen=True):
     attrs: tuple[tuple[str, Attribute], ...] = ()
     origin: Origin | None = None
     program: Loops | None = None
+    label: str = ""
 
 
 class Graph(Data, frozen=True, tag="graph"):
     """A tensor program. For the analyzer, the first input is the data and any others are weights.
 
-    `notes` say what was assumed in lifting it.
+    `notes` say what was assumed in lifting it. `defaults` are the values of inputs that a caller may omit,
+    and `opset` is the version of its ONNX operators.
     """
 
     inputs: tuple[Input, ...]
@@ -95,6 +97,8 @@ class Graph(Data, frozen=True, tag="graph"):
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    defaults: tuple[Constant, ...] = ()
+    opset: int | None = None
 
     def __str__(self) -> str:
         from fusionverify.ir.printing import show_graph
@@ -121,6 +125,17 @@ class Graph(Data, frozen=True, tag="graph"):
                 kept.append(node)
         return replace(
             self, constants=tuple(c for c in self.constants if c.name in needed), nodes=tuple(kept[::-1])
+        )
+
+    def with_defaults_fixed(self, names: Collection[str]) -> Graph:
+        """A copy in which these inputs are constants with their default values."""
+        fixed = tuple(each for each in self.defaults if each.name in names)
+        inputs = tuple(each for each in self.inputs if all(each.name != constant.name for constant in fixed))
+        return replace(
+            self,
+            inputs=inputs,
+            constants=self.constants + fixed,
+            defaults=tuple(d for d in self.defaults if d.name not in names),
         )
 
     def names(self) -> set[str]:

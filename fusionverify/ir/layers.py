@@ -1,7 +1,6 @@
 """Seeing Linear layers in a compiler's graph, where they are a matmul and an add."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -9,7 +8,6 @@ from msgspec.structs import replace
 from fusionverify.ir import storage
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.graph import Graph, Node, Origin, digest_of
-from fusionverify.ir.shapes import infer
 from fusionverify.ir.walk import fresh
 
 
@@ -42,51 +40,77 @@ def with_origins(graph: Graph, text: str) -> Graph:
 
 def as_layers(graph: Graph) -> Graph:
     """The same function, with each product by a matrix, and the vector added to it, as one `linear` node."""
-    if not any(node.op == "matmul" for node in graph.nodes):
+    if not any(node.op in ("matmul", "onnx.Gemm") for node in graph.nodes):
         return graph
-    types, weights, taken = infer(graph), graph.weights, graph.names()
-    uses = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.inputs)])
-    varying = {each.name for each in graph.inputs[:1]}
-    flipped: dict[str, Array] = {}
-    nodes: dict[str, Node] = {}
+    finder = _Finder(graph)
     for node in graph.nodes:
-        if varying.intersection(node.inputs):
-            varying.add(node.output)
-        if (
-            node.op == "matmul"
-            and not node.attrs
-            and types[node.inputs[1]].rank == 2
-            and node.inputs[1] not in varying
+        finder.visit(node)
+    return graph.with_weights(finder.transposed).with_nodes(finder.nodes.values())
+
+
+class _Finder:
+    """Needs the shapes of the weights alone, so it also works among operators that are not modelled."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._weights, self._taken = graph.weights, graph.names()
+        self._uses = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.inputs)])
+        self._shapes = {each.name: each.shape for each in graph.inputs[1:]} | {
+            c.name: c.shape for c in graph.constants
+        }
+        self.transposed: dict[str, Array] = {}
+        self.nodes: dict[str, Node] = {}
+
+    def _transpose(self, name: str, output: str) -> str:
+        """The name of a matrix's transpose, which is a new constant if it can be."""
+        if name not in self._weights:
+            return output
+        flipped = fresh(f"{name}_transposed", self._taken)
+        self.transposed[flipped], self._shapes[flipped] = self._weights[name].T, self._shapes[name][::-1]
+        return flipped
+
+    def _is_matrix(self, name: str) -> bool:
+        return len(self._shapes.get(name, ())) == 2
+
+    def _fits(self, matrix: str, bias: str) -> bool:
+        return self._shapes.get(bias) == self._shapes[matrix][1:]
+
+    def visit(self, node: Node) -> None:
+        attrs = dict(node.attrs)
+        if node.op == "transpose" and self._is_matrix(node.inputs[0]) and attrs.get("axes", (1, 0)) == (1, 0):
+            self._shapes[node.output] = self._shapes[node.inputs[0]][::-1]
+        self.nodes[node.output] = self._product(node) or self._with_bias(node) or node
+
+    def _product(self, node: Node) -> Node | None:
+        attrs = dict(node.attrs)
+        flipped = attrs.pop("transB", 0)
+        is_plain = attrs.items() <= {("alpha", 1), ("beta", 1), ("transA", 0)}
+        if node.op not in ("matmul", "onnx.Gemm") or not is_plain or len(node.inputs) < 2:
+            return None
+        x, matrix, *bias = node.inputs
+        if x in self._shapes or not self._is_matrix(matrix) or (flipped and matrix not in self._weights):
+            return None
+        if flipped or matrix in self.nodes:
+            matrix = self._transpose(matrix if flipped else self.nodes[matrix].inputs[0], matrix)
+        return (
+            Node("linear", (x, matrix, *bias), node.output)
+            if all(self._fits(matrix, b) for b in bias)
+            else None
+        )
+
+    def _with_bias(self, node: Node) -> Node | None:
+        for product, bias in (
+            (node.inputs, node.inputs[::-1]) if node.op == "add" and len(node.inputs) == 2 else ()
         ):
-            matrix = node.inputs[1]
-            if (values := _transposed_constant(nodes.get(matrix), weights)) is not None:
-                matrix = fresh(f"{matrix}_values", taken)
-                flipped[matrix] = values
-            node = Node("linear", (node.inputs[0], matrix), node.output) if node.output in varying else node
-        elif node.op == "add" and len(node.inputs) == 2:
-            for product, bias in (node.inputs, node.inputs[::-1]):
-                layer = nodes.get(product)
-                is_bare = (
-                    layer is not None and layer.op == "linear" and len(layer.inputs) == 2 and not layer.origin
-                )
-                if (
-                    layer
-                    and is_bare
-                    and uses[product] == 1
-                    and bias not in varying
-                    and types[bias].shape == types[product].shape[-1:]
-                ):
-                    node = Node("linear", (*layer.inputs, bias), node.output)
-        nodes[node.output] = node
-    return graph.with_weights(flipped).with_nodes(nodes.values())
-
-
-def _transposed_constant(node: Node | None, weights: Mapping[str, Array]) -> Array | None:
-    if (
-        node
-        and node.op == "transpose"
-        and node.inputs[0] in weights
-        and dict(node.attrs).get("axes", (1, 0)) == (1, 0)
-    ):
-        return weights[node.inputs[0]].T
-    return None
+            layer = self.nodes.get(product)
+            is_bare = (
+                layer is not None and layer.op == "linear" and len(layer.inputs) == 2 and not layer.origin
+            )
+            if (
+                layer
+                and is_bare
+                and self._uses[product] == 1
+                and layer.inputs[1] in self._shapes
+                and self._fits(layer.inputs[1], bias)
+            ):
+                return Node("linear", (*layer.inputs, bias), node.output)
+        return None

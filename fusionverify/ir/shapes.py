@@ -7,19 +7,23 @@ from msgspec.structs import replace
 from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Constant, Graph, Node
+from fusionverify.ir.onnx_operators import ONNX_OPERATORS
 from fusionverify.ir.operators import OPERATORS
 from fusionverify.ir.tensors import Tensor, Tensors, bad_shape
 from fusionverify.ir.wellformed import check_dtype
 
 # What an analysis of shapes assumes for a symbolic size.
 _SAMPLE_SIZE = 2
+_NEWEST_OPSET = 23
 
 
-def apply_node(t: Tensors, node: Node, args: Sequence[Tensor | None]) -> Tensor:
+def apply_node(t: Tensors, node: Node, args: Sequence[Tensor | None], opset: int | None) -> Tensor:
     attrs = dict(node.attrs)
     try:
         if node.program is not None:
             return t.call(node.program, [arg for arg in args if arg], int(attrs.get("result", 0)))  # type: ignore[arg-type]
+        if node.op in ONNX_OPERATORS and node.op not in OPERATORS:
+            return ONNX_OPERATORS[node.op](t, *args, opset=opset or _NEWEST_OPSET, **attrs)  # type: ignore[no-any-return]
         if node.op not in OPERATORS:
             raise Unsupported(f"the operator {node.op}")
         result: Tensor = OPERATORS[node.op](t, *args, **attrs)
@@ -76,7 +80,7 @@ def walk(graph: Graph, t: Tensors, given: Mapping[str, Tensor]) -> Iterator[tupl
         defined.add(node.output)
         if node.output not in given:
             yield from fetch(node.inputs)
-            values[node.output] = apply_node(t, node, [values.get(name) for name in node.inputs])
+            values[node.output] = apply_node(t, node, [values.get(name) for name in node.inputs], graph.opset)
             yield node.output, values[node.output]
         for name in node.inputs:
             if last_use[name] == at and name not in graph.outputs:

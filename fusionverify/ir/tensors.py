@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fusionverify.ir.dtypes import Array, Number, stored
-from fusionverify.ir.errors import Malformed
+from fusionverify.ir.dtypes import INTEGERS, Array, Number, stored
+from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.scalars import COMPARISONS
@@ -15,6 +15,19 @@ from fusionverify.ir.sizes import bind_sizes, loop_work
 from fusionverify.ir.wellformed import check_dtype, check_loops, check_operands
 
 Shape = tuple[int, ...]
+_LARGEST_KNOWN = 64
+_ON_KNOWN: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": lambda a, b: (a - np.fmod(a, b)) // b,
+    "eq": np.equal,
+    "lt": np.less,
+    "min": np.minimum,
+    "max": np.maximum,
+    "select": np.where,
+    "cast": np.asarray,
+}
 
 
 class Tensor(NamedTuple):
@@ -29,6 +42,33 @@ class Tensor(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+class Known(Tensor):
+    """A small integer tensor whose values do not depend on any input, such as a shape."""
+
+    values: Array
+
+
+def _known(result: Tensor, args: Sequence[Tensor], compute: Callable[..., Any] | None) -> Tensor:
+    values = [arg.values for arg in args if isinstance(arg, Known)]
+    if (
+        compute is None
+        or len(values) < len(args)
+        or result.dtype not in INTEGERS
+        or result.size > _LARGEST_KNOWN
+    ):
+        return result
+    known = Known(*result)
+    with np.errstate(all="ignore"):
+        known.values = np.asarray(compute(*values)).astype(result.dtype)
+    return known
+
+
+def integers(x: Tensor) -> list[int]:
+    if not isinstance(x, Known):
+        raise Unsupported("a shape or an axis that depends on the input")
+    return list(x.values.ravel().tolist())
 
 
 class Engine(Protocol):
@@ -80,10 +120,17 @@ class Tensors:
 
     def literal(self, values: Array, dtype: str) -> Tensor:
         check_dtype(dtype)
-        return self._result(values.shape, dtype, values.size, lambda engine: engine.literal(values, dtype))
+        return _known(
+            self._result(values.shape, dtype, values.size, lambda engine: engine.literal(values, dtype)),
+            (),
+            lambda: values,
+        )
 
     def const(self, value: Number, dtype: str) -> Tensor:
-        return self._result((), dtype, 0, lambda engine: engine.const(stored(value, dtype), dtype))
+        number = stored(value, dtype)
+        return _known(
+            self._result((), dtype, 0, lambda engine: engine.const(number, dtype)), (), lambda: number
+        )
 
     def map(self, op: str, *operands: Tensor | Number, dtype: str | None = None) -> Tensor:
         """An elementwise operator. Plain numbers take the type of the last tensor."""
@@ -92,7 +139,8 @@ class Tensors:
         result = dtype or ("bool" if op in COMPARISONS else like.dtype)
         check_operands(op, [arg.dtype for arg in args], result)
         shape = broadcast(*(arg.shape for arg in args))
-        return self._result(shape, result, math.prod(shape), lambda engine: engine.map(op, result, args))
+        made = self._result(shape, result, math.prod(shape), lambda engine: engine.map(op, result, args))
+        return _known(made, args, _ON_KNOWN.get(op))
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         check_dtype(dtype)
@@ -127,7 +175,9 @@ class Tensors:
         )
 
     def _moved(self, shape: Shape, move: Callable[..., Array], *args: Tensor) -> Tensor:
-        return self._result(shape, args[0].dtype, 0, lambda engine: engine.rearrange(move, args))
+        return _known(
+            self._result(shape, args[0].dtype, 0, lambda engine: engine.rearrange(move, args)), args, move
+        )
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         axes = [axis_of(axis, x.rank) for axis in order]
@@ -171,9 +221,10 @@ class Tensors:
         shape = indices.shape + table.shape[1:]
         if not table.shape[0]:
             raise bad_shape("an empty table is indexed")
-        return self._result(
+        made = self._result(
             shape, table.dtype, indices.size * table.size, lambda engine: engine.gather(table, indices)
         )
+        return _known(made, (table, indices), lambda rows, at: np.take(rows, at, 0, mode="clip"))
 
     def call(self, program: Loops, args: Sequence[Tensor], result: int) -> Tensor:
         """The first parameters are the arguments, and the rest are results that start unwritten."""

@@ -204,6 +204,8 @@ class Polynomials:
         return Poly(a.dtype, self._multiply(yes, a, a.dtype).terms, self._multiply(no, b, a.dtype))
 
     def _pick(self, index: Poly, choices: Sequence[Poly], dtype: str) -> Poly:
+        if index.constant is not None and 0 <= index.constant < len(choices):
+            return choices[int(index.constant)]
         total = Poly(dtype, {})
         for position, choice in enumerate(choices[: INTEGERS[index.dtype][1] + 1]):
             chosen = self._as_number(self._compare("eq", index, self.const(position, index.dtype)), dtype)

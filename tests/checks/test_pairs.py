@@ -11,6 +11,16 @@ def test_tvm_pairs(entry):
     assert verdict.verdict != "refuted" or (verdict.replayed and verdict.witness)
 
 
+@pytest.mark.parametrize("entry", pairs("onnx"))
+def test_onnx_pairs(entry):
+    before, after = sides("onnx", entry["name"])
+    verdict = fv.check(before, after)
+    has_symbolic_sizes = any(isinstance(n, str) for each in fv.load(before).inputs for n in each.shape)
+    passing = ("tested",) if has_symbolic_sizes else ("proved",)
+    assert verdict.verdict in (passing if entry["truth"] == "equivalent" else ("refuted", "invalid"))
+    assert verdict.verdict != "refuted" or (verdict.replayed and verdict.witness)
+
+
 def test_a_witness_is_small_and_explained():
     verdict = fv.check(*sides("epilogue", "two_biases"))
     assert {name: values.sum() for name, values in verdict.witness.items() if values.any()} == {"X": 1}

@@ -1,5 +1,6 @@
 """Relax functions as graphs. Inner functions are inlined, and a tuple is a list of values."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,6 @@ from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.layers import with_origins
 from fusionverify.ir.wellformed import check_dtype
-import itertools
 
 _DEEPEST_CALL = 50
 

@@ -3,12 +3,11 @@
 from fusionverify.adapters.target import Target
 
 # Moving a block changes how lowering sizes its buffers, which only a native run can see.
-# One in 7 includes the recipe `fused-tiles`, so the sweep of reverse_compute_at runs it on every seed.
 _PRIMITIVES = {
     "compute_inline": ("inlines a block into its consumers", 100),
     "reverse_compute_inline": ("inlines a block into its producer", 100),
     "compute_at": ("moves a producer under a loop of its consumer", 20),
-    "reverse_compute_at": ("moves a consumer under a loop of its producer", 7),
+    "reverse_compute_at": ("moves a consumer under a loop of its producer", 20),
     "decompose_reduction": ("makes a reduction's init a block of its own", 100),
     "rfactor": ("factors a reduction into partial results", 100),
     "cache_write": ("writes through a local buffer", 50),
@@ -24,6 +23,7 @@ TARGETS: list[Target] = [
         summary=summary,
         documented=_DOCUMENTED.get(name, {}),
         native_every=native_every,
+        native_traits=1,
     )
     for name, (summary, native_every) in _PRIMITIVES.items()
 ]

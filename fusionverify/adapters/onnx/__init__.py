@@ -1,0 +1,1 @@
+"""ONNX. Importing this package does not import ONNX; importing its `adapter` does."""

@@ -1,0 +1,160 @@
+"""The adapter for ONNX models."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import external_data_helper
+
+from fusionverify.adapters.form import Feed, Runner
+from fusionverify.adapters.onnx import emit as emitting
+from fusionverify.adapters.onnx import lift as lifting
+from fusionverify.adapters.onnx.running import parse, session
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.errors import Unsupported, UsageError, one_line
+from fusionverify.ir.graph import Graph
+from fusionverify.ir.programs import Program
+from fusionverify.ir.storage import MAX_TENSOR_BYTES, read_bytes
+
+SUFFIX = ".onnx"
+_LARGEST_SHOWN = 200_000
+lift, thaw = lifting.lift, parse
+
+
+def _graph(program: Program) -> Graph:
+    if not isinstance(program, Graph):
+        raise Unsupported("a loop program")
+    return program
+
+
+def emit(program: Program) -> Any:
+    return emitting.emit(_graph(program))
+
+
+def replace_entry(original: Any, program: Program) -> Any:
+    return emitting.with_changed_nodes(original, _graph(program))
+
+
+def adopt(value: object) -> Any:
+    return value if isinstance(value, onnx.ModelProto) else None
+
+
+def read(path: Path, entry: str | None) -> Any:
+    content = read_bytes(path, MAX_TENSOR_BYTES)
+    try:
+        model = parse(content)
+    except Exception:
+        raise UsageError(f"{path}: truncated, or not an ONNX model") from None
+    if not model.graph.output or not model.opset_import:
+        raise UsageError(
+            f"{path}: truncated, or not an ONNX model: it has no {'opset' if model.graph.output else 'outputs'}"
+        )
+    folder = path.absolute().parent
+    for tensor in filter(external_data_helper.uses_external_data, model.graph.initializer):
+        location = next((each.value for each in tensor.external_data if each.key == "location"), "")
+        if not (folder / location).resolve().is_relative_to(folder.resolve()):
+            raise UsageError(
+                f"{path}: the external data of {tensor.name!r} lies outside the model's folder, at {location!r}"
+            )
+        if not (folder / location).is_file():
+            raise UsageError(f"{path}: the external data of {tensor.name!r} is missing: no file {location!r}")
+    try:
+        external_data_helper.load_external_data_for_model(model, str(folder))
+        for tensor in model.graph.initializer:
+            onnx.numpy_helper.to_array(tensor)
+    except Exception as error:
+        raise UsageError(f"{path}: a tensor's data is damaged or cannot be read: {one_line(error)}") from None
+    return model
+
+
+def write(native: Any) -> bytes:
+    return bytes(native.SerializeToString())
+
+
+freeze = write
+
+
+def show(native: Any) -> str:
+    if native.ByteSize() > _LARGEST_SHOWN:
+        return "\n".join(
+            f"{', '.join(n.output)} = {n.op_type}({', '.join(n.input)})" for n in native.graph.node
+        )
+    bare = copy(native)
+    bare.ClearField("metadata_props")
+    bare.graph.ClearField("value_info")
+    used = {"", *(node.domain for node in bare.graph.node)}
+    bare.ClearField("opset_import")
+    bare.opset_import.extend(each for each in native.opset_import if each.domain in used)
+    return str(onnx.printer.to_text(bare))
+
+
+def copy(native: Any) -> Any:
+    return parse(native.SerializeToString())
+
+
+def same(a: Any, b: Any) -> bool:
+    """Optimisers touch names, order and metadata even where they change nothing."""
+
+    def essence(model: Any) -> object:
+        graph = model.graph
+        nodes = sorted(
+            (
+                list(n.output),
+                n.domain,
+                n.op_type,
+                list(n.input),
+                sorted(x.SerializeToString() for x in n.attribute),
+            )
+            for n in graph.node
+        )
+        stored = {each.name: each.SerializeToString() for each in graph.initializer}
+        return (
+            nodes,
+            stored,
+            [each.type.SerializeToString() for each in graph.input],
+            [each.name for each in (*graph.input, *graph.output)],
+            lifting.opset_of(model),
+            list(model.functions),
+        )
+
+    return essence(a) == essence(b)
+
+
+def declines(error: Exception) -> bool:
+    """onnxruntime has no kernel for some legal models, which is no fault of a rewrite."""
+    return "[ONNXRuntimeError]" in str(error) and "NOT_IMPLEMENTED" in str(error)
+
+
+def build(native: Any) -> Runner:
+    declared = {each.name for each in native.graph.output}
+    sessions: dict[tuple[str, ...], Any] = {}
+
+    def with_outputs(extra: tuple[str, ...]) -> Any:
+        if extra not in sessions:
+            sessions.clear()
+            native.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
+            try:
+                sessions[extra] = session(native)
+            except NotImplementedError as error:
+                raise Unsupported(str(error)) from None
+            finally:
+                del native.graph.output[len(native.graph.output) - len(extra) :]
+        return sessions[extra]
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        names, wanted = (
+            (inputs.names, inputs.wanted)
+            if isinstance(inputs, Feed)
+            else ([i.name for i in native.graph.input], ())
+        )
+        runner = with_outputs(tuple(name for name in wanted if name not in declared))
+        with np.errstate(all="ignore"):
+            return [
+                np.asarray(each)
+                for each in runner(list(wanted) or None, dict(zip(names, inputs, strict=False)))
+            ]
+
+    with_outputs(())
+    return run

@@ -1,0 +1,5 @@
+"""The ONNX optimisers as targets."""
+
+from fusionverify.adapters.target import Target
+
+TARGETS: list[Target] = []

@@ -1,0 +1,325 @@
+"""The ONNX operators that have no plain counterpart, with ONNX's own inputs, attributes and defaults.
+
+Each is named `onnx.<type>`, or `com.microsoft.<type>` for onnxruntime's, and gets the graph's `opset`.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fusionverify.ir import operators as plain
+from fusionverify.ir.dtypes import FLOATS, holds
+from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape, integers
+
+Maybe = Tensor | None
+
+
+def _scaled(t: Tensors, x: Tensor, factor: float) -> Tensor:
+    if factor != 1 and x.dtype not in FLOATS:
+        raise Unsupported("a scale on integers")
+    return x if factor == 1 else t.map("mul", x, factor)
+
+
+def _same_shape(result: Tensor, like: Tensor) -> Tensor:
+    if result.shape != like.shape:
+        raise bad_shape(f"an operand widens the result from {like.shape} to {result.shape}")
+    return result
+
+
+def gemm(
+    t: Tensors,
+    a: Tensor,
+    b: Tensor,
+    c: Maybe = None,
+    *,
+    opset: int,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    if (a.rank, b.rank) != (2, 2) or (c is None and opset < 11):
+        raise bad_shape("Gemm needs two matrices, and before opset 11 also a bias")
+    product = _scaled(
+        t, t.matmul(plain.transpose(t, a) if transA else a, plain.transpose(t, b) if transB else b), alpha
+    )
+    return product if c is None else _same_shape(t.map("add", product, _scaled(t, c, beta)), product)
+
+
+def fused_gemm(
+    t: Tensors, *args: Any, activation: str, activation_alpha: float = 0.01, opset: int, **attrs: Any
+) -> Tensor:
+    product = gemm(t, *args, opset=max(opset, 11), **attrs)
+    if activation not in ("Relu", "Sigmoid", "Tanh", "LeakyRelu"):
+        raise Unsupported(f"FusedGemm with {activation}")
+    leaky = partial(plain.ACTIVATIONS["leaky_relu"], alpha=activation_alpha)
+    return plain.ACTIVATIONS.get(activation.lower(), leaky)(t, product)
+
+
+def fused_matmul(
+    t: Tensors,
+    a: Tensor,
+    b: Tensor,
+    *,
+    opset: int,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    def arranged(x: Tensor, swap: int, batch: int) -> Tensor:
+        axes = [*range(1, x.rank - 1), 0, x.rank - 1] if batch else list(range(x.rank))
+        return t.transpose(x, axes[:-2] + axes[-2:][::-1] if swap else axes)
+
+    return _scaled(
+        t, plain.matmul(t, arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)), alpha
+    )
+
+
+def clip(
+    t: Tensors,
+    x: Tensor,
+    low: Maybe = None,
+    high: Maybe = None,
+    *,
+    opset: int,
+    min: float | None = None,
+    max: float | None = None,
+) -> Tensor:
+    limits = [
+        t.const(given, x.dtype) if given is not None else tensor and t.reshape(tensor, ())
+        for given, tensor in ((min, low), (max, high))
+    ]
+    return plain.clip(t, x, *limits)
+
+
+def reduction(
+    before: str | None,
+    op: str,
+    after: str | None,
+    t: Tensors,
+    x: Tensor,
+    given: Maybe = None,
+    *,
+    opset: int,
+    axes: Sequence[int] = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Tensor:
+    chosen = axes if given is None else integers(given)
+    x = t.map("mul", x, x) if before == "square" else t.map(before, x) if before else x
+    result = (
+        x
+        if not chosen and noop_with_empty_axes
+        else plain.reduction(op, t, x, chosen or None, bool(keepdims))
+    )
+    return t.map(after, result) if after else result
+
+
+def reshape(t: Tensors, x: Tensor, shape: Tensor, *, opset: int, allowzero: int = 0) -> Tensor:
+    sizes = integers(shape)
+    if not allowzero and 0 in sizes[x.rank :]:
+        raise bad_shape(f"{sizes} copies a dimension that {x.shape} does not have")
+    return t.reshape(x, [x.shape[k] if size == 0 and not allowzero else size for k, size in enumerate(sizes)])
+
+
+def unsqueeze(t: Tensors, x: Tensor, given: Maybe = None, *, opset: int, axes: Sequence[int] = ()) -> Tensor:
+    chosen, shape = axes if given is None else integers(given), list(x.shape)
+    for axis in sorted(axis_of(axis, x.rank + len(chosen)) for axis in chosen):
+        shape.insert(axis, 1)
+    return t.reshape(x, shape)
+
+
+def squeeze(t: Tensors, x: Tensor, given: Maybe = None, *, opset: int, axes: Sequence[int] = ()) -> Tensor:
+    chosen = [axis_of(axis, x.rank) for axis in (axes if given is None else integers(given))]
+    return t.reshape(x, [n for k, n in enumerate(x.shape) if not (k in chosen if chosen else n == 1)])
+
+
+def flatten(t: Tensors, x: Tensor, *, opset: int, axis: int = 1) -> Tensor:
+    return t.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def split(
+    t: Tensors,
+    x: Tensor,
+    given: Maybe = None,
+    *,
+    opset: int,
+    axis: int = 0,
+    split: Sequence[int] = (),
+    num_outputs: int = 0,
+    result: int = 0,
+    results: int = 1,
+) -> Tensor:
+    size = x.shape[axis_of(axis, x.rank)]
+    chunk = -(-size // results)
+    sizes = (split if given is None else integers(given)) or [chunk] * (results - 1) + [
+        size - chunk * (results - 1)
+    ]
+    if sum(sizes) != size or len(sizes) != results:
+        raise bad_shape(f"{size} cannot be split into {results} parts of {list(sizes)}")
+    return t.slice(x, axis, slice(sum(sizes[:result]), sum(sizes[: result + 1])))
+
+
+def slice_(
+    t: Tensors,
+    x: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Maybe = None,
+    steps: Maybe = None,
+    *,
+    opset: int,
+) -> Tensor:
+    first = integers(starts)
+    spans = zip(
+        integers(axes) if axes else range(len(first)),
+        first,
+        integers(ends),
+        integers(steps) if steps else [1] * len(first),
+        strict=True,
+    )
+    for axis, start, stop, step in spans:
+        x = t.slice(x, axis, slice(start, stop, step))
+    return x
+
+
+def softmax(t: Tensors, x: Tensor, *, opset: int, axis: int | None = None) -> Tensor:
+    if opset >= 13:
+        return plain.softmax(t, x, -1 if axis is None else axis)
+    return t.reshape(plain.softmax(t, flatten(t, x, opset=opset, axis=1 if axis is None else axis)), x.shape)
+
+
+def batch_norm(
+    t: Tensors,
+    x: Tensor,
+    *statistics: Tensor,
+    opset: int,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+) -> Tensor:
+    if training_mode or not spatial:
+        raise Unsupported("BatchNormalization in training")
+    scale, bias, mean, variance = (
+        t.reshape(t.cast(each, x.dtype), (x.shape[1], *[1] * (x.rank - 2))) for each in statistics
+    )
+    normal = t.map("div", t.map("sub", x, mean), t.map("sqrt", t.map("add", variance, epsilon)))
+    return t.map("add", t.map("mul", normal, scale), bias)
+
+
+def norm(
+    centred: bool,
+    t: Tensors,
+    x: Tensor,
+    scale: Tensor,
+    bias: Maybe = None,
+    *,
+    opset: int,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    axes = range(axis_of(axis, x.rank), x.rank)
+    wide = x if holds(x.dtype, "float32") else t.cast(x, "float32")
+    if centred:
+        wide = t.map("sub", wide, plain.reduction("mean", t, wide, axes, True))
+    spread = t.map(
+        "sqrt", t.map("add", plain.reduction("mean", t, t.map("mul", wide, wide), axes, True), epsilon)
+    )
+    result = t.map("mul", t.cast(t.map("div", wide, spread), scale.dtype), scale)
+    return _same_shape(result if bias is None else t.map("add", result, bias), x)
+
+
+def skip_norm(
+    t: Tensors,
+    x: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    beta: Maybe = None,
+    bias: Maybe = None,
+    *,
+    opset: int,
+    epsilon: float = 1e-12,
+    result: int = 0,
+    results: int = 1,
+) -> Tensor:
+    total = _same_shape(plain.OPERATORS["add"](t, *(each for each in (x, skip, bias) if each is not None)), x)
+    if result not in (0, 3):
+        raise Unsupported("the statistics of SkipLayerNormalization")
+    return total if result else norm(True, t, total, gamma, beta, opset=opset, epsilon=epsilon)
+
+
+def lp_norm(t: Tensors, x: Tensor, *, opset: int, axis: int = -1, p: int = 2) -> Tensor:
+    size = reduction(
+        "abs" if p == 1 else "square", "add", None if p == 1 else "sqrt", t, x, opset=opset, axes=[axis]
+    )
+    return t.map("select", t.map("eq", size, 0), 0, t.map("div", x, size))
+
+
+def _biased(t: Tensors, x: Tensor, bias: Maybe) -> Tensor:
+    return x if bias is None else _same_shape(t.map("add", x, bias), x)
+
+
+def _dropout(t: Tensors, x: Tensor, ratio: Maybe = None, *, opset: int, **ignored: float) -> Tensor:
+    if ignored.keys() - {"seed"}:
+        raise Unsupported("Dropout's mask or ratio attribute")
+    return x
+
+
+_REDUCTIONS = {
+    "Sum": (None, "add", None),
+    "Mean": (None, "mean", None),
+    "Prod": (None, "mul", None),
+    "Max": (None, "max", None),
+    "Min": (None, "min", None),
+    "LogSum": (None, "add", "log"),
+    "L1": ("abs", "add", None),
+    "L2": ("square", "add", "sqrt"),
+    "SumSquare": ("square", "add", None),
+    "LogSumExp": ("exp", "add", "log"),
+}
+_STANDARD: dict[str, Any] = {
+    **{f"Reduce{name}": partial(reduction, *parts) for name, parts in _REDUCTIONS.items()},
+    "Gemm": gemm,
+    "Clip": clip,
+    "Reshape": reshape,
+    "Unsqueeze": unsqueeze,
+    "Squeeze": squeeze,
+    "Flatten": flatten,
+    "Split": split,
+    "Slice": slice_,
+    "Softmax": softmax,
+    "Dropout": _dropout,
+    "BatchNormalization": batch_norm,
+    "LayerNormalization": partial(norm, True),
+    "RMSNormalization": partial(norm, False),
+    "SimplifiedLayerNormalization": partial(norm, False),
+    "LpNormalization": lp_norm,
+    "Pow": lambda t, x, y, *, opset: t.map("pow", x, t.cast(y, x.dtype)),
+    "Reciprocal": lambda t, x, *, opset: t.map("div", 1, x),
+    "Gelu": lambda t, x, *, opset, approximate="none": plain.gelu(t, x, approximate),
+    "Gather": lambda t, x, indices, *, opset, axis=0: plain.take(t, x, indices, axis, "signed"),
+    "Expand": lambda t, x, shape, *, opset: t.expand(x, integers(shape)),
+    "Shape": lambda t, x, *, opset, start=0, end=None: t.literal(
+        np.array(x.shape[start:end], np.int64), "int64"
+    ),
+}
+_MICROSOFT: dict[str, Any] = {
+    "FusedGemm": fused_gemm,
+    "FusedMatMul": fused_matmul,
+    "SkipLayerNormalization": skip_norm,
+    "Gelu": lambda t, x, *, opset: plain.gelu(t, x),
+    "BiasGelu": lambda t, x, bias, *, opset: plain.gelu(t, _biased(t, x, bias)),
+    "FastGelu": lambda t, x, bias=None, *, opset: plain.gelu(t, _biased(t, x, bias), "tanh"),
+    "QuickGelu": lambda t, x, *, opset, alpha=1.702: plain.ACTIVATIONS["silu"](t, x, alpha),
+}
+ONNX_OPERATORS = {f"onnx.{name}": f for name, f in _STANDARD.items()} | {
+    f"com.microsoft.{name}": f for name, f in _MICROSOFT.items()
+}
