@@ -16,7 +16,8 @@ from fusionverify.adapters.form import (
 )
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.examine import Limits, Outcome, compare
+from fusionverify.campaign.comparing import compare
+from fusionverify.campaign.examine import Limits, Outcome
 from fusionverify.campaign.examiners import examiner_for
 from fusionverify.campaign.targets import rewrite_of
 from fusionverify.checks.effort import Effort, OutOfTime
