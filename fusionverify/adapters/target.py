@@ -1,6 +1,6 @@
 """A rewrite under test."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,8 @@ class Target:
     One passing case in `native_every` also runs on the backend, and so does every case of the sweep
     that has at most `native_traits` traits.
     With `fusion`, `rewrite` is an analyzer, whose guarantees must survive that fusion.
+    `modules` are what `rewrite` imports when it is called. They are imported once, before workers fork.
+    `passes` lists the passes that `rewrite(program, without=names)` can switch off, in the order they run.
     """
 
     name: str
@@ -24,6 +26,8 @@ class Target:
     native_every: int = 500
     native_traits: int = 0
     fusion: str | Callable[..., Any] | None = None
+    modules: tuple[str, ...] = ()
+    passes: Callable[[], Sequence[str]] | None = None
 
     @property
     def is_analyzer(self) -> bool:

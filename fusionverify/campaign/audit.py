@@ -93,6 +93,9 @@ class AnalyzerExaminer:
             [*checks, check_preservation(before, after), *check_facts(fused, after, effort)], graph
         ), fused
 
+    def guilty_passes(self, outcome: Outcome, deadline: float) -> tuple[str, ...]:
+        return ()
+
     def minimise(self, case: Any, deadline: float) -> Any:
         first = self.examine(case, False, deadline).verdict
 

@@ -8,6 +8,7 @@ from fusionverify.adapters.form import Obstacle, Subject
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.comparing import compare
+from fusionverify.campaign.guilt import guilty
 from fusionverify.campaign.rewriting import Rewriter
 from fusionverify.checks.effort import Effort
 from fusionverify.checks.verdict import Verdict
@@ -38,6 +39,9 @@ class Examiner(Protocol):
     def minimise(self, case: Any, deadline: float) -> Any:
         """A failing case made smaller than dropping its traits can make it."""
 
+    def guilty_passes(self, outcome: Outcome, deadline: float) -> tuple[str, ...]:
+        """The passes without which the failure of a thorough look goes away, if the target can tell."""
+
     def close(self) -> None: ...
 
 
@@ -45,12 +49,25 @@ class RewriteExaminer:
     def __init__(self, target: Target, limits: Limits, native: NativeRunner) -> None:
         self._form, self._limits, self._native = target.form, limits, native
         self._rewriter = Rewriter(target, limits.rewrite, limits.in_process)
+        self._passes = target.passes
 
     def close(self) -> None:
         self._rewriter.restart()
 
     def minimise(self, case: Any, deadline: float) -> Any:
         return case
+
+    def guilty_passes(self, outcome: Outcome, deadline: float) -> tuple[str, ...]:
+        if self._passes is None or (before := outcome.before) is None:
+            return ()
+        # The backend is slow, and is asked only if it took the backend to see the failure.
+        thorough = not self._one(before, outcome.step, False, deadline).verdict.failed
+
+        def passes_without(names: tuple[str, ...]) -> bool:
+            verdict = self._one(before, outcome.step, thorough, deadline, names).verdict
+            return verdict.verdict in ("proved", "tested") or verdict.reason == "unchanged"
+
+        return guilty(self._passes(), passes_without)
 
     def examine(self, case: Case | Subject, thorough: bool, deadline: float) -> Outcome:
         """Of a schedule, each step is judged on its own, and the first that does not pass gives the outcome."""
@@ -68,9 +85,16 @@ class RewriteExaminer:
             outcome = self._one(outcome.after, step, thorough, deadline)
         return outcome
 
-    def _one(self, before: Subject, step: Step | None, thorough: bool, deadline: float) -> Outcome:
+    def _one(
+        self,
+        before: Subject,
+        step: Step | None,
+        thorough: bool,
+        deadline: float,
+        without: tuple[str, ...] = (),
+    ) -> Outcome:
         source = before if before.frozen or isinstance(before.program, Obstacle) else before.program
-        after = self._rewriter.after(source, thorough, deadline, step)
+        after = self._rewriter.after(source, thorough, deadline, step, without)
         if isinstance(after, Verdict):
             return Outcome(after, before, None, step)
         effort = Effort(

@@ -51,7 +51,7 @@ class Tensor(Struct, frozen=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """The content of finding.json."""
+    """The content of finding.json. With `passes` switched off, the failure goes away."""
 
     id: str
     target: str
@@ -62,6 +62,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     category: str = "other"
     variants: dict[str, str] = {}
     documented: str | None = None
+    passes: tuple[str, ...] = ()
     form: str
     rewrite: str | None = None
     fusion: str | None = None
@@ -123,7 +124,12 @@ def _location(function: Any) -> str | None:
 
 
 def evidence(
-    target: Target, case: Any, outcome: Outcome, variants: dict[str, Any], category: str
+    target: Target,
+    case: Any,
+    outcome: Outcome,
+    variants: dict[str, Any],
+    category: str,
+    passes: tuple[str, ...] = (),
 ) -> Evidence:
     verdict, before, after, step = outcome
     program = before.program if before else case
@@ -139,6 +145,7 @@ def evidence(
         category=category,
         variants={name: str(value) for name, value in variants.items() if value is not True},
         documented=next((target.documented[name] for name in variants if name in target.documented), None),
+        passes=passes,
         form=target.form,
         rewrite=_location(target.rewrite),
         fusion=_location(target.fusion),

@@ -89,9 +89,14 @@ class _Hunt:
         self._harvest.replayed[stored.id] = outcome.verdict.verdict
         if outcome.verdict.failed:
             variants = {name: stored.variants.get(name, True) for name in stored.cause}
-            self._harvest.found.append(
-                evidence(self._target, stored.program, outcome, variants, stored.category)
-            )
+            self._harvest.found.append(self._evidence(stored.program, outcome, variants, stored.category))
+
+    def _evidence(self, case: Any, outcome: Outcome, variants: dict[str, Any], category: str) -> Evidence:
+        passes: tuple[str, ...] = ()
+        # A finding is worth having without the name of its pass.
+        with suppress(OutOfTime):
+            passes = self.examiner.guilty_passes(outcome, self._deadline + GRACE)
+        return evidence(self._target, case, outcome, variants, category, passes)
 
     def _recipes(self, space: Space, batch: Batch) -> Iterator[Recipe]:
         """Draws that steer clear of the known causes, but for one in ten."""
@@ -215,7 +220,7 @@ class _Hunt:
                 f"{suspected.verdict} ({suspected.reason}) did not recur in a fresh process on the backend"
             )
             return Verdict("unknown", "not-confirmed", detail)
-        found: Evidence = evidence(self._target, case, outcome, variants, category)
+        found = self._evidence(case, outcome, variants, category)
         self._harvest.found.append(found)
         self._known.append(found.finding.cause)
         return suspected

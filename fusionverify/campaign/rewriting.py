@@ -32,6 +32,7 @@ class Request(NamedTuple):
     whole: bool
     rewrite: bool = True
     step: Step | None = None
+    without: tuple[str, ...] = ()
 
 
 class Rewriter:
@@ -52,12 +53,17 @@ class Rewriter:
         return subject
 
     def after(
-        self, source: Program | Subject, whole: bool, deadline: float, step: Step | None = None
+        self,
+        source: Program | Subject,
+        whole: bool,
+        deadline: float,
+        step: Step | None = None,
+        without: tuple[str, ...] = (),
     ) -> Subject | Verdict:
         """The result, or a verdict if there is none to judge."""
         left = deadline - time.monotonic()
         try:
-            return self._ask(Request(source, whole, step=step), min(self._timeout, left))
+            return self._ask(Request(source, whole, step=step, without=without), min(self._timeout, left))
         except WorkerTimedOut:
             if left < self._timeout:
                 raise OutOfTime from None
@@ -79,8 +85,11 @@ class Rewriter:
         if not request.rewrite and not isinstance(source, Subject):
             return capture(self._form, original, program=source)
         given = tool.copy(original)
+        steps = [msgspec.to_builtins(request.step)] if request.step else []
         try:
-            result = self._function(given, *([msgspec.to_builtins(request.step)] if request.step else []))
+            result = self._function(
+                given, *steps, **({"without": request.without} if request.without else {})
+            )
         except BaseException as error:
             return self._explain(error)
         native = tool.adopt(given if result is None else result)

@@ -110,6 +110,8 @@ def _users_target(spec: str, form: str | None) -> Target:
 def rewrite_of(target: Target) -> Callable[..., Any]:
     """Also imports the compiler, so that forked workers need not."""
     adapter(target.form)
+    for module in target.modules:
+        load_object(f"{module}:__name__")
     function: Callable[..., Any] = (
         load_object(target.rewrite) if isinstance(target.rewrite, str) else target.rewrite
     )

@@ -39,7 +39,7 @@ def _traits() -> list[dict[str, Any]]:
 
     spaces = {
         name: space_of(getattr(strategies, name)())
-        for name in ("reduction_epilogues", "linear_chains", "matrix_products", "schedules")
+        for name in ("reduction_epilogues", "linear_chains", "matrix_products", "onnx_graphs", "schedules")
     }
     return [
         {

@@ -31,6 +31,8 @@ def bug_report(finding: Finding, has_repro: bool) -> str:
     facts += [f"output {show_tensor(result)}" for result in finding.results]
     sections = [f"# {code(finding.target)} {what}", f"Trigger: {code(show_cause(finding))}"]
     sections += [f"Step: {code(str(step))}" for step in getattr(finding.program, "steps", ())]
+    if finding.passes:
+        sections.append(f"The failure goes away with {' and '.join(map(code, finding.passes))} switched off.")
     if finding.documented:
         sections.append(f"This is documented upstream: {code(finding.documented)}")
     sections += [fenced("\n".join(facts)), "## Before", fenced(finding.before, language)]

@@ -74,6 +74,7 @@ def show_finding(finding: Finding) -> str:
     notes = (*finding.notes, *([f"documented upstream: {finding.documented}"] if finding.documented else []))
     lines = [
         f"cause:  {show_cause(finding)}",
+        *([f"pass:   {' and '.join(finding.passes)}"] if finding.passes else []),
         *(f"step:   {step}" for step in getattr(finding.program, "steps", ())),
         headline(finding),
         *explanation(finding.difference, finding.witness, notes),
