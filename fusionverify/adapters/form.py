@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
 
+from fusionverify.ir.backend import Shaken
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph
@@ -16,10 +17,11 @@ Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
 
 class Feed(list[Array]):
-    """Inputs with their names, for a compiler that goes by name. `wanted` asks for other values than the outputs."""
+    """Inputs with their names, for a compiler that goes by name. The rest is as for `Backend`."""
 
     names: Sequence[str] = ()
     wanted: Sequence[str] = ()
+    shaken: Shaken = {}
 
 
 class Adapter(Protocol):
@@ -120,4 +122,7 @@ def capture(form: str, native: Any, whole: bool = True, program: Program | Obsta
             program = Obstacle("unknown", "limit", "the program is past the limit on nesting depth")
     if not whole:
         return Subject(form, program)
-    return Subject(form, program, tool.freeze(native), tool.write(native), tool.show(native))
+    frozen = tool.freeze(native)
+    return Subject(
+        form, program, frozen, frozen if tool.write is tool.freeze else tool.write(native), tool.show(native)
+    )

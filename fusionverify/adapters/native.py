@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from fusionverify.adapters.form import Feed, Runner, Subject, adapter
-from fusionverify.ir.backend import Backend, BackendFailure, Side
+from fusionverify.ir.backend import Backend, BackendFailure, Shaken, Side
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, one_line
 from fusionverify.ir.graph import Graph
@@ -46,10 +46,13 @@ class NativeRunner:
         self._loaded.clear()
 
     def backend(self, before: Subject, after: Subject, deadline: float) -> Backend:
-        def run(side: Side, inputs: Sequence[Array], wanted: Sequence[str] = ()) -> list[Array]:
+        def run(
+            side: Side, inputs: Sequence[Array], wanted: Sequence[str] = (), shaken: Shaken | None = None
+        ) -> list[Array]:
             subject, feed = before if side == "before" else after, Feed(inputs)
             if isinstance(subject.program, Graph):
                 feed.names, feed.wanted = [each.name for each in subject.program.inputs], wanted
+                feed.shaken = shaken or {}
             try:
                 if self._loaded.get(side) is not subject:
                     self._loaded.pop(side, None)

@@ -1,25 +1,47 @@
 """Comparing two programs."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
 from fusionverify.campaign.checking import check_pair
+from fusionverify.campaign.comparing import Given
 from fusionverify.campaign.examine import Limits
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.errors import UsageError
 from fusionverify.report.text import show_verdict
 
 
-def check(before: object, after: object, *, timeout: float = 60.0, strict_ieee: bool = False) -> Verdict:
-    """Judge two programs, each a path, a compiler's object or one of our own."""
+def check(
+    before: object,
+    after: object,
+    *,
+    timeout: float = 60.0,
+    strict_ieee: bool = False,
+    shapes: Mapping[str, int | Sequence[int]] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+) -> Verdict:
+    """Judge two programs, each a path, a compiler's object or one of our own.
+
+    `shapes` fixes the shapes of inputs or single symbolic sizes, and `inputs` are run before any that are drawn.
+    """
     if not timeout > 0:
         raise UsageError(f"timeout must be a positive number of seconds, and is {timeout!r}")
-    return check_pair(before, after, Limits(check=timeout, strict_ieee=strict_ieee)).verdict
+    given = Given(
+        {
+            name: (shape,) if isinstance(shape, int) else tuple(shape)
+            for name, shape in (shapes or {}).items()
+        },
+        {name: np.asarray(values) for name, values in (inputs or {}).items()},
+    )
+    return check_pair(before, after, Limits(check=timeout, strict_ieee=strict_ieee), given).verdict
 
 
-def assert_equivalent(
-    before: object, after: object, *, timeout: float = 60.0, strict_ieee: bool = False
-) -> Verdict:
-    """Raise `AssertionError` unless the verdict is `proved` or `tested`."""
+def assert_equivalent(before: object, after: object, **options: Any) -> Verdict:
+    """Raise `AssertionError` unless the verdict is `proved` or `tested`. The options are those of `check`."""
     __tracebackhide__ = True
-    verdict = check(before, after, timeout=timeout, strict_ieee=strict_ieee)
+    verdict = check(before, after, **options)
     if verdict.verdict not in ("proved", "tested"):
         raise AssertionError(show_verdict(verdict))
     return verdict

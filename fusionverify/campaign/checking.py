@@ -16,7 +16,7 @@ from fusionverify.adapters.form import (
 )
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.comparing import compare
+from fusionverify.campaign.comparing import Given, compare_as_given
 from fusionverify.campaign.examine import Limits, Outcome
 from fusionverify.campaign.examiners import examiner_for
 from fusionverify.campaign.targets import rewrite_of
@@ -96,15 +96,19 @@ def _isolated(work: Callable[[float], Outcome], seconds: float, name: str) -> Ou
         return Outcome(Verdict("unknown", "died", f"the process that reads and judges the programs {death}"))
 
 
-def check_pair(before: object, after: object, limits: Limits) -> Outcome:
+def check_pair(
+    before: object, after: object, limits: Limits, given: Given | None = None, keep: bool = False
+) -> Outcome:
+    """With `keep`, the outcome of a failing pair holds both sides."""
     for source in (before, after):
         adapter(form_of(source))
 
     def work(deadline: float) -> Outcome:
         old, new = load(before), load(after)
-        return Outcome(
-            compare(old, new, NativeRunner(), Effort(True, limits.strict_ieee, deadline)), old, new
+        verdict = compare_as_given(
+            old, new, NativeRunner(), Effort(True, limits.strict_ieee, deadline), given or Given()
         )
+        return Outcome(verdict, old, new) if keep and verdict.failed else Outcome(verdict)
 
     return _isolated(work, limits.check, _name(before))
 

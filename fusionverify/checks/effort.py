@@ -1,7 +1,10 @@
 """How hard a check tries."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fusionverify.ir.dtypes import Array
 
 
 class OutOfTime(Exception):
@@ -10,11 +13,16 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class Effort:
-    """A fuzzer's many passing cases are not `thorough`: their witnesses are neither shrunk nor explained."""
+    """A fuzzer's many passing cases are not `thorough`: their witnesses are neither shrunk nor explained.
+
+    `sizes` fixes symbolic sizes, and `inputs` are run before any that are drawn.
+    """
 
     thorough: bool = True
     strict_ieee: bool = False
     deadline: float = float("inf")
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    inputs: Mapping[str, Array] = field(default_factory=dict)
 
     def remaining(self) -> float:
         """Seconds left on the monotonic clock. Raises `OutOfTime` if there are none."""

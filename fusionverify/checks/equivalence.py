@@ -1,5 +1,6 @@
 """The judge: are two programs equal?"""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -10,13 +11,22 @@ from fusionverify.checks.ieee import special_difference
 from fusionverify.checks.large import compare_large, native_runs
 from fusionverify.checks.native import Runs
 from fusionverify.checks.pair import BadBefore, Pair, blaming_before
+from fusionverify.checks.regions import judge_models
 from fusionverify.checks.small import compare_small
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.backend import Backend
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.graph import Graph
+from fusionverify.ir.graph import ANY_RANK, Graph
 from fusionverify.ir.loops import Loops
-from fusionverify.ir.programs import Program, check_program, matching_sizes, specialise, symbolic_sizes
+from fusionverify.ir.programs import (
+    Program,
+    check_program,
+    matching_sizes,
+    outline,
+    specialise,
+    symbolic_sizes,
+)
+from fusionverify.ir.shapes import is_modelled
 
 # The most scalar operations of one side that are ever unrolled.
 UNROLLING_BUDGET = 200_000
@@ -31,6 +41,13 @@ def judge(before: Program, after: Program, backend: Backend | None, effort: Effo
 def _judge(before: Program, after: Program, backend: Backend | None, effort: Effort) -> Verdict:
     try:
         with np.errstate(all="ignore"):
+            if (
+                backend
+                and isinstance(before, Graph)
+                and isinstance(after, Graph)
+                and _needs_regions(before, after, effort)
+            ):
+                return _judge_models(before, after, backend, effort)
             if symbolic_sizes(before) or symbolic_sizes(after):
                 return _judge_symbolic(before, after, backend, effort)
             return _judge_pair(Pair(before, after, {}), backend, effort, generalising=effort.thorough)
@@ -40,6 +57,48 @@ def _judge(before: Program, after: Program, backend: Backend | None, effort: Eff
         return Verdict("unknown", "not-modelled", f"{gap} is not modelled")
     except OutOfTime:
         return Verdict("unknown", "timeout", "the time limit ran out")
+
+
+def _needs_regions(before: Graph, after: Graph, effort: Effort) -> bool:
+    """Only ONNX's backend can show a model's inner values."""
+    if not (before.opset and after.opset) or any(each.shape == ANY_RANK for each in before.inputs):
+        return False
+    try:
+        return any(
+            outline(specialise(graph, effort.sizes)).work > UNROLLING_BUDGET for graph in (before, after)
+        )
+    except Unsupported:
+        return True
+    except Malformed:
+        return not all(map(is_modelled, before.nodes + after.nodes))
+
+
+def _judge_models(before: Graph, after: Graph, backend: Backend, effort: Effort) -> Verdict:
+    """At two settings of the open sizes on which *before* runs. The later guesses suit convolutions."""
+    names = [name for name in symbolic_sizes(before) if name not in effort.sizes]
+    guesses = [
+        *itertools.islice(_samples(names), 2),
+        *({**dict.fromkeys(names, n), **dict.fromkeys(names[:1], 1)} for n in (64, 224)),
+    ]
+    results: dict[str, Verdict] = {}
+    for guess in guesses if names else [{}]:
+        old = specialise(before, sizes := {**guess, **effort.sizes})
+        new = specialise(after, matching_sizes(after, old, sizes))
+        assert isinstance(old, Graph) and isinstance(new, Graph)
+        verdict = judge_models(old, new, backend, effort, _judge)
+        if names and verdict.reason == "never-defined":
+            continue
+        if not names or verdict.verdict not in ("proved", "tested"):
+            return verdict.noting(f"at {_label(sizes)}") if sizes else verdict
+        results[_label(sizes)] = verdict
+        if len(results) == 2:
+            break
+    details = (f"at {label}, {each.detail}" for label, each in results.items())
+    return Verdict("tested", None, "; ".join(details)) if results else verdict
+
+
+def _label(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
 def _for_all_extents(before: Program, after: Program, effort: Effort) -> Verdict | None:
@@ -90,8 +149,9 @@ def _judge_symbolic(before: Program, after: Program, backend: Backend | None, ef
         check_program(after)
     results: dict[str, Verdict] = {}
     excuse: BadBefore | None = None
-    for sizes in _samples(symbolic_sizes(before)):
-        label = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+    names = [name for name in symbolic_sizes(before) if name not in effort.sizes]
+    for sample in _samples(names):
+        label = _label(sizes := {**sample, **effort.sizes})
         if label in results:
             continue
         try:
@@ -104,7 +164,7 @@ def _judge_symbolic(before: Program, after: Program, backend: Backend | None, ef
             continue
         except Malformed as defect:
             verdict = Verdict("invalid", defect.reason, defect.detail)
-        if verdict.failed or verdict.verdict == "unknown":
+        if verdict.failed or verdict.verdict == "unknown" or not names:
             return verdict.noting(f"at {label}") if label else verdict
         results[label] = verdict
         if len(results) == 2 and (proof := _for_all_extents(before, after, effort)):
@@ -112,8 +172,6 @@ def _judge_symbolic(before: Program, after: Program, backend: Backend | None, ef
     if excuse and not results:
         raise excuse
     how = "proved" if all(each.verdict == "proved" for each in results.values()) else "no difference"
-    return (
-        Verdict("tested", None, f"{how} at {'; '.join(results)}").noting(*next(iter(results.values())).notes)
-        if label
-        else verdict
+    return Verdict("tested", None, f"{how} at {'; '.join(results)}").noting(
+        *next(iter(results.values())).notes
     )

@@ -11,7 +11,7 @@ from fusionverify.checks.formulas import formulas
 from fusionverify.checks.pair import Pair, size_of
 from fusionverify.checks.verdict import Difference, Verdict
 from fusionverify.checks.witness import ORDER_MARGIN, Candidate, distance, is_defined, separated
-from fusionverify.ir.backend import Backend, BackendFailure, Side
+from fusionverify.ir.backend import Backend, BackendFailure, Shaken, Side
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
@@ -41,7 +41,9 @@ class Runs:
         """Give a graph that is too large to trace a way to run."""
         sides = {"before": self._pair.before, "after": self._pair.after}
 
-        def machine(side: Side, inputs: Sequence[Array], wanted: Sequence[str] = ()) -> list[Array]:
+        def machine(
+            side: Side, inputs: Sequence[Array], wanted: Sequence[str] = (), shaken: Shaken | None = None
+        ) -> list[Array]:
             graph = sides[side]
             assert isinstance(graph, Graph)
             return run_machine(graph, inputs)
@@ -205,8 +207,11 @@ class Runs:
     def _defined_inputs(self, domain: BoundsEngine) -> Iterator[list[Array]]:
         """Inputs on which neither side is known to be undefined, since that can kill the backend."""
         pair, random = self._pair, np.random.default_rng(0)
-        for draw in trials.plain_draws(random, pair.inputs + pair.outputs, sparse_first=not pair.complete):
-            inputs = pair.pin([trials.fit(draw(size_of(p)), p.dtype).reshape(p.shape) for p in pair.inputs])
+        draws = trials.plain_draws(random, pair.inputs + pair.outputs, sparse_first=not pair.complete)
+        for number, draw in enumerate(draws):
+            given = self._effort.inputs if number == 0 else {}
+            drawn = [trials.fit(draw(size_of(p)), p.dtype).reshape(p.shape) for p in pair.inputs]
+            inputs = pair.pin([given.get(p.name, x).copy() for p, x in zip(pair.inputs, drawn, strict=True)])
             screened = list(pair.roots)[:256] if pair.may_be_undefined else ()
             found = pair.bounds(inputs, screened, domain).values() if screened else ()
             if not any(side.flags & UNDEFINED for sides in found for side in sides):

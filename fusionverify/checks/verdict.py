@@ -47,6 +47,7 @@ class Verdict(Struct, frozen=True):
     generalised: tuple[str, str] | None = None
     notes: tuple[str, ...] = ()
     backend_fault: str | None = None
+    nodes: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:

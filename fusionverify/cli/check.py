@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fusionverify.cli.options import Form, Json, Reports, StrictIeee, Timeout, seconds
+from fusionverify.cli.options import Form, Json, Reports, StrictIeee, Timeout, seconds, shapes
 from fusionverify.cli.output import complain, say, say_json
 from fusionverify.ir.errors import UsageError
 
@@ -19,14 +19,26 @@ def check(
         str | None, Option(metavar="T", help="Make AFTER by calling this target on BEFORE.")
     ] = None,
     form: Form = None,
+    shape: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=1,128", help="The shape of an input, or one symbolic size. Repeat it for several."
+        ),
+    ] = None,
+    inputs: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Inputs to run first, by name (.npz, .npy, .safetensors, .json)."),
+    ] = None,
     timeout: Timeout = "60s",
     strict_ieee: StrictIeee = False,
     out: Reports = None,
     json: Json = False,
 ) -> int:
     """Judge whether two programs are equal."""
+    from fusionverify.adapters.arrays import read_arrays
     from fusionverify.api.reporting import record_check, write_reports
     from fusionverify.campaign.checking import check_pair, check_target, form_of, pair_in
+    from fusionverify.campaign.comparing import Given
     from fusionverify.campaign.examine import Limits
     from fusionverify.campaign.finding import versions
     from fusionverify.campaign.targets import resolve_one
@@ -35,6 +47,9 @@ def check(
 
     limit = seconds(timeout, "--timeout")
     limits = Limits(limit / 2, limit, strict_ieee)
+    given = Given(shapes(shape or ()), read_arrays(inputs)[0] if inputs else {})
+    if target is not None and any(given):
+        raise UsageError("--shape and --inputs go with BEFORE AFTER, not with --target")
     two_files = target is None and len(paths) == 2 and not any(Path(path).is_dir() for path in paths)
     verdicts, bad_input, checked = [], False, TargetRun(name=target or "check")
     for path in paths[:1] if two_files else paths:
@@ -43,9 +58,9 @@ def check(
             if chosen is not None:
                 outcome = check_target(path, chosen, limits)
             elif two_files:
-                outcome = check_pair(paths[0], paths[1], limits)
+                outcome = check_pair(paths[0], paths[1], limits, given, out is not None)
             elif Path(path).is_dir():
-                outcome = check_pair(*pair_in(Path(path)), limits=limits)
+                outcome = check_pair(*pair_in(Path(path)), limits, given, out is not None)
             else:
                 problem = (
                     "is a file: give BEFORE AFTER, folders, or --target"
@@ -87,6 +102,7 @@ def show(name: str, verdict: "Verdict", json: bool) -> None:
             "difference",
             "replayed",
             "notes",
+            "nodes",
         )
         say_json(
             {

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -32,3 +33,18 @@ def seconds(text: str, flag: str) -> float:
     if len(cleaned) > 20 or not re.fullmatch(f"(?:{part})+", cleaned) or total <= 0:
         raise UsageError(f"{flag}: expected a positive duration such as 60s, 10m or 1h, and got {text!r}")
     return total
+
+
+def shapes(texts: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    """`x=1,128`, `x:1x128`, `batch=2`, or several in one text as in `x=1,8,mask=1,8`."""
+    entry = r"([^=,;\s][^=]*?)\s*[=:]\s*[\[(]?(\d{1,9}(?:\s*[,x×]\s*\d{1,9})*)[\])]?(?:[,;\s]+|$)"
+    found: dict[str, tuple[int, ...]] = {}
+    for text in map(str.strip, texts):
+        parts = re.findall(entry, text)
+        sizes = {name: tuple(map(int, re.findall(r"\d+", numbers))) for name, numbers in parts}
+        if not parts or re.sub(entry, "", text) or not all(map(all, sizes.values())):
+            raise UsageError(
+                f"--shape: expected positive sizes as in input_ids=1,128 or batch=2, and got {text!r}"
+            )
+        found |= sizes
+    return found

@@ -1,15 +1,19 @@
 """The contract between the judge and whatever runs programs natively."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 from fusionverify.ir.dtypes import Array
 
 Side: TypeAlias = Literal["before", "after"]
+Shaken: TypeAlias = Mapping[str, tuple[Array, Array]]
+"""For some values of an ONNX model, a factor and an addend to apply as soon as they are computed."""
 
 
 class Backend(Protocol):
-    def __call__(self, side: Side, inputs: Sequence[Array], wanted: Sequence[str] = ()) -> list[Array]:
+    def __call__(
+        self, side: Side, inputs: Sequence[Array], wanted: Sequence[str] = (), shaken: Shaken | None = None
+    ) -> list[Array]:
         """Run one side on a copy of the inputs, or raise `BackendFailure`.
 
         Returns the outputs, or for an ONNX model the `wanted` values if any are named.

@@ -14,10 +14,11 @@ from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.loops import Data, Loops
 
 Attribute: TypeAlias = bool | int | float | str | tuple[int, ...]
+ANY_RANK = ("...",)
 
 
 class Input(Data, frozen=True):
-    """A dimension that is a name is a symbolic size."""
+    """A dimension that is a name is a symbolic size. The shape is `ANY_RANK` where none was declared."""
 
     name: str
     shape: tuple[int | str, ...]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.graph import Constant, Graph, Node
+from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Node
 from fusionverify.ir.onnx_operators import ONNX_OPERATORS
 from fusionverify.ir.operators import OPERATORS
 from fusionverify.ir.tensors import Tensor, Tensors, bad_shape
@@ -15,6 +15,10 @@ from fusionverify.ir.wellformed import check_dtype
 # What an analysis of shapes assumes for a symbolic size.
 _SAMPLE_SIZE = 2
 _NEWEST_OPSET = 23
+
+
+def is_modelled(node: Node) -> bool:
+    return node.program is not None or node.op in OPERATORS or node.op in ONNX_OPERATORS
 
 
 def apply_node(t: Tensors, node: Node, args: Sequence[Tensor | None], opset: int | None) -> Tensor:
@@ -89,7 +93,8 @@ def walk(graph: Graph, t: Tensors, given: Mapping[str, Tensor]) -> Iterator[tupl
 
 
 def graph_sizes(graph: Graph) -> list[str]:
-    return list(dict.fromkeys(size for each in graph.inputs for size in each.shape if isinstance(size, str)))
+    shapes = (each.shape for each in graph.inputs if each.shape != ANY_RANK)
+    return list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
 
 
 def specialise_graph(graph: Graph, sizes: Mapping[str, int]) -> Graph:
@@ -103,6 +108,8 @@ def input_types(graph: Graph) -> dict[str, Tensor]:
     types = {}
     for each in graph.inputs:
         check_dtype(each.dtype)
+        if each.shape == ANY_RANK:
+            raise Unsupported(f"the input {each.name} without a shape (give it with --shape)")
         types[each.name] = Tensor(
             tuple(_SAMPLE_SIZE if isinstance(n, str) else n for n in each.shape), each.dtype
         )

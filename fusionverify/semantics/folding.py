@@ -95,7 +95,7 @@ class FoldedPolynomials(Polynomials):
         super().__init__(exact_casts)
         self.epsilon = 0.0
         self.flushed = self.rounds = False
-        self._by_support: dict[frozenset[tuple[int, ...]], list[Poly]] = {}
+        self._by_support: dict[frozenset[tuple[int, ...]], list[tuple[Poly, float, float]]] = {}
         self._count = 0
 
     def coefficient(self, value: Number, dtype: str) -> Any:
@@ -136,11 +136,14 @@ class FoldedPolynomials(Polynomials):
             return super().key(p)
         if p.key is None:
             similar = self._by_support.setdefault(frozenset(p.terms), [])
-            p.key = next((other.key for other in similar if self.equal(other, p)), None)
+            centre, radius = _fingerprint(p)
+            self.rounds |= bool(similar) and any(c.rounding for c in p.terms.values())
+            near = (other for other, c, r in similar if not abs(c - centre) > r + radius)
+            p.key = next((other.key for other in near if self.equal(other, p)), None)
             if p.key is None:
                 self._count += 1
                 p.key = -self._count
-                similar.append(p)
+                similar.append((p, centre, radius))
         return p.key
 
     def equal(self, p: Poly, q: Poly) -> bool:
@@ -165,6 +168,16 @@ class FoldedPolynomials(Polynomials):
         if close:
             self.epsilon = max(self.epsilon, worst)
         return close
+
+
+def _fingerprint(p: Poly) -> tuple[float, float]:
+    """An interval that meets the interval of every polynomial that is equal modulo rounding."""
+    centre = radius = 0.0
+    for monomial, c in p.terms.items():
+        weight = 1 + hash(monomial) % 1009 / 1009
+        centre += weight * _size(c.value)
+        radius += weight * (c.rounding + c.floor + c.mass * 2.0**-30)
+    return centre, radius
 
 
 def _size(value: Any) -> float:

@@ -53,6 +53,8 @@ class Terms:
         return self._intern(("undefined", dtype, (), (reason, detail)))
 
     def apply(self, op: str, dtype: str, args: Sequence[Term]) -> Term:
+        if op == "pow" and self.nodes[args[1]] == ("const", dtype, (), 2):
+            op, args = "mul", (args[0], args[0])  # Every runtime squares so, and norms are spelt both ways.
         if op in _COMMUTATIVE and args[0] < args[1]:
             args = (args[1], args[0])
         return self._intern((op, dtype, tuple(args), None))

@@ -4,14 +4,15 @@ from fusionverify.strategies.onnx_models.draft import Draft, is_symbolic
 
 
 def parallel(d: Draft) -> list[str]:
-    """More products of the first layer's input, as in the queries, keys and values of attention."""
+    """Products that share an operand, as the queries, keys and values of attention do."""
     kind, x = d.traits.get("parallel"), d.marks["input"]
     if not kind or is_symbolic(inner := d.shape(x)[-1]):
         return []
     columns = d.traits.get("extents", (3, 3, 3))[2]
     is_vector = d.traits.get("vector-operand") in ("weight", "both")
-    results = []
-    for number in range(1 if kind == "two" else 2):
+    # An operand of their own keeps the number of its consumers apart from what becomes of the first layer.
+    x, results = x if kind == "beside" else d.node("negative", x), []
+    for number in range({"two": 2, "beside": 1}.get(kind, 3)):
         shape = (inner,) if is_vector else (inner, columns + number * (kind == "unequal"))
         value = d.node("matmul", x, d.weight("Wp", shape))
         results.append(d.node("add", value, d.weight("bp", shape[1:])) if kind == "biased" else value)

@@ -84,7 +84,7 @@ TRAITS = [
     ),
     *in_category(
         "branches",
-        Trait("parallel", ("three", "two", "biased", "unequal")),
+        Trait("parallel", ("three", "two", "biased", "unequal", "beside")),
         Trait("twins", ("same", "attribute", "operand-order", "constant")),
         Trait("twin-slots", ("inputs", "outputs")),
         Trait("intermediate-returned", ("layer", "product", "all")),

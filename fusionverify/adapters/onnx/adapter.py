@@ -1,6 +1,7 @@
 """The adapter for ONNX models."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from onnx import external_data_helper
 from fusionverify.adapters.form import Feed, Runner
 from fusionverify.adapters.onnx import emit as emitting
 from fusionverify.adapters.onnx import lift as lifting
+from fusionverify.adapters.onnx.probing import noise_feed, probed
 from fusionverify.adapters.onnx.running import parse, session
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, UsageError, one_line
@@ -128,33 +130,27 @@ def declines(error: Exception) -> bool:
 
 
 def build(native: Any) -> Runner:
-    declared = {each.name for each in native.graph.output}
-    sessions: dict[tuple[str, ...], Any] = {}
+    model = lifting.without_functions(native)
+    declared = {each.name for each in model.graph.output}
 
-    def with_outputs(extra: tuple[str, ...]) -> Any:
-        if extra not in sessions:
-            sessions.clear()
-            native.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
-            try:
-                sessions[extra] = session(native)
-            except NotImplementedError as error:
-                raise Unsupported(str(error)) from None
-            finally:
-                del native.graph.output[len(native.graph.output) - len(extra) :]
-        return sessions[extra]
+    @lru_cache(1)
+    def variant(extra: tuple[str, ...], dtypes: tuple[tuple[str, Any], ...]) -> Any:
+        variant.cache_clear()  # Before the next is built, since a session holds a copy of the weights.
+        try:
+            return session(probed(model, extra, dict(dtypes)) if extra or dtypes else model)
+        except NotImplementedError as error:
+            raise Unsupported(str(error)) from None
 
     def run(inputs: Sequence[Array]) -> list[Array]:
-        names, wanted = (
-            (inputs.names, inputs.wanted)
-            if isinstance(inputs, Feed)
-            else ([i.name for i in native.graph.input], ())
-        )
-        runner = with_outputs(tuple(name for name in wanted if name not in declared))
+        feed = inputs if isinstance(inputs, Feed) else Feed(inputs)
+        names = feed.names or [each.name for each in model.graph.input]
+        extra = tuple(name for name in feed.wanted if name not in declared)
+        runner = variant(extra, tuple((name, pair[0].dtype) for name, pair in feed.shaken.items()))
         with np.errstate(all="ignore"):
-            return [
-                np.asarray(each)
-                for each in runner(list(wanted) or None, dict(zip(names, inputs, strict=False)))
-            ]
+            results = runner(
+                list(feed.wanted) or None, dict(zip(names, feed, strict=False)) | noise_feed(feed.shaken)
+            )
+        return [np.asarray(each if isinstance(each, np.ndarray | np.generic) else None) for each in results]
 
-    with_outputs(())
+    variant((), ())
     return run

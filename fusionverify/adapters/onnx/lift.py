@@ -2,15 +2,16 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper, inliner, numpy_helper
 
 from fusionverify.adapters.onnx.ops import ATTRIBUTES, ORIGINS, PLAIN
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.graph import Constant, Graph, Input, Node
+from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Input, Node
 from fusionverify.ir.layers import with_origins
 
 _LITERALS = {
@@ -33,8 +34,10 @@ def _constant(name: str, values: Any) -> Constant:
 
 def _input(value: Any) -> Input:
     kind = value.type.tensor_type
-    if not kind.elem_type or not kind.HasField("shape"):
-        raise Unsupported(f"the input {value.name}, which is not a tensor of known rank,")
+    if not kind.elem_type or kind.elem_type == onnx.TensorProto.STRING:
+        raise Unsupported(f"the input {value.name}, which is not a tensor of numbers,")
+    if not kind.HasField("shape"):
+        return Input(value.name, ANY_RANK, _dtype(kind.elem_type))
     dims = enumerate(kind.shape.dim)
     shape = (
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or f"{value.name}:{k}"
@@ -52,6 +55,15 @@ def _attribute(attribute: Any) -> Any:
     if isinstance(value, list) and all(isinstance(each, int) for each in value):
         return tuple(value)
     return hashlib.sha256(attribute.SerializeToString()).hexdigest()
+
+
+@cache
+def _defaults(op: str, opset: int) -> set[tuple[str, Any]]:
+    """Optimisers write these out, which would make every such node look changed."""
+    if not onnx.defs.has(op, opset):
+        return set()
+    attributes = onnx.defs.get_schema(op, opset).attributes.items()
+    return {(name, _attribute(each.default_value)) for name, each in attributes if each.default_value.type}
 
 
 def captured(node: Any) -> Iterator[str]:
@@ -79,6 +91,9 @@ def nodes_of(node: Any, opset: int) -> list[Node]:
         )
         if op == "cast":  # Its other attributes matter only for 8-bit floats, which are not modelled.
             attrs = {"dtype": _dtype(attrs["dtype"])}
+    elif domain == "onnx":
+        defaults = _defaults(node.op_type, opset)
+        attrs = {key: value for key, value in attrs.items() if (key, value) not in defaults}
     while inputs and not inputs[-1]:
         inputs.pop()
     several = any(node.output[1:]) or node.op_type == "Split"
@@ -100,11 +115,12 @@ def opset_of(model: Any) -> int:
     return int(next(versions, onnx.defs.onnx_opset_version()))
 
 
-def lift(model: Any) -> Graph:
-    if model.functions:
-        from onnx import inliner
+def without_functions(model: Any) -> Any:
+    return inliner.inline_local_functions(model) if model.functions else model
 
-        model = inliner.inline_local_functions(model)
+
+def lift(model: Any) -> Graph:
+    model = without_functions(model)
     if model.graph.sparse_initializer:
         raise Unsupported("a sparse initializer")
     opset, nodes = opset_of(model), list[Node]()
