@@ -132,7 +132,7 @@ class _Product:
             "permuted-weight",
             "joined-weight",
         }
-        if rearranged and len(addend) > len(shape):
+        if (rearranged or len(shape) < 2) and len(addend) > len(shape):
             addend = shape[-1:]
         return self._parts.node("add", self._leaf("W", shape), self._leaf("dW", addend))
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
+LARGEST_EMBEDDED = 2**20
 _PARTS = {
     **dict.fromkeys(
         ("tir", "relax"), ("standalone.py", "tvm/versions.py", "tvm/running.py", "tvm/defects.py")
@@ -36,7 +37,10 @@ def _split(source: str) -> tuple[list[str], str]:
     return [ast.unparse(node) for node in imports if not _is_ours(node)], "\n".join(rest).strip()
 
 
-def _literal(content: bytes) -> str:
+def _literal(content: bytes, form: str) -> str:
+    if len(content) > LARGEST_EMBEDDED:
+        text = "bytes()" if form == "onnx" else 'text(encoding="utf-8")'
+        return f'next(Path(__file__).parent.glob("before.*")).read_{text}'
     try:
         lines: Sequence[object] = content.decode().splitlines(keepends=True)
     except UnicodeDecodeError:
@@ -61,9 +65,12 @@ def _rewrite(spec: str) -> tuple[str, str]:
 def repro_script(form: str, before: bytes, rewrite: str, facts: Mapping[str, Any]) -> str:
     parts = [_split(_source(name)) for name in _PARTS[form]]
     definitions, expression = _rewrite(rewrite)
-    imports = sorted({line for lines, _ in parts for line in lines} | {"from math import inf, nan"})
+    imports = sorted(
+        {line for lines, _ in parts for line in lines}
+        | {"from math import inf, nan", "from pathlib import Path"}
+    )
     sections = [
-        f"{_HEADER}\n\n" + "\n".join(imports) + f"\n\nBEFORE = {_literal(before)}",
+        f"{_HEADER}\n\n" + "\n".join(imports) + f"\n\nBEFORE = {_literal(before, form)}",
         definitions,
         f"FINDING = {pprint.pformat(dict(facts), width=110, compact=True, sort_dicts=False)}",
         *(body for _, body in parts),

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fusionverify.adapters import weights as weight_files
 from fusionverify.adapters.form import adapter, form_of_object
 from fusionverify.api.analyzing import as_graph
-from fusionverify.api.models import Model, encode, read_model
+from fusionverify.api.models import Model, check_modelled, encode, read_model
 from fusionverify.campaign.checking import check_pair, form_of, split_entry
 from fusionverify.campaign.examine import Limits
 from fusionverify.checks.effort import Effort
@@ -22,15 +22,15 @@ from fusionverify.fusion.cost import Cost, graph_cost
 from fusionverify.ir.errors import Declined, Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
-from fusionverify.ir.programs import Program, check_program
+from fusionverify.ir.programs import Program
 from fusionverify.report.files import write_file
 
 
-def _lifted(program: object) -> Program:
+def _lifted(program: object, partial: bool = False) -> Program:
     tool = adapter(form_of_object(program))
     try:
         lifted = tool.lift(tool.adopt(program))
-        check_program(lifted)
+        check_modelled(lifted, partial)
     except Unsupported as gap:
         raise Declined(f"modelled: {gap} is not modelled") from None
     except Malformed as defect:
@@ -55,7 +55,7 @@ def fuse_linear(graph: Any, *, when: Literal["always", "pays"] = "always", batch
 
     Raises `Declined` if there are layers to fuse and every product would overflow or flush to zero.
     """
-    lifted = as_graph(_lifted(graph))
+    lifted = as_graph(_lifted(graph, partial=True))
     fused = linear.fuse_linear(lifted, when, batch)
     return graph if fused is lifted else adapter(form_of_object(graph)).replace_entry(graph, fused)
 
@@ -65,13 +65,13 @@ def cost(graph: Any, batch: int = 1) -> Cost:
     return graph_cost(as_graph(_lifted(graph)), batch)
 
 
-def _write_verified(content: bytes, out: Path, verify: Callable[[Path], Verdict]) -> Verdict:
+def write_verified(content: bytes, out: Path, verify: Callable[[Path], Verdict]) -> Verdict:
     """Judge the very bytes that will be written, and write them only if they pass."""
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch) / f"fused{out.suffix}"
         write_file(draft, content)
         verdict = verify(draft)
-    if verdict.verdict not in ("proved", "tested"):
+    if verdict.verdict not in ("proved", "tested", "declined"):
         return verdict.noting("nothing was written")
     write_file(out, content)
     return verdict
@@ -82,7 +82,7 @@ def write_fused_loops(
 ) -> Verdict:
     native = adapter(form_of(source)).read(*split_entry(source))
     fused = fuse_reduction_epilogue(native, *epilogue_fusion.block_names(program, reduction, epilogue))
-    return _write_verified(encode(fused, out), out, lambda draft: check_pair(source, draft, Limits()).verdict)
+    return write_verified(encode(fused, out), out, lambda draft: check_pair(source, draft, Limits()).verdict)
 
 
 def write_fused_graph(fused: Graph, model: Model, out: Path) -> None:
@@ -97,6 +97,6 @@ def write_fused_graph(fused: Graph, model: Model, out: Path) -> None:
             )
         return judge(fused, stored, None, Effort())
 
-    verdict = _write_verified(encode(fused, out, model.naming), out, reads_back)
+    verdict = write_verified(encode(fused, out, model.naming), out, reads_back)
     if verdict.verdict not in ("proved", "tested"):
         raise UsageError(f"{out}: not written, since it does not read back as the fused model: {verdict}")

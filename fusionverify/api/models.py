@@ -60,7 +60,17 @@ def of_widths(widths: Sequence[int], activations: Sequence[str] = ()) -> Model:
     )
 
 
-def read_model(source: object, activations: Sequence[str] = ()) -> Model:
+def is_onnx(program: Program) -> bool:
+    return isinstance(program, Graph) and program.opset is not None
+
+
+def check_modelled(program: Program, partial: bool) -> None:
+    """With `partial`, an ONNX model may hold operators and sizes that only its runtime understands."""
+    if not (partial and is_onnx(program)):
+        check_program(program)
+
+
+def read_model(source: object, activations: Sequence[str] = (), partial: bool = False) -> Model:
     is_path = isinstance(source, str | os.PathLike)
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in weight_files.SUFFIXES:
         graph, naming, notes = weight_files.read_weights(Path(source), activations)
@@ -72,7 +82,7 @@ def read_model(source: object, activations: Sequence[str] = ()) -> Model:
     try:
         if isinstance(program, Obstacle):
             raise UsageError(f"{name}: {program.detail}")
-        check_program(program)
+        check_modelled(program, partial)
     except Malformed as defect:
         raise UsageError(f"{name} is malformed: {defect}") from None
     except Unsupported as gap:

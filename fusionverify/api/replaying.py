@@ -26,6 +26,7 @@ def target_of(finding: Finding, folder: Path) -> Target:
 
 def replay(finding: Finding, folder: Path, target: Target | None, limits: Limits) -> Verdict:
     """Call the target on the stored program, and judge what it gives today."""
-    if finding.program is None:
+    program = finding.program or next(folder.glob("before.*"), None)
+    if program is None:
         raise UsageError(f"{folder}: holds no program to replay")
-    return check_target(finding.program, target or target_of(finding, folder), limits).verdict
+    return check_target(program, target or target_of(finding, folder), limits).verdict

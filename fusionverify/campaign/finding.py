@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from fusionverify.adapters.form import Obstacle, Subject
+from fusionverify.adapters.repro import LARGEST_EMBEDDED
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.examine import Outcome
 from fusionverify.checks.signature import signature
@@ -51,7 +52,10 @@ class Tensor(Struct, frozen=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """The content of finding.json. With `passes` switched off, the failure goes away."""
+    """The content of finding.json. With `passes` switched off, the failure goes away.
+
+    `program` is None if it is large or could not be lifted. It is then in the folder's before.* alone.
+    """
 
     id: str
     target: str
@@ -159,7 +163,9 @@ def evidence(
         results=tuple(
             Tensor.of(*item) for item in zip(("before", "after"), verdict.results or (), strict=False)
         ),
-        program=None if isinstance(program, Obstacle) else program,
+        program=None
+        if isinstance(program, Obstacle) or (before and len(before.file) > LARGEST_EMBEDDED)
+        else program,
         versions=versions(),
     )
     return Evidence(finding, before, after, verdict.witness)

@@ -160,7 +160,8 @@ class _Hunt:
         verdict = self._examine(case, thorough=False).verdict
         plain = self._is_sweep and isinstance(key, tuple) and len(key) <= self._target.native_traits
         sampled = plain or digest(key) % self._target.native_every == 0
-        if verdict.verdict not in ("proved", "tested") or not sampled:
+        only_natively = verdict.reason == "not-modelled" and self._target.form == "onnx"
+        if not only_natively and (verdict.verdict not in ("proved", "tested") or not sampled):
             return verdict, False
         self._harvest.tally.native_runs += 1
         verdict = self._examine(case, thorough=True).verdict

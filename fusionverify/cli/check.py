@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fusionverify.cli.options import Form, Json, Reports, StrictIeee, Timeout, seconds, shapes
+from fusionverify.cli.options import Form, Json, Reports, Shapes, StrictIeee, Timeout, seconds, shapes
 from fusionverify.cli.output import complain, say, say_json
 from fusionverify.ir.errors import UsageError
 
@@ -19,12 +19,7 @@ def check(
         str | None, Option(metavar="T", help="Make AFTER by calling this target on BEFORE.")
     ] = None,
     form: Form = None,
-    shape: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME=1,128", help="The shape of an input, or one symbolic size. Repeat it for several."
-        ),
-    ] = None,
+    shape: Shapes = None,
     inputs: Annotated[
         Path | None,
         Option(metavar="FILE", help="Inputs to run first, by name (.npz, .npy, .safetensors, .json)."),

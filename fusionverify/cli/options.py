@@ -17,6 +17,12 @@ Form = Annotated[
 Reports = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Also write the HTML and the other reports here.")
 ]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=1,128", help="The shape of an input, or one symbolic size. Repeat it for several."
+    ),
+]
 Timeout = Annotated[str, typer.Option(metavar="T", help="The longest that one check may take.")]
 StrictIeee = Annotated[
     bool, typer.Option("--strict-ieee", help="Count differences at NaN, infinity and signed zero.")

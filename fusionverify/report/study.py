@@ -96,7 +96,7 @@ def show_value(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else "unknown" if value is None else str(value)
 
 
-def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     sizes = [min(max(map(len, column)), 36) for column in zip(*rows, strict=True)]
     return (
         "  " + "  ".join(cell.ljust(size) for cell, size in zip(row, sizes, strict=True)).rstrip()
@@ -120,11 +120,11 @@ def show_study(study: Study) -> str:
         )
     before, after = study.costs["before"], study.costs["after"]
     costs = [(key.replace("_", " "), show_value(before[key]), show_value(after[key])) for key in before]
-    lines += ["", f"Costs at batch {study.batch}", *_columns([("", "before", "after"), *costs])]
+    lines += ["", f"Costs at batch {study.batch}", *columns([("", "before", "after"), *costs])]
     facts = [(key, fact.level, show_value(fact.value), fact.source) for key, fact in study.facts.items()]
-    lines += ["", "Facts", *_columns(facts), "", "Checks"]
+    lines += ["", "Facts", *columns(facts), "", "Checks"]
     words = {True: "passed", False: "FAILED", None: "undecided"}
-    lines += _columns(
+    lines += columns(
         [
             (
                 check.name,

@@ -10,6 +10,7 @@ from fusionverify.checks.regions.values import Values
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.dtypes import FLOATS, Array
 from fusionverify.ir.graph import Graph, Input, Node
+from fusionverify.ir.shapes import is_modelled
 
 # How far back a region may grow to give both sides the same inputs.
 _REACH = 4
@@ -105,7 +106,20 @@ class Cutter:
         return stops
 
     def _region(self, old: int, new: int, common: Collection[int], tensors: tuple[str, str]) -> Region:
+        """A region may differ only on values that its inputs never take, so its sources are tried too."""
         values, stops = self._values, self._stops((old, new), common)
+        region = self._cut(old, new, stops, tensors)
+        for _ in range(_REACH if region.verdict.failed and not self.differs_on_sample(region) else 0):
+            edge = stops.intersection(values.cone(old, stops) + values.cone(new, stops))
+            if not (opened := {at for at in edge if (node := values[at].node) and is_modelled(node)}):
+                break
+            stops = stops - opened
+            if (wider := self._cut(old, new, stops, tensors)).verdict.verdict == "proved":
+                return wider
+        return region
+
+    def _cut(self, old: int, new: int, stops: Collection[int], tensors: tuple[str, str]) -> Region:
+        values = self._values
         cones = [values.cone(root, stops) for root in (old, new)]
         free = [
             at
