@@ -4,7 +4,7 @@ REPORT_TIME ?= 10m
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test test-tvm-0.26 test-browser lint reports format
+.PHONY: run test test-tvm-0.26 test-browser lint bench reports format
 
 run: $(READY)  ## Fuzz TVM's reduction-epilogue fusion. Findings are the expected result.
 	$(BIN)/fusionverify fuzz tvm.fuse_reduction_epilogue --time 30s --exit-zero
@@ -31,11 +31,16 @@ lint: $(READY)
 	cd build/shape && $(abspath $(BIN))/mypy --cache-dir ../mypy -p fusionverify
 	cd build/shape && $(abspath $(BIN))/lint-imports --no-cache
 
+bench: $(READY)  ## BENCH names sections, such as "pairs scaling".
+	$(BIN)/python -m benchmarks $(BENCH)
+
 reports: $(READY)  ## Regenerate the findings on real compilers and the baseline.
-	$(BIN)/fusionverify fuzz 'tvm.*' --time $(REPORT_TIME) --seed 1 --out reports/latest --exit-zero
-	$(BIN)/fusionverify report reports/latest --out build/reports
+	rm -rf build/runs build/reports
+	$(BIN)/fusionverify fuzz 'tvm.*' --time $(REPORT_TIME) --seed 1 --out build/runs/tvm --exit-zero
+	$(BIN)/fusionverify fuzz 'onnx.*' --time $(REPORT_TIME) --seed 1 --out build/runs/onnx --exit-zero
+	$(BIN)/fusionverify report build/runs --out build/reports
 	rm -rf reports/findings && mv build/reports/findings reports/findings && rm -rf build/reports
-	$(BIN)/fusionverify accept reports/latest --baseline reports/baseline.toml
+	$(BIN)/fusionverify accept build/runs --baseline reports/baseline.toml
 
 format: $(READY)
 	$(BIN)/ruff format .

@@ -4,12 +4,13 @@ import argparse
 import multiprocessing
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor, ProcessPoolExecutor
 from functools import partial
 
 from benchmarks.allclose import TOLERANCES
 from benchmarks.cases import planned
+from benchmarks.measure import table
 from benchmarks.planted import BUGS
 from benchmarks.scores import MOST_CASES, Score, score_bug, score_correct
 from fusionverify.adapters.form import adapter
@@ -29,11 +30,6 @@ _METHOD = f"""\
 - *Wrong pairs* are those that the judge calls refuted or invalid among the base, every variant alone, and any
   further cases up to the first finding. A *miss* is a wrong pair that passes `np.allclose`.
 - A *false alarm* is a case that a correct rewrite did not decline and that fails `np.allclose`."""
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def _total(scores: Iterable[Score]) -> Score:
@@ -67,7 +63,7 @@ def _bug_table(scores: Mapping[str, Score]) -> str:
         *_misses(_total(scores.values())),
     ]
     rows = [*(_bug_row(name, score) for name, score in scores.items()), last]
-    return _table([*header, *(f"misses at {tolerance:.0e}" for tolerance in TOLERANCES)], rows)
+    return table([*header, *(f"misses at {tolerance:.0e}" for tolerance in TOLERANCES)], rows)
 
 
 def _correct_table(scores: Mapping[str, Score]) -> str:
@@ -78,7 +74,7 @@ def _correct_table(scores: Mapping[str, Score]) -> str:
         + [s.alarms[tolerance] for tolerance in TOLERANCES]
         for name, s in scores.items()
     ]
-    return _table([*header, *(f"false alarms at {tolerance:.0e}" for tolerance in TOLERANCES)], rows)
+    return table([*header, *(f"false alarms at {tolerance:.0e}" for tolerance in TOLERANCES)], rows)
 
 
 def _problems(scores: Mapping[str, Score]) -> Iterable[str]:

@@ -33,8 +33,11 @@ TRAITS = [
         Trait("second-product", ("after", "inside", "transposed")),
         Trait("vector-operand", _POSITIONS),
         Trait("batched-operand", _POSITIONS),
+        # With square sizes, contracting the wrong axis still gives the right shape.
+        Trait("vector-under-batch", ("weight", "last")),
         Trait("bias", ("vector", "matrix")),
-        Trait("broadcast-bias", ("unit", "scalar", "column", "higher-rank")),
+        Trait("broadcast-bias", ("unit", "scalar", "column")),
+        Trait("higher-rank-bias"),
         Trait("activation", ("relu", "gelu", "silu", "softmax", "sum")),
     ),
     *in_category(
@@ -86,6 +89,10 @@ for_pass = SimpleNamespace(**{name: partial(matrix_products, base) for name, bas
 
 class _Product:
     def __init__(self, traits: Mapping[str, Any]) -> None:
+        if position := traits.get("vector-under-batch"):
+            traits = {"vector-operand": position, "batched-operand": "input", "extents": (3,) * 4, **traits}
+        if "higher-rank-bias" in traits:
+            traits = {**traits, "broadcast-bias": "higher-rank"}
         self._traits, self._parts = traits, Assembly()
         self._dtype = traits.get("out-dtype") or traits.get("element-type", "float32")
         self._wide = {"int8": "int32", "float16": "float32"}.get(traits.get("out-dtype", ""))

@@ -9,7 +9,7 @@ permissions:
   contents: read
 
 env:
-  TARGETS: "tvm.* reference.*"
+  TARGETS: "tvm.* onnx.* reference.*"
   BUDGET: 20m
   BASELINE: reports/baseline.toml
 
@@ -28,7 +28,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install --constraint constraints.txt .
+      - run: pip install --constraint constraints.txt '.[onnx]'
       - uses: actions/cache/restore@v4
         with:
           path: corpus

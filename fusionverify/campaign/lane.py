@@ -1,10 +1,8 @@
 """Working through batches: build each case, examine it, and shrink what is new."""
 
 import itertools
-import random
 import time
 import traceback
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +15,7 @@ from fusionverify.campaign.examiners import examiner_for
 from fusionverify.campaign.finding import Evidence, Finding, evidence
 from fusionverify.campaign.job import Job
 from fusionverify.campaign.shrink import shrink
+from fusionverify.campaign.steering import steered
 from fusionverify.checks.effort import OutOfTime
 from fusionverify.checks.pair import BadBefore
 from fusionverify.checks.verdict import Verdict
@@ -27,8 +26,6 @@ from fusionverify.workers import cpu_seconds
 
 # A failure seen just before the end of the run may still be confirmed.
 GRACE = 2.0
-_REPEAT_SHARE = 0.1
-_MOST_ROUNDS = 20
 
 
 class Lane:
@@ -77,7 +74,7 @@ class _Hunt:
             elif self._space is None:
                 self._run_drawn(batch)
             else:
-                for recipe in batch.recipes or self._recipes(self._space, batch):
+                for recipe in batch.recipes or steered(self._job, self._space, batch):
                     self._run_recipe(self._space, recipe)
         except OutOfTime:
             pass
@@ -97,32 +94,6 @@ class _Hunt:
         with suppress(OutOfTime):
             passes = self.examiner.guilty_passes(outcome, self._deadline + GRACE)
         return evidence(self._target, case, outcome, variants, category, passes)
-
-    def _recipes(self, space: Space, batch: Batch) -> Iterator[Recipe]:
-        """Draws that steer clear of the known causes, but for one in ten."""
-        clear = space.narrowed(without=[cause[0] for cause in batch.known if len(cause) == 1])
-        strategy, chance = clear.recipes(), random.Random(batch.seed)
-        variants = {trait.name: trait.variants for trait in space.traits}
-        usable = [cause for cause in batch.known if variants.keys() >= set(cause)]
-        favoured = [name for name in batch.favoured if name in variants]
-        seen: set[str] = set()
-        left, shards = batch.draws, self._job.shard[1]
-        for attempt in range(_MOST_ROUNDS * shards):
-            for drawn in draw(strategy, digest((batch.seed, attempt)), max(left * shards * 9 // 8, 10)):
-                chosen = dict(drawn)
-                if favoured and chance.random() < 0.5:
-                    name = chance.choice(favoured)
-                    chosen.setdefault(name, chance.choice(variants[name]))
-                while cause := cause_within(chosen.items(), usable):
-                    del chosen[chance.choice(cause)]
-                if usable and chance.random() < _REPEAT_SHARE:
-                    chosen |= {name: chance.choice(variants[name]) for name in chance.choice(usable)}
-                recipe = tuple((name, chosen[name]) for name in variants if name in chosen)
-                if self._job.owns(recipe) and (repr(recipe) not in seen or attempt > 1):
-                    seen.add(repr(recipe))
-                    yield recipe
-                    if not (left := left - 1):
-                        return
 
     def _build(self, space: Space, recipe: Recipe) -> Any:
         try:

@@ -40,7 +40,7 @@ def _twin_slots(d: Draft, value: str) -> list[str]:
     kind = d.traits.get("twin-slots")
     if kind == "inputs" and d.can_compare and d.opset >= 11:
         limit = d.filled("limit", 2)
-        return [d.node("onnx.Clip", value, limit), d.node("onnx.Clip", value, "", limit)]
+        return [d.node("onnx.Clip", value, limit, ""), d.node("onnx.Clip", value, "", limit)]
     if kind != "outputs" or not d.rank(value):
         return []
     axis, parts = d.rank(value), []

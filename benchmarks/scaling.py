@@ -1,0 +1,98 @@
+"""Time and memory at ten times the usual size, beside the growth of the work."""
+
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import fusionverify as fv
+from benchmarks.measure import Row
+from fusionverify.api.analyzing import study
+from fusionverify.api.models import of_widths
+from fusionverify.checks.effort import Effort
+from fusionverify.checks.equivalence import judge
+from fusionverify.ir.programs import Program, outline
+
+Task = tuple[Callable[[], bool], int]
+"""Something that returns whether it passed, and the scalar operations of the programs that it is about."""
+
+_STAGE = """
+    temp{k} = T.sblock_alloc_buffer((4, 4))
+    for i, j, k in T.grid(4, 4, 4):
+        with T.sblock("reduce{k}"):
+            a, b, c = T.axis.remap("SSR", [i, j, k])
+            with T.init():
+                temp{k}[a, b] = T.float32(0)
+            temp{k}[a, b] = temp{k}[a, b] + A[{k}, a, c] * B[c, b]
+    for i, j in T.grid(4, 4):
+        with T.sblock("epilogue{k}"):
+            a, b = T.axis.remap("SS", [i, j])
+            D[{k}, a, b] = temp{k}[a, b] + C[a, b]
+"""
+
+
+def _checking(before: Program, after: Program) -> Task:
+    def check() -> bool:
+        return judge(before, after, None, Effort()).verdict in ("proved", "tested")
+
+    return check, outline(before).work + outline(after).work
+
+
+def _check_chain(layers: int, width: int) -> Task:
+    chain = of_widths([width] * (layers + 1)).program
+    return _checking(chain, fv.fuse_linear(chain))
+
+
+def _check_blocks(blocks: int) -> Task:
+    stack, square = f"T.Buffer(({blocks // 2}, 4, 4))", "T.Buffer((4, 4))"
+    head = f"@T.prim_func(s_tir=True)\ndef main(A: {stack}, B: {square}, C: {square}, D: {stack}):"
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "stages.py")
+        path.write_text(head + "".join(_STAGE.format(k=k) for k in range(blocks // 2)))
+        before = after = fv.load(path)
+    for k in range(blocks // 2):
+        after = fv.fuse_reduction_epilogue(after, f"reduce{k}", f"epilogue{k}")
+    return _checking(before, after)
+
+
+def _analyze(layers: int, width: int) -> Task:
+    model = of_widths([width, *[width // 2] * (layers - 1), width])._replace(has_weights=True)
+    return lambda: study("chain", model)[1].exit_code == 0, outline(model.program).work
+
+
+def _cost(task: Task) -> tuple[float, float, float]:
+    """Seconds, peak bytes and work. Tracing slows Python down, so memory has a run of its own."""
+    action, work = task
+    tracemalloc.start()
+    passed = action()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    if not passed:
+        raise RuntimeError("a correct fusion did not pass")
+    times = []
+    for _ in range(3):
+        started = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - started)
+    return min(times), peak, work
+
+
+def rows() -> Iterator[Row]:
+    cases: list[tuple[str, Callable[[int], Task], int]] = [
+        ("`check`, {} → {} layers of width 8", partial(_check_chain, width=8), 4),
+        ("`check`, {} → {} blocks", _check_blocks, 4),
+        ("`check`, two layers of width {} → {}", partial(_check_chain, 2), 8),
+        ("`check`, two layers of width {} → {}", partial(_check_chain, 2), 256),
+        ("`analyze`, {} → {} layers of width 32", partial(_analyze, width=32), 4),
+        ("`analyze`, two layers of width {} → {}", partial(_analyze, 2), 12),
+        ("`analyze`, two layers of width {} → {}", partial(_analyze, 2), 256),
+    ]
+    for label, make, usual in cases:
+        small, large = _cost(make(usual)), _cost(make(10 * usual))
+        seconds, memory, work = (b / a for a, b in zip(small, large, strict=True))
+        figure = f"time {seconds:.1f}× (to {large[0]:.2f} s), memory {memory:.1f}×"
+        yield Row(
+            label.format(usual, 10 * usual), figure, f"the work's {work:.1f}×", max(seconds, memory) <= work
+        )
