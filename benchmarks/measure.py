@@ -1,5 +1,6 @@
 """Clocks and tables that the benchmarks share."""
 
+import ctypes
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
+_PR_SET_CHILD_SUBREAPER = 36
 COMMAND = (sys.executable, "-m", "fusionverify")
 
 
@@ -27,7 +29,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def cpu_seconds() -> float:
-    """Of this process and all that it has started, alive or ended."""
+    """Of this process and all that it has started since the first call, alive or ended."""
+    # Otherwise the children of a killed child would leave the tree, and take their time with them.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     total, me = 0.0, psutil.Process()
     for process in (me, *me.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):

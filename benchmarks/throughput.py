@@ -1,83 +1,87 @@
 """Verdicts per CPU-second, beside running both sides natively and beside no check at all."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 
 from benchmarks.allclose import drawn_inputs, natively_close
+from benchmarks.cases import default_space
 from benchmarks.measure import Row, cpu_seconds
 from fusionverify.adapters.form import adapter
 from fusionverify.api.fuzzing import Fuzzing
 from fusionverify.campaign.batch import Batch
-from fusionverify.campaign.executors import Inline
+from fusionverify.campaign.executors import Pool
 from fusionverify.campaign.job import Job
 from fusionverify.campaign.steering import steered
 from fusionverify.campaign.targets import resolve_one, rewrite_of
-from fusionverify.ir.programs import Program
+from fusionverify.strategies.space import Recipe, Space
 from fusionverify.workers import Worker, WorkerDied
 
-_CASES = {"tvm.fuse_reduction_epilogue": 10_000, "onnx.onnxruntime": 6_000}
-_RUN_NATIVELY = 150
+_CASES = {"tvm.fuse_reduction_epilogue": 20_000, "onnx.onnxruntime": 8_000}
+_BATCHES_PER_NATIVE_RUN = 2
 
 
-class _Recording(Inline):
+def _unchecked(job: Job, batch: Batch) -> tuple[float, list[Recipe]]:
+    """Draw, emit and rewrite. Returns the CPU time, and the recipes on which the rewrite fired."""
+    (target,), fired = job.targets, []
+    tool, rewrite, space = adapter(target.form), rewrite_of(target), _space(target.name)
+    started = time.process_time()
+    for recipe in batch.recipes or steered(job, space, batch):
+        native = tool.emit(space.build(recipe))
+        with suppress(Exception):
+            if not tool.same(native, rewrite(native)):
+                fired.append(recipe)
+    return time.process_time() - started, fired
+
+
+def _natively(job: Job, recipe: Recipe) -> float:
+    """The CPU time to build and run both sides of one pair, and to compare them."""
+    (target,) = job.targets
+    tool, program = adapter(target.form), _space(target.name).build(recipe)
+    before = tool.emit(program)
+    after, started = rewrite_of(target)(before), time.process_time()
+    with suppress(Exception):
+        inputs = drawn_inputs(program, np.random.default_rng(0).standard_normal)
+        natively_close(tool.build(before), tool.build(after), [inputs])
+    return time.process_time() - started
+
+
+@cache
+def _space(name: str) -> Space:
+    return default_space(resolve_one(name, None))
+
+
+class _Beside(Pool):
+    """Gives each batch to the alternatives too, so that all meet the same programs and the same machine."""
+
     def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.batches: list[Batch] = []
+        super().__init__(job, 1)
+        self._floor, self._native = Worker(partial(_unchecked, job)), Worker(partial(_natively, job))
+        self.aside = self.floor_seconds = self.fired = 0.0
+        self.native_seconds: list[float] = []
 
     def submit(self, batch: Batch) -> None:
-        self.batches.append(batch)
+        started = cpu_seconds()
+        seconds, fired = self._floor(batch)
+        self.floor_seconds += seconds
+        self.fired += len(fired)
+        if fired and batch.number % _BATCHES_PER_NATIVE_RUN == 0:
+            with suppress(WorkerDied):  # A wrong result may corrupt the heap.
+                self.native_seconds.append(self._native(fired[-1]))
+        self.aside += cpu_seconds() - started
         super().submit(batch)
-
-
-def _unchecked(job: Job, batches: Sequence[Batch]) -> list[Program]:
-    """Draw, emit and rewrite. Returns the programs on which the rewrite fired."""
-    (target,), fired = job.targets, []
-    tool, rewrite, space = adapter(target.form), rewrite_of(target), job.source(target)[1]
-    assert space is not None
-    for batch in batches:
-        for recipe in batch.recipes or steered(job, space, batch):
-            native = tool.emit(program := space.build(recipe))
-            with suppress(Exception):
-                if not tool.same(native, rewrite(native)):
-                    fired.append(program)
-    return fired
-
-
-def _native_seconds(job: Job, programs: Sequence[Program]) -> float:
-    """For one pair. A wrong result may corrupt the heap, so this runs in a child."""
-    (target,), random = job.targets, np.random.default_rng(0)
-    tool, rewrite = adapter(target.form), rewrite_of(target)
-
-    def check(program: Any) -> float:
-        before = tool.emit(program)
-        after, started = rewrite(before), time.process_time()
-        with suppress(Exception):
-            natively_close(
-                tool.build(before), tool.build(after), [drawn_inputs(program, random.standard_normal)]
-            )
-        return time.process_time() - started
-
-    seconds = []
-    with Worker(check) as worker:
-        for program in programs[:: len(programs) // _RUN_NATIVELY]:
-            with suppress(WorkerDied):
-                seconds.append(worker(program))
-    return float(np.mean(seconds))
 
 
 def _rates(name: str) -> tuple[float, float, float]:
     """Ours, that of the native check, and the floor."""
     job = Job((resolve_one(name, None),), 1, _CASES[name])
-    fuzzing, executor, started = Fuzzing(job, None), _Recording(job), cpu_seconds()
-    ours = fuzzing.run(executor).targets[0].decided / (cpu_seconds() - started)
-    started = cpu_seconds()
-    fired = _unchecked(job, executor.batches)
-    floor = (cpu_seconds() - started) / len(fired)
-    return ours, 1 / (floor + _native_seconds(job, fired)), 1 / floor
+    fuzzing, beside, started = Fuzzing(job, None), _Beside(job), cpu_seconds()
+    ours = fuzzing.run(beside).targets[0].decided / (cpu_seconds() - started - beside.aside)
+    floor = beside.floor_seconds / beside.fired
+    return ours, 1 / (floor + float(np.mean(beside.native_seconds))), 1 / floor
 
 
 def rows() -> Iterator[Row]:

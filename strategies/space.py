@@ -1,6 +1,7 @@
 """Traits, and the space of programs that they span."""
 
 import difflib
+import struct
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -13,6 +14,8 @@ Recipe: TypeAlias = tuple[tuple[str, Any], ...]
 """(trait, variant) pairs, in the order of the space's traits."""
 
 _MOST_TRAITS = 6
+_SLOT = struct.Struct(">BHH")
+_EMPTY_BELOW = 128
 _ATTRIBUTE = "fusionverify_space"
 
 
@@ -66,26 +69,24 @@ class Space:
         return replace(self, traits=tuple(kept))
 
     def recipes(self) -> st.SearchStrategy[Recipe]:
-        traits = self.traits
-        choices = [
-            st.sampled_from(range(len(trait.variants) + 2 * (trait.free is not None))) for trait in traits
-        ]
-        positions = st.sampled_from(range(len(traits) or 1))
-        counts = st.sampled_from(
-            [n for n in (0, 1, 2, 3, 3, 3, 4, 4, 5, _MOST_TRAITS) if n <= 2 * len(traits)]
-        )
+        """All slots come in one string of bytes. From separate draws, Hypothesis would spend most of its time
+        on copying one into another, which only repeats a trait. A slot shrinks to empty on its own.
+        """
+        traits, size = self.traits, _SLOT.size * min(_MOST_TRAITS, 2 * len(self.traits))
+        slots = st.binary(min_size=size, max_size=size)
 
         @st.composite
         def draw_recipe(draw: st.DrawFn) -> Recipe:
             chosen: dict[int, Any] = {}
-            for _ in range(draw(counts)):
-                at = draw(positions)
-                trait, variant = traits[at], draw(choices[at])
-                chosen[at] = (
-                    draw(trait.free)
-                    if trait.free is not None and variant >= len(trait.variants)
-                    else trait.variants[variant]
-                )
+            for filling, position, variant in _SLOT.iter_unpack(draw(slots)):
+                if filling >= _EMPTY_BELOW:
+                    trait = traits[position % len(traits)]
+                    variant %= len(trait.variants) + 2 * (trait.free is not None)
+                    chosen[position % len(traits)] = (
+                        draw(trait.free)
+                        if trait.free is not None and variant >= len(trait.variants)
+                        else trait.variants[variant]
+                    )
             return tuple((traits[at].name, chosen[at]) for at in sorted(chosen))
 
         return draw_recipe()

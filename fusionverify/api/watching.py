@@ -59,7 +59,7 @@ class Watch:
             if key not in _REMEMBERED:
                 if len(_REMEMBERED) > 200:
                     _REMEMBERED.clear()
-                _REMEMBERED[key] = check_pair(call.before, call.after, self._limits)
+                _REMEMBERED[key] = check_pair(call.before, call.after, self._limits, keep=True)
             return _REMEMBERED[key]
         except UsageError as error:
             return Outcome(Verdict("unknown", "bad-before", str(error)))

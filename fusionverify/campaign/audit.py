@@ -1,7 +1,7 @@
 """Auditing an analyzer, and the fusion whose results it must still understand, on one chain."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,9 @@ class AnalyzerExaminer:
             load_object(fusion) if isinstance(fusion, str) else fusion,
         )
         self._limits, self._worker = limits, Worker(self._answer, MEMORY)
+
+    def prepare(self, cases: Sequence[Any], deadline: float) -> None:
+        """An audit takes far longer than a turn with the child."""
 
     def close(self) -> None:
         self._worker.close()

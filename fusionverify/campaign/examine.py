@@ -1,6 +1,7 @@
 """One case from start to verdict."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ from fusionverify.campaign.guilt import guilty
 from fusionverify.campaign.rewriting import Rewriter
 from fusionverify.checks.effort import Effort
 from fusionverify.checks.verdict import Verdict
+from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Case, Scheduled, Step
 
 
@@ -33,8 +35,11 @@ class Outcome(NamedTuple):
 
 
 class Examiner(Protocol):
+    def prepare(self, cases: Sequence[Any], deadline: float) -> None:
+        """A hint that these cases, 255 at most, are examined next."""
+
     def examine(self, case: Any, thorough: bool, deadline: float) -> Outcome:
-        """A thorough look starts from a fresh process, runs the backend, and keeps both sides."""
+        """A thorough look runs the backend, and keeps both sides."""
 
     def minimise(self, case: Any, deadline: float) -> Any:
         """A failing case made smaller than dropping its traits can make it."""
@@ -42,7 +47,8 @@ class Examiner(Protocol):
     def guilty_passes(self, outcome: Outcome, deadline: float) -> tuple[str, ...]:
         """The passes without which the failure of a thorough look goes away, if the target can tell."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """The next case starts from a fresh process."""
 
 
 class RewriteExaminer:
@@ -53,6 +59,9 @@ class RewriteExaminer:
 
     def close(self) -> None:
         self._rewriter.restart()
+
+    def prepare(self, cases: Sequence[Any], deadline: float) -> None:
+        self._rewriter.prepare([case for case in cases if isinstance(case, Program)], deadline)
 
     def minimise(self, case: Any, deadline: float) -> Any:
         return case
@@ -71,8 +80,6 @@ class RewriteExaminer:
 
     def examine(self, case: Case | Subject, thorough: bool, deadline: float) -> Outcome:
         """Of a schedule, each step is judged on its own, and the first that does not pass gives the outcome."""
-        if thorough:
-            self._rewriter.restart()
         source, (step, *later) = (case.program, case.steps) if isinstance(case, Scheduled) else (case, [None])
         if isinstance(source, Subject):
             before = source

@@ -3,6 +3,7 @@
 import itertools
 import time
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -26,6 +27,7 @@ from fusionverify.workers import cpu_seconds
 
 # A failure seen just before the end of the run may still be confirmed.
 GRACE = 2.0
+_PREPARED = 30
 
 
 class Lane:
@@ -74,13 +76,13 @@ class _Hunt:
             elif self._space is None:
                 self._run_drawn(batch)
             else:
-                for recipe in batch.recipes or steered(self._job, self._space, batch):
-                    self._run_recipe(self._space, recipe)
+                self._run_recipes(self._space, iter(batch.recipes or steered(self._job, self._space, batch)))
         except OutOfTime:
             pass
         return self._harvest
 
     def _replay(self, stored: Finding) -> None:
+        self.examiner.close()
         outcome = self._examine(stored.program, thorough=True, grace=GRACE)
         _count(self._harvest.tally, outcome.verdict, [])
         self._harvest.replayed[stored.id] = outcome.verdict.verdict
@@ -140,8 +142,15 @@ class _Hunt:
             self._harvest.tally.backend_faults[str(key)[:200]] = verdict.backend_fault
         return verdict, True
 
-    def _run_recipe(self, space: Space, recipe: Recipe) -> None:
-        verdict, natively = self._first_look(self._build(space, recipe), recipe)
+    def _run_recipes(self, space: Space, recipes: Iterator[Recipe]) -> None:
+        while chunk := list(itertools.islice(recipes, _PREPARED)):
+            cases = [self._build(space, recipe) for recipe in chunk]
+            self.examiner.prepare(cases, self._deadline)
+            for recipe, case in zip(chunk, cases, strict=True):
+                self._run_recipe(space, recipe, case)
+
+    def _run_recipe(self, space: Space, recipe: Recipe, case: Any) -> None:
+        verdict, natively = self._first_look(case, recipe)
         if verdict.failed and cause_within(recipe, self._known) is not None:
             self._harvest.tally.repeats += 1
         elif verdict.failed:
@@ -186,6 +195,7 @@ class _Hunt:
     def _confirm(self, case: Any, variants: dict[str, Any], category: str, suspected: Verdict) -> Verdict:
         with suppress(OutOfTime):
             case = self.examiner.minimise(case, self._deadline)
+        self.examiner.close()
         outcome = self._examine(case, thorough=True, grace=GRACE)
         if not outcome.verdict.failed:
             detail = (

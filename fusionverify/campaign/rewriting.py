@@ -1,10 +1,11 @@
 """Calling a target on a program, in a child process that may crash, hang or run out of memory."""
 
+import mmap
 import os
 import re
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from fusionverify.ir.steps import Step
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
 MEMORY = 4 * 2**30
+_TURN = 0.1
 _INSTALLED = re.compile(r'File "[^"]*/(?:site|dist)-packages/')
 _OURS = str(Path(__file__).parent.parent) + os.sep
 
@@ -39,11 +41,25 @@ class Rewriter:
     def __init__(self, target: Target, timeout: float, in_process: bool = False) -> None:
         self._form, self._timeout, self._in_process = target.form, timeout, in_process
         self._tool, self._function = adapter(target.form), rewrite_of(target)
-        self._worker = Worker(self._answer, MEMORY)
-        self._ask: Callable[[Request, float], Subject | Verdict] = self._here if in_process else self._worker
+        self._worker = Worker(self._answers, MEMORY)
+        self._ready: dict[int, tuple[Program, Subject | Verdict]] = {}
+        self._position = mmap.mmap(-1, 1)  # Shared with the child: which of its requests it is working on.
 
     def restart(self) -> None:
         self._worker.close()
+
+    def prepare(self, programs: Sequence[Program], deadline: float) -> None:
+        """Rewrite the next few programs in one go. Taking turns with the child costs as much as a quick rewrite."""
+        self._ready.clear()
+        if self._in_process or not programs:
+            return
+        left, self._position[0] = deadline - time.monotonic(), 0
+        try:
+            requests = [Request(program, False) for program in programs]
+            done = list(zip(programs, self._worker(requests, min(self._timeout + _TURN, left)), strict=False))
+        except WorkerDied as death:
+            done = [(programs[self._position[0]], self._crash(death, left - _TURN))]
+        self._ready = {id(program): (program, answer) for program, answer in done}
 
     def before(self, program: Program) -> Subject:
         """The program as the compiler gets it."""
@@ -61,18 +77,33 @@ class Rewriter:
         without: tuple[str, ...] = (),
     ) -> Subject | Verdict:
         """The result, or a verdict if there is none to judge."""
+        if id(source) in self._ready and not (whole or step or without):
+            return self._ready.pop(id(source))[1]
         left = deadline - time.monotonic()
         try:
             return self._ask(Request(source, whole, step=step, without=without), min(self._timeout, left))
-        except WorkerTimedOut:
-            if left < self._timeout:
-                raise OutOfTime from None
-            return Verdict("crashed", "hang", f"the rewrite did not return within {self._timeout:.3g} s")
         except WorkerDied as death:
-            return Verdict("crashed", "died", f"the rewrite {death}", notes=_users_frames(death.stack))
+            return self._crash(death, left)
 
-    def _here(self, request: Request, timeout: float) -> Subject | Verdict:
-        return self._answer(request)
+    def _crash(self, death: WorkerDied, left: float) -> Verdict:
+        if not isinstance(death, WorkerTimedOut):
+            return Verdict("crashed", "died", f"the rewrite {death}", notes=_users_frames(death.stack))
+        if left < self._timeout:
+            raise OutOfTime from None
+        return Verdict("crashed", "hang", f"the rewrite did not return within {self._timeout:.3g} s")
+
+    def _ask(self, request: Request, timeout: float) -> Subject | Verdict:
+        return self._answer(request) if self._in_process else self._worker([request], timeout)[0]
+
+    def _answers(self, requests: Sequence[Request]) -> list[Subject | Verdict]:
+        """As many as one turn has time for."""
+        answers, end = list[Subject | Verdict](), time.monotonic() + _TURN
+        for request in requests:
+            self._position[0] = len(answers)
+            answers.append(self._answer(request))
+            if time.monotonic() > end:
+                break
+        return answers
 
     def _answer(self, request: Request) -> Subject | Verdict:
         tool, source = self._tool, request.source

@@ -22,7 +22,7 @@ def steered(job: Job, space: Space, batch: Batch) -> Iterator[Recipe]:
     seen: set[str] = set()
     left, shards = batch.draws, job.shard[1]
     for attempt in range(_MOST_ROUNDS * shards):
-        for drawn in draw(strategy, digest((batch.seed, attempt)), max(left * shards * 9 // 8, 10)):
+        for drawn in draw(strategy, digest((batch.seed, attempt)), max(left * shards * 17 // 16, 10)):
             chosen = dict(drawn)
             if favoured and chance.random() < 0.5:
                 name = chance.choice(favoured)

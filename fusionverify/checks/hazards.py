@@ -1,7 +1,7 @@
 """Whether *after* is defined wherever *before* is. Equal polynomials do not show that: 0·(1/x) is 0."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 from fusionverify.ir.dtypes import FLOATS, bits
@@ -16,13 +16,17 @@ _MOST_PATHS = 200_000
 class Hazards:
     """Each hazard is a condition that an operation needs, with the guards under which it is reached."""
 
-    def __init__(self, terms: Terms, algebra: Polynomials, forms: Mapping[Term, Poly]) -> None:
+    def __init__(
+        self, terms: Terms, algebra: Polynomials, forms: Mapping[Term, Poly], opaque: Collection[Term] = ()
+    ) -> None:
+        """An `opaque` term is not looked into: it needs whatever it needs, wherever it is reached."""
+        self._opaque = opaque
         self._terms, self._algebra, self._forms = terms, algebra, forms
         self._own: dict[Term, list[Hashable]] = {}
         self._risky: set[Term] = set()
         for term in sorted(forms):
             node = terms[term]
-            self._own[term] = list(self._needs(node))
+            self._own[term] = [("defined", term)] if term in opaque else list(self._needs(node))
             if self._own[term] or not self._risky.isdisjoint(node.args):
                 self._risky.add(term)
 
@@ -52,6 +56,8 @@ class Hazards:
                 yield None, guard
                 return
             yield from ((need, guard) for need in self._own[term])
+            if term in self._opaque:
+                continue
             op, _, args, _ = self._terms[term]
             if op == "select":
                 condition = self._forms[args[0]]
@@ -117,7 +123,7 @@ class Hazards:
         return -math.inf, math.inf
 
     def _computes_with_infinity(self, node: Node) -> bool:
-        operands = [self._terms[arg] for arg in node.args]
-        infinities = [each.payload for each in operands if each.op == "const" and math.isinf(each.payload)]
+        operands = map(self._terms.nodes.__getitem__, node.args)
+        infinities = [payload for op, _, _, payload in operands if op == "const" and math.isinf(payload)]
         harmless = {"max": [-math.inf], "min": [math.inf]}.get(node.op)
         return bool(infinities) and node.op not in COMPARISONS and infinities != harmless

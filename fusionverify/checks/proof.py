@@ -64,6 +64,33 @@ class Prover:
     def flushed(self) -> bool:
         return any(algebra.flushed for algebra in self._algebras)
 
+    def proves_by_parts(self) -> bool:
+        """A quick proof, with each value that both sides compute alike left unexpanded. False shows nothing."""
+        pair, nodes = self._pair, self._pair.terms.nodes
+        if not self.changed or self._mixed or self._has_infinity:
+            return False
+        old, new = (pair.side(side, self.changed) for side in ("before", "after"))
+        common = range(max(pair.side("before")) + 1)  # Operands are older than their users.
+        only_new = pair.terms.cone(new, common)
+        edge = {arg for term in only_new for arg in nodes[term][2] if arg in common}
+        algebra = FoldedPolynomials(True) if self.folded else Polynomials(True)
+        forms = Forms(pair.terms, algebra, self._effort)
+        shared = {term for term in edge if nodes[term][2]}
+        forms.known = {term: algebra.atom("shared", nodes[term][1], (), term) for term in shared}
+        if not forms.equal(old[0], new[0]):
+            return False
+        forms.compute(old + new)
+        if not all(algebra.equal(forms.known[a], forms.known[b]) for a, b in zip(old, new, strict=True)):
+            return False
+        if pair.may_be_undefined and any(Hazards(pair.terms, algebra, forms.known, shared).added(old, new)):
+            return False
+        self._algebras += [algebra] if isinstance(algebra, FoldedPolynomials) else []
+        return True
+
+    @cached_property
+    def _has_infinity(self) -> bool:
+        return any(node[0] == "const" and not math.isfinite(node[3]) for node in self._pair.terms.nodes)
+
     def unequal(self) -> Iterator[Element]:
         """The elements whose forms differ over the reals."""
         return (element for element in self.changed if not self.real.equal(*self._pair.roots[element]))
@@ -78,8 +105,7 @@ class Prover:
     def less_defined(self) -> list[Element]:
         """The elements for which *after* may be undefined where *before* is defined."""
         pair = self._pair
-        not_finite = any(node[0] == "const" and not math.isfinite(node[3]) for node in pair.terms.nodes)
-        if not self.changed or not (not_finite or pair.may_be_undefined):
+        if not self.changed or not (self._has_infinity or pair.may_be_undefined):
             return []
         self.real.compute(pair.side("before"))
         hazards = Hazards(pair.terms, self.real.algebra, self.real.known)

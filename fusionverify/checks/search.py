@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -31,10 +32,15 @@ def spread(elements: Sequence[Element], count: int) -> list[Element]:
 class Search:
     def __init__(self, pair: Pair, runs: Runs, effort: Effort) -> None:
         self._pair, self._runs, self._effort = pair, runs, effort
-        self._random = np.random.default_rng(zlib.crc32(repr((pair.inputs, len(pair.terms.nodes))).encode()))
         self.slack = False
         self.usable = 0
         self.unconfirmed = False
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(
+            zlib.crc32(repr((self._pair.inputs, len(self._pair.terms.nodes))).encode())
+        )
 
     def by_trials(
         self, elements: Sequence[Element], quick: bool = False, narrowed: frozenset[Term] = frozenset()
@@ -58,11 +64,15 @@ class Search:
 
     def by_solver(self, elements: Sequence[Element]) -> Verdict | bool:
         """A verdict from a model of the solver, or else whether it proved all of the elements equal."""
+        terms, roots = self._pair.terms, self._pair.roots
+        if len(terms.cone(roots[elements[0]])) > _LARGEST_QUERY:
+            return False
+        elements = list({terms.pattern(roots[element]): element for element in elements}.values())
         proved = len(elements) <= _MOST_QUERIES
         for element in spread(elements, _MOST_QUERIES if proved else 2):
-            if len(self._pair.terms.cone(self._pair.roots[element])) > _LARGEST_QUERY:
+            if len(terms.cone(roots[element])) > _LARGEST_QUERY:
                 return False
-            answer = solver.compare(self._pair.terms, *self._pair.roots[element], self._effort)
+            answer = solver.compare(terms, *roots[element], self._effort)
             if answer.model is not None:
                 probe = Probe(self._pair, [element], self.slack)
                 return self._confirm(probe, iter([probe.column(answer.model)])) or False

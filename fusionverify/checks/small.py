@@ -28,8 +28,16 @@ def judge_traced(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
     return replace(verdict, reason="precision") if verdict.reason == "values" and prover.flushed else verdict
 
 
+def _proved(prover: Prover, method: str) -> Verdict:
+    epsilon = prover.epsilon or None
+    return Verdict("proved", None, method, "shape", "constant-rounding" if epsilon else None, epsilon)
+
+
 def _decide(pair: Pair, prover: Prover, search: Search) -> Verdict:
     """Cheapest first: canonical forms, small integers, aimed values, the solver, then precision."""
+    method = "the canonical forms are equal"
+    if prover.proves_by_parts():
+        return _proved(prover, method)
     unequal = prover.unequal()
     first = next(unequal, None)
     search.slack = prover.folding_rounds
@@ -37,7 +45,6 @@ def _decide(pair: Pair, prover: Prover, search: Search) -> Verdict:
         return found
     doubtful = list(dict.fromkeys([*([first] if first else []), *unequal, *prover.less_defined()]))
     search.slack = prover.folding_rounds
-    method = "the canonical forms are equal"
     if doubtful:
         answer = search.by_trials(doubtful) or search.by_solver(doubtful)
         if isinstance(answer, Verdict):
@@ -50,14 +57,7 @@ def _decide(pair: Pair, prover: Prover, search: Search) -> Verdict:
     ):
         return found
     if not doubtful and not narrowed:
-        return Verdict(
-            "proved",
-            None,
-            method,
-            "shape",
-            "constant-rounding" if prover.epsilon else None,
-            prover.epsilon or None,
-        )
+        return _proved(prover, method)
     if search.unconfirmed or any(map(prover.surely_differs, doubtful)):
         return Verdict("unknown", "not-shown", "the results differ over the reals, and no run shows it")
     if not search.usable:

@@ -1,6 +1,7 @@
 """Element types and their limits."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -24,6 +25,7 @@ class FloatType:
         return 2.0**-self.precision
 
 
+@cache
 def numpy_type(dtype: str) -> np.dtype[Any]:
     return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from fusionverify.ir.dtypes import INTEGERS, wrap
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.loops import Const, Expr, Op, Var
+from fusionverify.ir.loops import Const, Expr, Load, Op, Var
 
 Env: TypeAlias = dict[str, int]
 Index: TypeAlias = tuple[int, ...]
@@ -40,18 +40,17 @@ def is_static(expr: Expr) -> bool:
     """Whether the loop variables alone decide the value."""
     if isinstance(expr, Op):
         return expr.dtype in INTEGERS and all(map(is_static, expr.args))
-    return isinstance(expr, Var | Const) and expr.dtype in INTEGERS
+    return not isinstance(expr, Load) and expr.dtype in INTEGERS
 
 
 def compile_index(expr: Expr) -> Callable[[Env], int]:
-    match expr:
-        case Var(name):
-            return operator.itemgetter(name)
-        case Const(value) if expr.dtype in INTEGERS:
-            number = int(value)
-            return lambda env: number
-        case Op(name, args, dtype) if dtype in INTEGERS:
-            return _compile_op(name, [compile_index(arg) for arg in args], dtype)
+    if isinstance(expr, Var):
+        return operator.itemgetter(expr.name)
+    if isinstance(expr, Const) and expr.dtype in INTEGERS:
+        number = int(expr.value)
+        return lambda env: number
+    if isinstance(expr, Op) and expr.dtype in INTEGERS:
+        return _compile_op(expr.op, [compile_index(arg) for arg in expr.args], expr.dtype)
     raise Unsupported("an extent, a binding or a stored index that depends on data")
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -51,13 +52,10 @@ class Known(Tensor):
 
 
 def _known(result: Tensor, args: Sequence[Tensor], compute: Callable[..., Any] | None) -> Tensor:
+    if compute is None or result.dtype not in INTEGERS:
+        return result
     values = [arg.values for arg in args if isinstance(arg, Known)]
-    if (
-        compute is None
-        or len(values) < len(args)
-        or result.dtype not in INTEGERS
-        or result.size > _LARGEST_KNOWN
-    ):
+    if len(values) < len(args) or result.size > _LARGEST_KNOWN:
         return result
     known = Known(*result)
     with np.errstate(all="ignore"):
@@ -92,6 +90,7 @@ def bad_shape(detail: str) -> Malformed:
     return Malformed("ill-formed", detail)
 
 
+@lru_cache(4096)
 def broadcast(*shapes: Shape) -> Shape:
     if all(shape == shapes[0] for shape in shapes):
         return shapes[0]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from fusionverify.ir.dtypes import DTYPES, FLOATS, INTEGERS, stored
+from fusionverify.ir.dtypes import DTYPES, FLOATS, INTEGERS
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.loops import Block, Buffer, Const, Expr, For, If, Load, Loops, Op, Stmt, Store, Var
+from fusionverify.ir.loops import Block, Buffer, Const, Expr, For, If, Load, Loops, Stmt, Store, Var
 from fusionverify.ir.scalars import COMPARISONS, SCALARS
 from fusionverify.ir.sizes import loop_sizes
 
@@ -130,17 +130,18 @@ class _Scope:
             raise _ill_formed(f"a condition has the type {expr.dtype}")
 
     def expr(self, expr: Expr) -> None:
-        check_dtype(expr.dtype)
-        match expr:
-            case Var(name):
-                if name not in self.names:
-                    raise _ill_formed(f"the variable {name} is used outside its scope")
-            case Load(buffer, indices, dtype):
-                self.access(buffer, indices, dtype)
-            case Op(name, args, dtype):
-                for arg in args:
-                    self.expr(arg)
-                check_operands(name, [arg.dtype for arg in args], dtype)
-            case Const(value, dtype) if dtype in INTEGERS:
-                if not isinstance(value, int) or stored(value, dtype) != value:
-                    raise _ill_formed(f"the constant {value} is not a value of {dtype}")
+        if (dtype := expr.dtype) not in DTYPES:
+            check_dtype(dtype)
+        if isinstance(expr, Var):
+            if expr.name not in self.names:
+                raise _ill_formed(f"the variable {expr.name} is used outside its scope")
+        elif isinstance(expr, Const):
+            low, high = INTEGERS.get(dtype, (0, 0))
+            if high and not (isinstance(expr.value, int) and low <= expr.value <= high):
+                raise _ill_formed(f"the constant {expr.value} is not a value of {dtype}")
+        elif isinstance(expr, Load):
+            self.access(expr.buffer, expr.indices, dtype)
+        else:
+            for arg in expr.args:
+                self.expr(arg)
+            check_operands(expr.op, [arg.dtype for arg in expr.args], dtype)

@@ -59,7 +59,11 @@ class Elementwise(Generic[V]):
         return objects([self._domain.const(value, dtype)], ())
 
     def _each(self, op: str, dtype: str, arrays: Sequence[Array]) -> Array:
-        spread, apply = np.broadcast_arrays(*arrays), self._domain.apply
+        apply = self._domain.apply
+        if len(arrays) < 4:  # NumPy broadcasts only a few operands at once.
+            together = np.broadcast(*arrays)
+            return objects([apply(op, dtype, args) for args in together], together.shape)
+        spread = np.broadcast_arrays(*arrays)
         return objects(
             [apply(op, dtype, args) for args in zip(*(a.flat for a in spread), strict=True)], spread[0].shape
         )

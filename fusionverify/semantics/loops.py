@@ -28,6 +28,9 @@ class LoopEvaluator(Generic[V]):
         self._buffers = all_buffers(program)
         self._positions = {buffer.name: position for position, buffer in enumerate(program.params)}
         self._memory: dict[str, dict[Index, V]] = {name: {} for name in self._buffers}
+        self._in_bounds: dict[str, set[Index]] = {name: set() for name in self._buffers}
+        self._initials: dict[str, dict[Index, V]] = {name: {} for name in self._buffers}
+        self._extents: dict[str, int | None] = {}
         self._blocks: list[Block] = []
         self._guards: list[V] = []
         self._races: list[RaceLog] = []
@@ -72,8 +75,10 @@ class LoopEvaluator(Generic[V]):
         name, start, extent = loop.var.name, compile_index(loop.start), compile_index(loop.extent)
         outer, logs = self._races, [RaceLog(loop)] if is_concurrent(loop) else []
         self._races = outer + logs
+        is_plain = isinstance(loop.start, Const) and loop.start.value == 0
+        self._extents[name] = int(loop.extent.value) if is_plain and isinstance(loop.extent, Const) else None
         body = self._body(loop.body)
-        self._races = outer
+        self._races, self._extents[name] = outer, None
 
         def run(env: Env) -> None:
             for log in logs:
@@ -107,9 +112,13 @@ class LoopEvaluator(Generic[V]):
         bindings = [(axis.var.name, compile_index(axis.binding)) for axis in block.axes]
         starts = [(axis.var.name, compile_index(axis.start)) for axis in block.axes if axis.kind == "reduce"]
         local = [self._memory[buffer.name] for buffer in block.allocs]
+        for axis in block.axes:
+            bound_to = axis.binding.name if isinstance(axis.binding, Var) else ""
+            self._extents[axis.var.name] = self._extents.get(bound_to)
         self._blocks.append(block)
         init, body = self._body(block.init) if block.init else None, self._body(block.body)
         self._blocks.pop()
+        self._extents.update(dict.fromkeys(axis.var.name for axis in block.axes))
 
         def run(env: Env) -> None:
             for name, binding in bindings:
@@ -133,9 +142,11 @@ class LoopEvaluator(Generic[V]):
         fixed = [size for size in shape if isinstance(size, int)]
         checks = region_checks(self._blocks, access, self.uncovered) if indices is access.indices else []
         checks += [check for log in self._races for check in log.checks(access)]
+        if not checks and self._stays_within(indices, shape):
+            return locate
         verb = verb_of(access)
         who = f"block {self._blocks[-1].name}" if self._blocks else "the program"
-        seen: set[Index] = set()
+        seen = self._in_bounds[name]
 
         def checked(env: Env) -> Index:
             index = locate(env)
@@ -154,6 +165,14 @@ class LoopEvaluator(Generic[V]):
             return index
 
         return checked
+
+    def _stays_within(self, indices: tuple[Expr, ...], shape: tuple[int | Expr, ...]) -> bool:
+        """Whether each index is a variable that a loop from zero keeps below its dimension."""
+        for index, size in zip(indices, shape, strict=True):
+            extent = self._extents.get(index.name) if isinstance(index, Var) else None
+            if extent is None or not isinstance(size, int) or extent > size:
+                return False
+        return True
 
     def _initial(self, name: str, index: Index) -> V:
         dtype = self._buffers[name].dtype
@@ -223,7 +242,7 @@ class LoopEvaluator(Generic[V]):
             if not is_static(index):
                 return self._gather(access, indices, axis)
         locate, cells = self._locator(access, indices), self._memory[access.buffer]
-        initial: dict[Index, V] = {}
+        initial = self._initials[access.buffer]
 
         def run(env: Env) -> V:
             try:

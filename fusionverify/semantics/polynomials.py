@@ -20,7 +20,7 @@ Sum: TypeAlias = dict[Monomial, Any]
 
 # A product with more terms than this stays an atom: that may lose a proof, but never makes a false one.
 _LARGEST_PRODUCT = 4096
-_LARGEST_BRANCH = 64
+_LARGEST_BRANCH = 160
 _NON_NEGATIVE = frozenset({"exp", "exp2", "sqrt", "test"})
 
 

@@ -4,7 +4,7 @@ Both programs of a pair run into one `Terms`, so what they compute alike is the 
 `replay` then feeds any part of the record to another domain.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from fusionverify.ir.dtypes import Number
@@ -35,9 +35,8 @@ class Terms:
         return Node(*self.nodes[term])
 
     def _intern(self, key: tuple[str, str, tuple[Term, ...], Any]) -> Term:
-        term = self._known.get(key)
-        if term is None:
-            term = self._known[key] = len(self.nodes)
+        fresh = len(self.nodes)
+        if (term := self._known.setdefault(key, fresh)) == fresh:
             self.nodes.append(key)
             self.ops.add(key[0])
             self.dtypes.add(key[1])
@@ -53,16 +52,17 @@ class Terms:
         return self._intern(("undefined", dtype, (), (reason, detail)))
 
     def apply(self, op: str, dtype: str, args: Sequence[Term]) -> Term:
+        if op in _COMMUTATIVE:
+            a, b = args
+            return self._intern((op, dtype, (b, a) if a < b else (a, b), None))
         if op == "pow" and self.nodes[args[1]] == ("const", dtype, (), 2):
             op, args = "mul", (args[0], args[0])  # Every runtime squares so, and norms are spelt both ways.
-        if op in _COMMUTATIVE and args[0] < args[1]:
-            args = (args[1], args[0])
         return self._intern((op, dtype, tuple(args), None))
 
-    def cone(self, roots: Iterable[Term], known: Iterable[Term] = ()) -> list[Term]:
+    def cone(self, roots: Iterable[Term], known: Collection[Term] = ()) -> list[Term]:
         """Everything that the roots are computed from, operands first, stopping at `known` terms."""
         nodes, seen = self.nodes, set()
-        stop = known if isinstance(known, dict | set) else set(known)
+        stop = known if isinstance(known, dict | set | range) else set(known)
         stack = list(roots)
         while stack:
             term = stack.pop()
@@ -70,6 +70,16 @@ class Terms:
                 seen.add(term)
                 stack.extend(nodes[term][2])
         return sorted(seen)
+
+    def pattern(self, roots: Sequence[Term]) -> Hashable:
+        """The same for roots that differ only in which input elements they read."""
+        cone = self.cone(roots)
+        place = {term: k for k, term in enumerate(cone)}
+        steps = tuple(
+            (op, dtype, tuple([place[arg] for arg in args]), None if op == "input" else payload)
+            for op, dtype, args, payload in map(self.nodes.__getitem__, cone)
+        )
+        return steps, tuple([place[root] for root in roots])
 
     def replay(
         self,

@@ -19,6 +19,8 @@ _PR_SET_PDEATHSIG = 1
 def confine(parent: int, crash_log: IO[bytes], memory: int | None) -> None:
     # Collecting what the parent allocated would copy its pages and run its finalisers here.
     gc.freeze()
+    # Tracing makes many small tuples and few cycles, so the default would look for garbage far too often.
+    gc.set_threshold(20_000, 10, 10)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -18,7 +18,7 @@ TARGETS = [
         f"{__package__}.rewrites:with_{tool}",
         "fusionverify.strategies:onnx_graphs",
         summary,
-        native_every=20,
+        native_every=100,
         native_traits=1,
         modules=(module,),
         passes=getattr(passes, f"of_{tool}"),

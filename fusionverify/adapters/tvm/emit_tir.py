@@ -19,7 +19,6 @@ from fusionverify.ir.loops import (
     If,
     Load,
     Loops,
-    Op,
     Region,
     Stmt,
     Store,
@@ -53,6 +52,11 @@ def _constant(value: Number, dtype: str) -> Any:
     return tirx.FloatImm(dtype, float(value)) if dtype in FLOATS else tirx.IntImm(dtype, int(value))
 
 
+@lru_cache(maxsize=1024)
+def _constant_range(start: Number, extent: Number, dtype: str) -> Any:
+    return tvm.ir.Range.from_min_extent(_constant(start, dtype), _constant(extent, dtype))
+
+
 class _Emitter:
     def __init__(self) -> None:
         self._buffers: dict[str, Any] = {}
@@ -79,19 +83,19 @@ class _Emitter:
         return native
 
     def expr(self, expr: Expr) -> Any:
-        match expr:
-            case Var(name):
-                return self._vars[name] if name in self._vars else self._bind(expr)
-            case Const(value, dtype):
-                return _constant(value, dtype)
-            case Load(buffer, indices):
-                native = self._buffers[buffer]
-                return native if buffer in self._scalars else tirx.BufferLoad(native, self._all(indices))
-            case Op(op, args, dtype):
-                operands = self._all(args)
-                if op == "cast":
-                    return tirx.Cast(_type(dtype), operands[0])
-                return getattr(tirx, NODES.get(op) or CALLS.get(op) or _OTHERS[op])(*operands)
+        if isinstance(expr, Var):
+            return self._vars[expr.name] if expr.name in self._vars else self._bind(expr)
+        if isinstance(expr, Const):
+            return _constant(expr.value, expr.dtype)
+        if isinstance(expr, Load):
+            native = self._buffers[expr.buffer]
+            return (
+                native if expr.buffer in self._scalars else tirx.BufferLoad(native, self._all(expr.indices))
+            )
+        op, operands = expr.op, self._all(expr.args)
+        if op == "cast":
+            return tirx.Cast(_type(expr.dtype), operands[0])
+        return getattr(tirx, NODES.get(op) or CALLS.get(op) or _OTHERS[op])(*operands)
 
     def _all(self, exprs: Iterable[Expr]) -> list[Any]:
         return [self.expr(expr) for expr in exprs]
@@ -126,6 +130,8 @@ class _Emitter:
         )
 
     def _range(self, start: Expr, extent: Expr) -> Any:
+        if isinstance(start, Const) and isinstance(extent, Const):
+            return _constant_range(start.value, extent.value, extent.dtype)
         if isinstance(start, Const):
             start = Const(start.value, extent.dtype)
         return tvm.ir.Range.from_min_extent(self.expr(start), self.expr(extent))
