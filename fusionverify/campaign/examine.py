@@ -25,6 +25,7 @@ class Limits:
     check: float = 60.0
     strict_ieee: bool = False
     in_process: bool = False
+    remarks: bool = True
 
 
 class Outcome(NamedTuple):
@@ -104,8 +105,12 @@ class RewriteExaminer:
         after = self._rewriter.after(source, thorough, deadline, step, without)
         if isinstance(after, Verdict):
             return Outcome(after, before, None, step)
+        limits = self._limits
         effort = Effort(
-            thorough, self._limits.strict_ieee, min(deadline, time.monotonic() + self._limits.check)
+            thorough,
+            limits.strict_ieee,
+            min(deadline, time.monotonic() + limits.check),
+            remarks=limits.remarks,
         )
         return Outcome(
             compare(before, after, self._native if thorough else None, effort), before, after, step

@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from fusionverify.adapters.native import NativeRunner
@@ -42,7 +43,9 @@ class Lane:
         if batch.target not in self._hunts:
             target = next(target for target in self._job.targets if target.name == batch.target)
             self._hunts[batch.target] = _Hunt(
-                self._job, target, examiner_for(target, self._job.limits, self._native)
+                self._job,
+                target,
+                examiner_for(target, replace(self._job.limits, remarks=False), self._native),
             )
         harvest = self._hunts[batch.target].run(batch)
         harvest.tally.cpu_seconds = cpu_seconds() - started

@@ -15,6 +15,7 @@ class OutOfTime(Exception):
 class Effort:
     """A fuzzer's many passing cases are not `thorough`: their witnesses are neither shrunk nor explained.
 
+    Without `remarks`, nobody will read a passing verdict's scope and notes.
     `sizes` fixes symbolic sizes, and `inputs` are run before any that are drawn.
     """
 
@@ -23,6 +24,7 @@ class Effort:
     deadline: float = float("inf")
     sizes: Mapping[str, int] = field(default_factory=dict)
     inputs: Mapping[str, Array] = field(default_factory=dict)
+    remarks: bool = True
 
     def remaining(self) -> float:
         """Seconds left on the monotonic clock. Raises `OutOfTime` if there are none."""

@@ -50,7 +50,9 @@ def _judge(before: Program, after: Program, backend: Backend | None, effort: Eff
                 return _judge_models(before, after, backend, effort)
             if symbolic_sizes(before) or symbolic_sizes(after):
                 return _judge_symbolic(before, after, backend, effort)
-            return _judge_pair(Pair(before, after, {}), backend, effort, generalising=effort.thorough)
+            return _judge_pair(
+                Pair(before, after, {}), backend, effort, generalising=effort.thorough and effort.remarks
+            )
     except Malformed as defect:
         return Verdict("invalid", defect.reason, defect.detail)
     except Unsupported as gap:
@@ -122,7 +124,7 @@ def _judge_pair(pair: Pair, backend: Backend | None, effort: Effort, generalisin
     passes = verdict.verdict in ("proved", "tested")
     if (
         passes
-        and (effort.strict_ieee or (effort.thorough and pair.complete))
+        and (effort.strict_ieee or (effort.thorough and effort.remarks and pair.complete))
         and (special := special_difference(pair, runs))
     ):
         note = f"at NaN, infinity or a signed zero, {special.detail} (a finding under --strict-ieee)"

@@ -113,6 +113,8 @@ class Hazards:
 
     def _range(self, term: Term) -> tuple[float, float]:
         op, _, args, payload = self._terms[term]
+        if term in self._opaque:
+            return -math.inf, math.inf
         if op == "const":
             return payload, payload
         if op in ("min", "max"):

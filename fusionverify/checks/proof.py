@@ -76,16 +76,27 @@ class Prover:
         algebra = FoldedPolynomials(True) if self.folded else Polynomials(True)
         forms = Forms(pair.terms, algebra, self._effort)
         shared = {term for term in edge if nodes[term][2]}
-        forms.known = {term: algebra.atom("shared", nodes[term][1], (), term) for term in shared}
-        if not forms.equal(old[0], new[0]):
-            return False
-        forms.compute(old + new)
-        if not all(algebra.equal(forms.known[a], forms.known[b]) for a, b in zip(old, new, strict=True)):
-            return False
-        if pair.may_be_undefined and any(Hazards(pair.terms, algebra, forms.known, shared).added(old, new)):
-            return False
+        distinct = self._distinct(list(zip(old, new, strict=True)), shared)
+        for roots in distinct:
+            reached = (arg for term in pair.terms.cone(roots, shared) for arg in nodes[term][2])
+            for term in shared.intersection([*roots, *reached]).difference(forms.known):
+                forms.known[term] = algebra.atom("shared", nodes[term][1], (), term)
+            if not forms.equal(*roots):
+                return False
+        if pair.may_be_undefined:
+            hazards = Hazards(pair.terms, algebra, forms.known, shared)
+            if any(hazards.added([a], [b])[0] for a, b in distinct):
+                return False
         self._algebras += [algebra] if isinstance(algebra, FoldedPolynomials) else []
         return True
+
+    def _distinct(self, roots: list[tuple[Term, Term]], shared: set[Term]) -> list[tuple[Term, Term]]:
+        """One output element of each pattern. What holds for it holds for the others."""
+        found = {}
+        for each in roots:
+            self._effort.remaining()
+            found[self._pair.terms.pattern(each, shared)] = each
+        return list(found.values())
 
     @cached_property
     def _has_infinity(self) -> bool:

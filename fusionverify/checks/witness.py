@@ -71,6 +71,7 @@ class Probe:
         for row, (dtype, _) in enumerate(self._leaves):
             self._rows.setdefault(dtype, []).append(row)
         self.tried = self.usable = 0
+        self._latest: tuple[Array, Array, Array] | None = None
 
     def _widened(self) -> list[Term]:
         terms, renamed = self._pair.terms, dict[Term, Term]()
@@ -142,13 +143,15 @@ class Probe:
 
     def search(self, batch: Array) -> Iterator[tuple[int, Array]]:
         """The witnesses in a batch, exact ones first, each as (which element, column)."""
-        hits, bounds, _ = self.assess(batch)
+        hits, bounds, flags = self.assess(batch)
         which, columns = np.nonzero(hits)
         for k in np.argsort(bounds[which, columns] > 0, kind="stable")[:3]:
-            yield int(which[k]), batch[:, columns[k], None]
+            column, bound, flag = (table[:, columns[k], None] for table in (batch, bounds, flags))
+            self._latest = (column, bound, flag)
+            yield int(which[k]), column
 
     def candidate(self, which: int, column: Array) -> Candidate:
-        _, bounds, flags = self.assess(column)
+        _, bounds, flags = self._latest if self._latest and self._latest[0] is column else self.assess(column)
         inputs = self._pair.filled(1 if self._pair.may_be_undefined and not self._pair.complete else 0)
         for dtype, rows in self._rows.items():
             for row, value in zip(rows, trials.fit(column[rows, 0], dtype), strict=True):

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 
-class Data(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Data(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """Immutable plain data that round-trips through JSON."""
 
 

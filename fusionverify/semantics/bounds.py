@@ -246,8 +246,11 @@ def _function(op: str, a: Bounded) -> Bounded:
 
 
 def _power(a: Bounded, b: Bounded, value: Any, flags: Any) -> Bounded:
-    corners = [np.power(a.value + i * a.error, b.value + j * b.error) for i in (-1, 1) for j in (-1, 1)]
-    spread = reduce(np.maximum, (np.abs(corner - value) for corner in corners))
+    # Sizes alone, since the slack on a whole exponent would make every power of a negative base NaN.
+    corners = [
+        np.power(np.abs(a.value) + i * a.error, b.value + j * b.error) for i in (-1, 1) for j in (-1, 1)
+    ]
+    spread = reduce(np.maximum, (np.abs(corner - np.abs(value)) for corner in corners))
     spread = np.where((np.abs(a.value) > a.error) | (a.error == 0), spread, np.inf)
     outside = ((a.value < 0) & (b.value != np.floor(b.value))) | ((a.value == 0) & (b.value < 0))
     flags = flags | (outside & (a.error + b.error == 0)) * UNDEFINED

@@ -71,15 +71,23 @@ class Terms:
                 stack.extend(nodes[term][2])
         return sorted(seen)
 
-    def pattern(self, roots: Sequence[Term]) -> Hashable:
-        """The same for roots that differ only in which input elements they read."""
-        cone = self.cone(roots)
-        place = {term: k for k, term in enumerate(cone)}
-        steps = tuple(
-            (op, dtype, tuple([place[arg] for arg in args]), None if op == "input" else payload)
-            for op, dtype, args, payload in map(self.nodes.__getitem__, cone)
-        )
-        return steps, tuple([place[root] for root in roots])
+    def pattern(self, roots: Sequence[Term], opaque: Collection[Term] = ()) -> Hashable:
+        """Equal only for roots that differ at most by a renaming of input elements and of `opaque` terms."""
+        nodes, stack = self.nodes, list(roots)
+        place: dict[Term, int] = {}
+        steps: list[Hashable] = []
+        while stack:
+            if (term := stack.pop()) in place:
+                steps.append(place[term])
+                continue
+            place[term] = len(place)
+            op, dtype, args, payload = nodes[term]
+            if op == "input" or term in opaque:
+                steps.append((op == "input", dtype))
+            else:
+                steps.append((op, dtype, len(args), payload))
+                stack += args
+        return tuple(steps)
 
     def replay(
         self,

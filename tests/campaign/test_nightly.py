@@ -145,7 +145,9 @@ def test_shards_do_not_overlap_and_merge_without_duplicates(cli, tmp_path):
                 "--trait",
                 "broadcast-bias",
                 "--examples",
-                60,
+                200,
+                "--seed",
+                1,
                 "--shard",
                 f"{shard}/2",
             )

@@ -156,3 +156,30 @@ def test_a_gather_that_loses_its_clamp_is_invalid():
     clamped = gather(op("max", op("min", load(at), const(2)), const(0)))
     assert judged(clamped, gather(load(at))).reason == "out-of-bounds"
     assert judged(gather(load(at)), clamped).verdict == "proved"
+
+
+def test_a_shared_value_that_leaves_its_guard_is_not_proved():
+    """Both sides compute x / y alike, and only *before* keeps it from a zero."""
+
+    def guarded(x, y):
+        return op("select", op("eq", y, 0), 0, op("div", x, y))
+
+    leaking = elementwise(lambda x, y: op("add", guarded(x, y), op("mul", op("div", x, y), 0)))
+    assert judged(elementwise(guarded), leaking).reason == "undefined"
+
+
+def test_one_wrong_element_among_many_alike_is_found():
+    def summed(last):
+        i = Var("i")
+        return elementwise(
+            lambda x, y: op("add", op("mul", x, y), op("if", op("eq", i, last), y, x)), size=40
+        )
+
+    assert judged(summed(40), summed(17)).difference.index == (17,)
+
+
+def test_a_whole_power_of_a_negative_base_has_a_bound():
+    def centred(exponent, shift):
+        return elementwise(lambda x, y: op("add", op("pow", op("sub", -1, op("abs", x)), exponent), shift))
+
+    assert judged(centred(4, 0.1), centred(6, 0.3)).verdict == "refuted"
