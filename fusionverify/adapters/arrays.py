@@ -10,7 +10,8 @@ import numpy as np
 
 from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import UsageError, one_line
-from fusionverify.ir.storage import MAX_TENSOR_BYTES, read_bytes, read_text
+from fusionverify.ir.limits import MAX_BINARY_BYTES
+from fusionverify.ir.storage import read_bytes, read_text
 
 METADATA = "__fusionverify__"
 _SAFETENSORS = {"BF16": "bfloat16", "BOOL": "bool"} | {
@@ -20,10 +21,14 @@ _SAFETENSORS = {"BF16": "bfloat16", "BOOL": "bool"} | {
 }
 
 
+class _TooLarge(Exception):
+    pass
+
+
 def read_arrays(path: Path) -> tuple[dict[str, Array], str | None]:
     """The arrays of an .npz, .safetensors, .npy or .json file, and our metadata if it has any."""
     suffix = path.suffix.lower()
-    content = read_text(path).encode() if suffix == ".json" else read_bytes(path, MAX_TENSOR_BYTES)
+    content = read_text(path).encode() if suffix == ".json" else read_bytes(path, MAX_BINARY_BYTES)
     try:
         if suffix == ".safetensors":
             return _read_safetensors(content)
@@ -34,6 +39,10 @@ def read_arrays(path: Path) -> tuple[dict[str, Array], str | None]:
                 for name, values in (data if isinstance(data, dict) else {"x": data}).items()
             }, None
         return _read_numpy(content)
+    except _TooLarge:
+        raise UsageError(
+            f"{path}: unpacked, it is past the file size limit of {MAX_BINARY_BYTES // 2**20} MiB"
+        ) from None
     except Exception as error:
         raise UsageError(
             f"{path}: truncated or not a {suffix} file: {error if isinstance(error, UsageError) else one_line(error)}"
@@ -45,8 +54,8 @@ def _read_numpy(content: bytes) -> tuple[dict[str, Array], str | None]:
         return {"x": np.load(io.BytesIO(content), allow_pickle=False)}, None
     arrays = {}
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > MAX_TENSOR_BYTES:
-            raise UsageError(f"it unpacks to more than the limit of {MAX_TENSOR_BYTES // 2**20} MiB")
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_BINARY_BYTES:
+            raise _TooLarge
         for entry in archive.namelist():
             name = entry.removesuffix(".npy")
             try:

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-import msgspec
-
 from fusionverify.adapters.form import Runner, adapter
 from fusionverify.ir import storage
 from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.limits import check_count
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
 
 SUFFIX = ".json"
+_OBJECTS_PER_NODE = 3
 
 
 def emit(program: Program) -> Program:
@@ -29,7 +29,9 @@ def replace_entry(original: Program, program: Program) -> Program:
 
 
 def read(path: Path, entry: str | None) -> Program:
-    return storage.read(path, Program)
+    text = storage.read_text(path)
+    check_count(text.count("{") // _OBJECTS_PER_NODE, path)
+    return storage.loads(text, Program, path)
 
 
 def write(native: Program) -> bytes:
@@ -40,13 +42,11 @@ def show(native: Program) -> str:
     return str(native)
 
 
-def freeze(native: Program) -> bytes:
-    return msgspec.msgpack.encode(native)
+freeze = write
 
 
 def thaw(frozen: bytes) -> Program:
-    program: Program = msgspec.msgpack.decode(frozen, type=Program)
-    return program
+    return storage.loads(frozen.decode(), Program, "the program")
 
 
 def same(a: Program, b: Program) -> bool:

@@ -102,7 +102,7 @@ def updated(path: Path, accepted: Iterable[Finding], dropped: Collection[str], n
             tables[-1].trivia.indent = "\n"
         _fill(next(table for table in tables if table["id"] == finding.id), finding)
     text = tomlkit.dumps(document).replace("\n", "\r\n" if b"\r\n" in old else "\n")
-    return text.encode("utf-8-sig" if old.startswith(b"\xef\xbb\xbf") else "utf-8")
+    return text.encode("utf-8-sig" if old.startswith(b"\xef\xbb\xbf") else "utf-8", "replace")
 
 
 def _fill(table: Any, finding: Finding) -> None:

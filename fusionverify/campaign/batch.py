@@ -4,9 +4,9 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from fusionverify.campaign.finding import Evidence, Finding
 
@@ -49,7 +49,7 @@ class Tally(Struct):
     undecided: dict[str, int] = {}
     refusals: dict[str, int] = {}
     backend_faults: dict[str, str] = {}
-    traits: dict[str, list[int]] = {}
+    traits: dict[str, Annotated[list[int], Meta(min_length=2, max_length=2)]] = {}
 
     @property
     def fired(self) -> int:

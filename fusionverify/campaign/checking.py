@@ -24,6 +24,7 @@ from fusionverify.checks.effort import Effort, OutOfTime
 from fusionverify.checks.pair import BadBefore
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.errors import UsageError
+from fusionverify.ir.limits import check_limits, too_deep
 from fusionverify.ir.steps import Scheduled
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
@@ -65,15 +66,17 @@ def load(source: object, whole: bool = True) -> Subject:
     """A path, a compiler's object or one of our programs."""
     form = form_of(source)
     tool = adapter(form)
-    return capture(
-        form,
-        tool.read(*split_entry(source)) if isinstance(source, str | os.PathLike) else tool.adopt(source),
-        whole,
-    )
+    native = tool.read(*split_entry(source)) if isinstance(source, str | os.PathLike) else tool.adopt(source)
+    lifted = capture(form, native, whole=False)
+    if not isinstance(lifted.program, Obstacle):
+        check_limits(lifted.program, _name(source, "the program"))
+    elif lifted.program.reason == "limit":
+        raise too_deep(_name(source, "the program"))
+    return capture(form, native, program=lifted.program) if whole else lifted
 
 
-def _name(source: object) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "before"
+def _name(source: object, otherwise: str = "before") -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise
 
 
 def _isolated(work: Callable[[float], Outcome], seconds: float, name: str) -> Outcome:
@@ -83,7 +86,7 @@ def _isolated(work: Callable[[float], Outcome], seconds: float, name: str) -> Ou
         except BadBefore as defect:
             raise UsageError(f"{name} is itself malformed: {defect}") from None
         except RecursionError:
-            raise UsageError(f"{name}: past the limit on nesting depth") from None
+            raise too_deep(name) from None
 
     try:
         with Worker(run) as worker:

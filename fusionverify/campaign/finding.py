@@ -1,6 +1,7 @@
 """A finding: one cause of failure of one target, with its smallest case."""
 
 import hashlib
+import math
 import platform
 import re
 from collections.abc import Sequence
@@ -44,6 +45,12 @@ class Tensor(Struct, frozen=True):
     dtype: str
     shape: tuple[int, ...]
     values: list[int | float] | None
+
+    def __post_init__(self) -> None:
+        if min(self.shape, default=0) < 0 or (
+            self.values is not None and len(self.values) != math.prod(self.shape)
+        ):
+            raise ValueError(f"the values of {self.name} do not fit its shape")
 
     @staticmethod
     def of(name: str, array: Array) -> "Tensor":

@@ -59,10 +59,6 @@ class Plan:
     def swept(self) -> bool:
         return self._last_swept is not None and self.progress.done >= self._last_swept
 
-    @property
-    def finished(self) -> bool:
-        return (self._exhausted or self.stopped) and self.progress.done >= self._issued
-
     def next_batch(self) -> Batch | None:
         """None if there is nothing to do until more results are in."""
         while not (self._exhausted or self.stopped) and self.progress.done >= self._settled():

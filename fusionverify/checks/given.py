@@ -9,6 +9,7 @@ from fusionverify.checks.trials import fit
 from fusionverify.ir.dtypes import FLOATS, Array, widest
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.graph import ANY_RANK, Graph
+from fusionverify.ir.limits import check_size
 from fusionverify.ir.loops import Var
 from fusionverify.ir.programs import Program, symbolic_sizes
 
@@ -35,6 +36,7 @@ def sizes_from(program: Program, shapes: Mapping[str, Sequence[int]], flag: str)
             raise UsageError(
                 f"{flag}: there is no input or size {name!r}: choose from {', '.join([*ports, *symbols][:12])}"
             )
+        check_size(name, tuple(shape), flag)
         declared = (name,) if name in symbols and len(shape) == 1 else ports.get(name, ((name,),))[0]
         if len(declared) != len(shape) or any(
             isinstance(d, int) and d != n for d, n in zip(declared, shape, strict=False)

@@ -38,6 +38,12 @@ def main(args: Sequence[str] | None = None) -> int:
         )
     except UsageError as error:
         return complain(str(error))
+    except RecursionError:
+        from fusionverify.ir.limits import too_deep
+
+        return complain(str(too_deep("the input")))
+    except MemoryError:
+        return complain("out of memory: the input is too large for this machine or its memory cap")
     except (KeyboardInterrupt, typer.Abort):
         return 130
     except Exception as error:

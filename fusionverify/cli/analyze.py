@@ -62,7 +62,9 @@ def _model(source: str | None, dims: str | None, activations: str | None) -> "Mo
         raise UsageError(f"--dims: expected two or more positive widths such as 4,2,4, and got {dims!r}")
     widths = list(map(int, parts))
     if max(a * b for k, a in enumerate(widths[:-1]) for b in widths[k + 1 :]) > _MOST_WEIGHTS:
-        raise UsageError(f"--dims: a matrix would pass the limit of {_MOST_WEIGHTS} elements")
+        raise UsageError(
+            f"--dims: a matrix is past the tensor size limit of {_MOST_WEIGHTS:,} elements for drawn weights"
+        )
     return of_widths(widths, gaps)
 
 

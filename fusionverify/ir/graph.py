@@ -33,6 +33,12 @@ class Constant(Data, frozen=True):
     dtype: str
     data: bytes
 
+    def __post_init__(self) -> None:
+        if min(self.shape, default=0) < 0 or len(self.data) != self.size * numpy_type(self.dtype).itemsize:
+            raise ValueError(
+                f"the constant {self.name} has {len(self.data)} bytes, which do not fit its shape"
+            )
+
     @staticmethod
     def of(name: str, values: Array) -> Constant:
         return Constant(
@@ -64,6 +70,12 @@ class Origin(Data, frozen=True):
     source_linear_count: int
     digest: str
     epsilon: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (
+            self.structural_rank_upper_bound >= 0 and self.source_linear_count >= 0 and self.epsilon >= 0
+        ):
+            raise ValueError("a rank bound, a count of layers and an epsilon cannot be negative")
 
 
 def digest_of(weights: Iterable[Constant]) -> str:

@@ -16,6 +16,8 @@ from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape, integers
 
 Maybe = Tensor | None
+# A float attribute has 32 bits, and so has its default, which shows in a float64 model.
+_EPSILON, _SKIP_EPSILON, LEAKY_ALPHA, _QUICK_ALPHA = np.array([1e-5, 1e-12, 0.01, 1.702], np.float32).tolist()
 
 
 def _scaled(t: Tensors, x: Tensor, factor: float) -> Tensor:
@@ -51,7 +53,7 @@ def gemm(
 
 
 def fused_gemm(
-    t: Tensors, *args: Any, activation: str, activation_alpha: float = 0.01, opset: int, **attrs: Any
+    t: Tensors, *args: Any, activation: str, activation_alpha: float = LEAKY_ALPHA, opset: int, **attrs: Any
 ) -> Tensor:
     product = gemm(t, *args, opset=max(opset, 11), **attrs)
     if activation not in ("Relu", "Sigmoid", "Tanh", "LeakyRelu"):
@@ -200,7 +202,7 @@ def batch_norm(
     x: Tensor,
     *statistics: Tensor,
     opset: int,
-    epsilon: float = 1e-5,
+    epsilon: float = _EPSILON,
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
@@ -223,7 +225,7 @@ def norm(
     *,
     opset: int,
     axis: int = -1,
-    epsilon: float = 1e-5,
+    epsilon: float = _EPSILON,
     stash_type: int = 1,
 ) -> Tensor:
     axes = range(axis_of(axis, x.rank), x.rank)
@@ -246,7 +248,7 @@ def skip_norm(
     bias: Maybe = None,
     *,
     opset: int,
-    epsilon: float = 1e-12,
+    epsilon: float = _SKIP_EPSILON,
     result: int = 0,
     results: int = 1,
 ) -> Tensor:
@@ -318,7 +320,7 @@ _MICROSOFT: dict[str, Any] = {
     "Gelu": lambda t, x, *, opset: plain.gelu(t, x),
     "BiasGelu": lambda t, x, bias, *, opset: plain.gelu(t, _biased(t, x, bias)),
     "FastGelu": lambda t, x, bias=None, *, opset: plain.gelu(t, _biased(t, x, bias), "tanh"),
-    "QuickGelu": lambda t, x, *, opset, alpha=1.702: plain.ACTIVATIONS["silu"](t, x, alpha),
+    "QuickGelu": lambda t, x, *, opset, alpha=_QUICK_ALPHA: plain.ACTIVATIONS["silu"](t, x, alpha),
 }
 ONNX_OPERATORS = {f"onnx.{name}": f for name, f in _STANDARD.items()} | {
     f"com.microsoft.{name}": f for name, f in _MICROSOFT.items()

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Node
 from fusionverify.ir.onnx_operators import ONNX_OPERATORS
@@ -50,13 +49,6 @@ def apply_node(t: Tensors, node: Node, args: Sequence[Tensor | None], opset: int
 
 def _load(t: Tensors, constant: Constant) -> Tensor:
     check_dtype(constant.dtype)
-    if (
-        min(constant.shape, default=0) < 0
-        or len(constant.data) != constant.size * numpy_type(constant.dtype).itemsize
-    ):
-        raise bad_shape(
-            f"the constant {constant.name} has {len(constant.data)} bytes, which do not fit its shape"
-        )
     return t.literal(constant.array, constant.dtype)
 
 

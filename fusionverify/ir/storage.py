@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from fusionverify.ir.errors import UsageError
+from fusionverify.ir.limits import MAX_TEXT_BYTES, too_deep
 
 FORMAT = 1
-MAX_FILE_BYTES = 256 * 2**20
-MAX_TENSOR_BYTES = 2**31
 T = TypeVar("T")
 
 
@@ -44,7 +43,7 @@ def loads(text: str, kind: type[T] | Any, source: object) -> T:
     except json.JSONDecodeError as error:
         raise UsageError(f"{source}: not valid JSON at line {error.lineno}: {error.msg}") from None
     except RecursionError:
-        raise UsageError(f"{source}: nested too deeply") from None
+        raise too_deep(source) from None
     except UsageError:
         raise
     except (msgspec.ValidationError, ValueError) as error:
@@ -52,10 +51,10 @@ def loads(text: str, kind: type[T] | Any, source: object) -> T:
     return result
 
 
-def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
     try:
         if path.stat().st_size > limit:
-            raise UsageError(f"{path}: larger than the file size limit of {limit // 2**20} MiB")
+            raise UsageError(f"{path}: past the file size limit of {limit // 2**20} MiB")
         return path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
@@ -82,4 +81,4 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from None
     except RecursionError:
-        raise UsageError(f"{path}: nested too deeply") from None
+        raise too_deep(path) from None

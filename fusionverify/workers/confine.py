@@ -13,6 +13,8 @@ import time
 from pathlib import Path
 from typing import IO
 
+from fusionverify.ir.limits import RECURSION_LIMIT
+
 _PR_SET_PDEATHSIG = 1
 
 
@@ -21,6 +23,7 @@ def confine(parent: int, crash_log: IO[bytes], memory: int | None) -> None:
     gc.freeze()
     # Tracing makes many small tuples and few cycles, so the default would look for garbage far too often.
     gc.set_threshold(20_000, 10, 10)
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from hypothesis import strategies as st
@@ -32,29 +33,4 @@ def schedules(
     return from_traits(build, (*traits, *extra), only=only, without=without, always=always)
 
 
-def compute_inline() -> st.SearchStrategy[Scheduled]:
-    return schedules("compute_inline")
-
-
-def reverse_compute_inline() -> st.SearchStrategy[Scheduled]:
-    return schedules("reverse_compute_inline")
-
-
-def compute_at() -> st.SearchStrategy[Scheduled]:
-    return schedules("compute_at")
-
-
-def reverse_compute_at() -> st.SearchStrategy[Scheduled]:
-    return schedules("reverse_compute_at")
-
-
-def decompose_reduction() -> st.SearchStrategy[Scheduled]:
-    return schedules("decompose_reduction")
-
-
-def rfactor() -> st.SearchStrategy[Scheduled]:
-    return schedules("rfactor")
-
-
-def cache_write() -> st.SearchStrategy[Scheduled]:
-    return schedules("cache_write")
+for_primitive = SimpleNamespace(**{name: partial(schedules, name) for name in TRAITS_OF})

@@ -38,7 +38,9 @@ class Nest:
             self._split(self._depth(traits["imperfect-split"]), perfect=False)
         if "split" in traits:
             self._split(self._depth(traits["split"]), perfect=True)
-        if "reorder" in traits:
+        # A reduction axis promises that its steps commute, and those of a recurrence do not.
+        is_ordered = "recurrence" in traits and sum(level.reduces for level in self._levels) > 1
+        if "reorder" in traits and not is_ordered:
             self._reorder(traits["reorder"])
 
     def at(self, place: str | None) -> dict[str, Any]:

@@ -3,10 +3,11 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import seeded
+from helpers import judged, seeded
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
+from onnx_helpers import model
 
 from fusionverify.adapters.onnx import adapter
 from fusionverify.adapters.onnx.ops import PLAIN
@@ -180,6 +181,21 @@ DRAFTS = {
 }
 
 
+@pytest.mark.parametrize(
+    ("op", "default", "operands"),
+    [("BatchNormalization", "epsilon = 1e-5", "x, c, c, c, c"), ("LeakyRelu", "alpha = 0.01", "x")],
+)
+def test_a_default_has_the_32_bits_of_an_attribute(op, default, operands):
+    def lifted(attributes):
+        body = f"y = {op}{attributes}({operands})"
+        return adapter.lift(model("(double[2, 2] x) => (double[2, 2] y)", body, c=np.ones(2)))
+
+    assert judged(lifted(""), lifted(f"<{default}>")).verdict == "proved"
+    if op == "BatchNormalization":
+        result = run_machine(lifted(""), [np.zeros((2, 2))])[0][0, 0]
+        assert result == 1 - 1 / np.sqrt(1 + float(np.float32(1e-5)))
+
+
 def test_every_operator_is_drawn():
     assert DRAFTS.keys() == {*PLAIN, "Sum", *(name.removeprefix("onnx.") for name in ONNX_OPERATORS)}
 
@@ -200,7 +216,7 @@ def test_our_result_is_that_of_onnxruntime(name, data):
         [numpy_helper.from_array(np.asarray(c), k) for k, c in zip(names, rest, strict=True) if k],
     )
     opsets = [helper.make_opsetid("", draft.opset), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-    results = run_machine(adapter.lift(model), [first]), adapter.build(model)([np.ascontiguousarray(first)])
+    made = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    results = run_machine(adapter.lift(made), [first]), adapter.build(made)([np.ascontiguousarray(first)])
     for ours, theirs in zip(*results, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, strict=True)

@@ -69,6 +69,13 @@ def test_a_finding_names_the_guilty_step(examine):
     assert [step.name for step in finding.program.steps] == ["compute_at"]
 
 
+def test_the_steps_of_a_recurrence_are_never_reordered(examine):
+    case = case_of(
+        "cache_write", recurrence="own-element", second_consumer=True, split="last", reorder="reversed"
+    )
+    assert examine(case).verdict.verdict == "proved"
+
+
 def test_an_unknown_primitive_is_refused():
     with pytest.raises(fv.UsageError, match="choose from compute_inline"):
         schedules("inline")

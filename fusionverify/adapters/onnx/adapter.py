@@ -17,8 +17,9 @@ from fusionverify.adapters.onnx.running import parse, session
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, UsageError, one_line
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.limits import MAX_BINARY_BYTES, check_count, check_size
 from fusionverify.ir.programs import Program
-from fusionverify.ir.storage import MAX_TENSOR_BYTES, read_bytes
+from fusionverify.ir.storage import read_bytes
 
 SUFFIX = ".onnx"
 _LARGEST_SHOWN = 200_000
@@ -44,7 +45,7 @@ def adopt(value: object) -> Any:
 
 
 def read(path: Path, entry: str | None) -> Any:
-    content = read_bytes(path, MAX_TENSOR_BYTES)
+    content = read_bytes(path, MAX_BINARY_BYTES)
     try:
         model = parse(content)
     except Exception:
@@ -53,7 +54,10 @@ def read(path: Path, entry: str | None) -> Any:
         raise UsageError(
             f"{path}: truncated, or not an ONNX model: it has no {'opset' if model.graph.output else 'outputs'}"
         )
-    folder = path.absolute().parent
+    check_count(len(model.graph.node), path)
+    for tensor in model.graph.initializer:
+        check_size(tensor.name, tuple(tensor.dims), path)
+    folder, files = path.absolute().parent, {path.resolve()}
     for tensor in filter(external_data_helper.uses_external_data, model.graph.initializer):
         location = next((each.value for each in tensor.external_data if each.key == "location"), "")
         if not (folder / location).resolve().is_relative_to(folder.resolve()):
@@ -62,6 +66,11 @@ def read(path: Path, entry: str | None) -> Any:
             )
         if not (folder / location).is_file():
             raise UsageError(f"{path}: the external data of {tensor.name!r} is missing: no file {location!r}")
+        files.add((folder / location).resolve())
+    if sum(file.stat().st_size for file in files) > MAX_BINARY_BYTES:
+        raise UsageError(
+            f"{path}: with its external data, past the file size limit of {MAX_BINARY_BYTES // 2**20} MiB"
+        )
     try:
         external_data_helper.load_external_data_for_model(model, str(folder))
         for tensor in model.graph.initializer:

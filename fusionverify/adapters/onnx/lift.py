@@ -13,6 +13,7 @@ from fusionverify.adapters.onnx.ops import ATTRIBUTES, ORIGINS, PLAIN
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Input, Node
 from fusionverify.ir.layers import with_origins
+from fusionverify.ir.onnx_operators import LEAKY_ALPHA
 
 _LITERALS = {
     "value_float": np.float32,
@@ -89,6 +90,8 @@ def nodes_of(node: Any, opset: int) -> list[Node]:
             PLAIN.get(node.op_type, "add"),
             {ATTRIBUTES.get(key, key): value for key, value in attrs.items()},
         )
+        if op == "leaky_relu":
+            attrs.setdefault("alpha", LEAKY_ALPHA)
         if op == "cast":  # Its other attributes matter only for 8-bit floats, which are not modelled.
             attrs = {"dtype": _dtype(attrs["dtype"])}
     elif domain == "onnx":

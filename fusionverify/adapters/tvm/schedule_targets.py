@@ -19,7 +19,7 @@ TARGETS: list[Target] = [
         f"tvm.{name}",
         "tir",
         "fusionverify.adapters.tvm.rewrites:apply_step",
-        strategy=f"fusionverify.strategies.schedules:{name}",
+        strategy=f"fusionverify.strategies.schedules:for_primitive.{name}",
         summary=summary,
         documented=_DOCUMENTED.get(name, {}),
         native_every=native_every,

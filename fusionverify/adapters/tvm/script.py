@@ -9,6 +9,7 @@ from typing import Any
 from fusionverify.adapters.loading import load_object
 from fusionverify.adapters.tvm.running import parse_script
 from fusionverify.ir.errors import UsageError, one_line
+from fusionverify.ir.limits import MAX_DEPTH, check_count, too_deep
 from fusionverify.ir.storage import read_text
 
 # What older versions of TVM, and so most bug reports, call things.
@@ -26,7 +27,8 @@ _RENAMED = {
 
 def read_script(path: Path, entry: str | None) -> Any:
     """A printed function or module, or the object named `entry` in an ordinary Python file."""
-    text = textwrap.dedent(read_text(path))
+    check_count((text := read_text(path)).count("\n"), path)
+    text = textwrap.dedent(text)
     try:
         return load_object(f"{path}:{entry}") if entry else _only_program(path, text)
     except UsageError:
@@ -37,11 +39,27 @@ def read_script(path: Path, entry: str | None) -> Any:
         raise
 
 
+def _check_syntax_limits(tree: ast.AST, path: Path) -> None:
+    """TVM's parser is slow, and recursive."""
+    count, level = 0, [tree]
+    for _ in range(MAX_DEPTH):
+        level = [part for node in level for part in ast.iter_child_nodes(node)]
+        check_count(
+            count := count + sum(isinstance(node, ast.stmt | ast.BinOp | ast.Subscript) for node in level),
+            path,
+        )
+    if level:
+        raise too_deep(path)
+
+
 def _only_program(path: Path, text: str) -> Any:
     try:
         tree = ast.parse(text)
+    except (RecursionError, MemoryError):  # The second is how Python's parser reports it.
+        raise too_deep(path) from None
     except (SyntaxError, ValueError) as error:
         raise UsageError(f"{path}: not TVMScript: {error}") from None
+    _check_syntax_limits(tree, path)
     defined = [
         node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.decorator_list
     ]
