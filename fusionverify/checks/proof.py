@@ -14,7 +14,9 @@ from fusionverify.semantics.polynomials import Poly, Polynomials
 from fusionverify.semantics.terms import Term, Terms
 
 _NEVER_ROUND = frozenset({"input", "const", "undefined", "select", "pick", "min", "max", "abs"})
-_CHUNK = 500
+_CHUNK = 50
+# Elements that share much of their work are quicker to expand together than to tell apart.
+_MOST_OVERLAP = 8
 
 
 class Forms:
@@ -76,27 +78,29 @@ class Prover:
         algebra = FoldedPolynomials(True) if self.folded else Polynomials(True)
         forms = Forms(pair.terms, algebra, self._effort)
         shared = {term for term in edge if nodes[term][2]}
-        distinct = self._distinct(list(zip(old, new, strict=True)), shared)
+        distinct, seen = self._distinct(list(zip(old, new, strict=True)), shared), set(shared)
         for roots in distinct:
-            reached = (arg for term in pair.terms.cone(roots, shared) for arg in nodes[term][2])
+            seen.update(cone := pair.terms.cone(roots, seen))
+            reached = (arg for term in cone for arg in nodes[term][2])
             for term in shared.intersection([*roots, *reached]).difference(forms.known):
                 forms.known[term] = algebra.atom("shared", nodes[term][1], (), term)
             if not forms.equal(*roots):
                 return False
         if pair.may_be_undefined:
             hazards = Hazards(pair.terms, algebra, forms.known, shared)
-            if any(hazards.added([a], [b])[0] for a, b in distinct):
+            # An element that stands for others may rely only on what its own *before* needs.
+            groups = [(old, new)] if len(distinct) == len(old) else [([a], [b]) for a, b in distinct]
+            if any(any(hazards.added(*group)) for group in groups):
                 return False
         self._algebras += [algebra] if isinstance(algebra, FoldedPolynomials) else []
         return True
 
     def _distinct(self, roots: list[tuple[Term, Term]], shared: set[Term]) -> list[tuple[Term, Term]]:
         """One output element of each pattern. What holds for it holds for the others."""
-        found = {}
-        for each in roots:
-            self._effort.remaining()
-            found[self._pair.terms.pattern(each, shared)] = each
-        return list(found.values())
+        terms = self._pair.terms
+        if len(terms.pattern(roots[0], shared)) * len(roots) > _MOST_OVERLAP * len(terms.nodes):
+            return roots
+        return list({terms.pattern(each, shared): each for each in roots}.values())
 
     @cached_property
     def _has_infinity(self) -> bool:

@@ -71,7 +71,7 @@ class Terms:
                 stack.extend(nodes[term][2])
         return sorted(seen)
 
-    def pattern(self, roots: Sequence[Term], opaque: Collection[Term] = ()) -> Hashable:
+    def pattern(self, roots: Sequence[Term], opaque: Collection[Term] = ()) -> tuple[Hashable, ...]:
         """Equal only for roots that differ at most by a renaming of input elements and of `opaque` terms."""
         nodes, stack = self.nodes, list(roots)
         place: dict[Term, int] = {}

@@ -271,7 +271,7 @@ def test_the_commands_of_the_workflow(tmp_path):
         if "name" in step
     }
     small = {
-        "TARGETS": "tvm.fuse_reduction_epilogue",
+        "TARGETS": "tvm.fuse_reduction_epilogue --examples 60",
         "BUDGET": "8s",
         "BASELINE": str(ROOT / workflow["env"]["BASELINE"]),
     }

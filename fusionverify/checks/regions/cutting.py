@@ -16,6 +16,7 @@ from fusionverify.ir.shapes import is_modelled
 _REACH = 4
 _COMPARED = 256
 _UNSEEN = Verdict("unknown", "not-modelled", "a value that is not a tensor of numbers is not modelled")
+_STILL_DIFFERS = Verdict("unknown", "region-differs", "a larger region differs on the sample too")
 
 
 class Region(NamedTuple):
@@ -54,8 +55,8 @@ class Cutter:
             if value.sample is not None and not value.static:
                 self._by_type.setdefault((value.sample.shape, value.sample.dtype), []).append(place)
 
-    def differs_on_sample(self, region: Region) -> bool:
-        old, new = (side.get(name) for side, name in zip(self._samples, region.tensors, strict=True))
+    def differs_on_sample(self, tensors: tuple[str, str]) -> bool:
+        old, new = (side.get(name) for side, name in zip(self._samples, tensors, strict=True))
         return old is not None and new is not None and not _alike(old, new)
 
     def regions(self, ignored: Collection[str] = ()) -> Iterator[Region]:
@@ -67,14 +68,14 @@ class Cutter:
             new = values.add(node, places, self._samples[1].get(node.output), self._after.opset)
             is_open = new >= self._first_new and not values[new].static and node.output not in ignored
             if is_open and (old := self._counterpart(node.output)) is not None:
-                yield self._region(old, new, common, (values[old].name, node.output))
+                yield self._region(old, new, common, (values[old].name, node.output), ignored)
                 new = old
             places[node.output] = new
             if new < self._first_new and not values[new].static:
                 common.add(new)
         for names in zip(self._before.outputs, self._after.outputs, strict=True):
             if self._old[names[0]] != places[names[1]]:
-                yield self._region(self._old[names[0]], places[names[1]], common, names)
+                yield self._region(self._old[names[0]], places[names[1]], common, names, ignored)
 
     def _counterpart(self, name: str) -> int | None:
         """A guess: the value of the same name, unless another one looks like it on the sample."""
@@ -105,11 +106,18 @@ class Cutter:
             stops.remove(max(related))
         return stops
 
-    def _region(self, old: int, new: int, common: Collection[int], tensors: tuple[str, str]) -> Region:
+    def _region(
+        self, old: int, new: int, common: Collection[int], tensors: tuple[str, str], ignored: Collection[str]
+    ) -> Region:
         """A region may differ only on values that its inputs never take, so its sources are tried too."""
         values, stops = self._values, self._stops((old, new), common)
+        is_enlarged = any(
+            values[at].name in ignored for at in values.cone(new, stops) if at >= self._first_new
+        )
+        if is_enlarged and self.differs_on_sample(tensors):
+            return Region(tensors, ((), ()), {}, _STILL_DIFFERS)
         region = self._cut(old, new, stops, tensors)
-        for _ in range(_REACH if region.verdict.failed and not self.differs_on_sample(region) else 0):
+        for _ in range(_REACH if region.verdict.failed and not self.differs_on_sample(tensors) else 0):
             edge = stops.intersection(values.cone(old, stops) + values.cone(new, stops))
             if not (opened := {at for at in edge if (node := values[at].node) and is_modelled(node)}):
                 break

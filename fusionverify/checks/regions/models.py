@@ -80,7 +80,7 @@ def _settled(cutter: Cutter) -> list[Region]:
     regions, ignored = list(cutter.regions()), set[str]()
     for suspect in _failing(regions)[:_MOST_RETRIED]:
         known = {region.tensors: region.verdict for region in regions}
-        enough = ("proved", "tested") if cutter.differs_on_sample(suspect) else ("proved",)
+        enough = ("proved", "tested") if cutter.differs_on_sample(suspect.tensors) else ("proved",)
         trial, doubtful = set(ignored), [suspect]
         for _ in range(_DEEPEST_RETRY * (suspect in regions)):
             trial |= {region.tensors[1] for region in doubtful}
