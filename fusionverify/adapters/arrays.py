@@ -33,11 +33,7 @@ def read_arrays(path: Path) -> tuple[dict[str, Array], str | None]:
         if suffix == ".safetensors":
             return _read_safetensors(content)
         if suffix == ".json":
-            data = json.loads(content)
-            return {
-                name: np.array(values, np.float64)
-                for name, values in (data if isinstance(data, dict) else {"x": data}).items()
-            }, None
+            return _read_json(content), None
         return _read_numpy(content)
     except _TooLarge:
         raise UsageError(
@@ -47,6 +43,16 @@ def read_arrays(path: Path) -> tuple[dict[str, Array], str | None]:
         raise UsageError(
             f"{path}: truncated or not a {suffix} file: {error if isinstance(error, UsageError) else one_line(error)}"
         ) from None
+
+
+def _read_json(content: bytes) -> dict[str, Array]:
+    data = json.loads(content)
+    named = data if isinstance(data, dict) else {"x": data}
+    arrays = {name: np.array(values, np.float64) for name, values in named.items()}
+    for name, values in arrays.items():
+        if not np.isfinite(values).all():
+            raise UsageError(f"the array {name!r} holds null, NaN or infinity")
+    return arrays
 
 
 def _read_numpy(content: bytes) -> tuple[dict[str, Array], str | None]:

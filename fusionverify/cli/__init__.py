@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from fusionverify.cli import analyze, audit, check, fuzz, replay, report, targets
+from fusionverify.cli import analyze, audit, check, fuse, fuzz, replay, report, targets
 from fusionverify.ir.errors import UsageError
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ for command in (
     fuzz.fuzz,
     check.check,
     analyze.analyze,
-    analyze.fuse,
+    fuse.fuse,
     audit.audit,
     replay.replay,
     report.report,

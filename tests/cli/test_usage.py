@@ -25,6 +25,7 @@ MISTAKES = [
     (["check", "broken.json", "broken.json"], "broken.json: not valid JSON at line 1"),
     (["check", "future.json", "future.json"], "has format 99"),
     (["check", *sides("epilogue", "smaller_output")[::-1]], "is itself malformed"),
+    (["analyze", "--dims", "2,2", "--inputs", "gap.json"], "holds null, NaN or infinity"),
     (["replay", "."], "no finding.json"),
 ]
 
@@ -35,6 +36,7 @@ def test_a_mistake_gets_one_line_and_exit_2(cli, tmp_path, arguments, message):
         "notes.txt": "",
         "broken.py": "def (",
         "broken.json": "{",
+        "gap.json": "[[1, null]]",
         "future.json": '{"format": 99}',
     }.items():
         (tmp_path / name).write_text(text)

@@ -1,0 +1,119 @@
+"""`fusionverify fuse`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from fusionverify.cli.models import (
+    Activations,
+    Batch,
+    Dims,
+    Inputs,
+    Measure,
+    Source,
+    given_model,
+    names_onnx,
+    show_result,
+)
+from fusionverify.cli.options import Json, Shapes, shapes
+from fusionverify.cli.output import say
+from fusionverify.ir.errors import Declined, UsageError
+
+if TYPE_CHECKING:
+    from fusionverify.api.models import Model
+    from fusionverify.campaign.comparing import Given
+
+
+class When(StrEnum):
+    always = "always"
+    pays = "pays"
+
+
+def _fuse_model(
+    source: str,
+    model: "Model",
+    out: Path,
+    when: Literal["always", "pays"],
+    batch: int,
+    given: "Given",
+    measure: bool,
+    json: bool,
+) -> int:
+    from fusionverify.api.analyzing import as_graph
+    from fusionverify.api.surveying import survey, write_fused_model
+    from fusionverify.checks.verdict import Verdict, exit_code
+    from fusionverify.cli.check import show
+
+    graph = as_graph(model.program)
+    chains = survey(source, graph, when, batch, given.inputs or None, measure)
+    verdict = Verdict("unknown", "not-checked", "a check of a chain did not pass; nothing was written")
+    try:
+        if chains.exit_code == 0:
+            verdict = write_fused_model(Path(source), graph, out, when, batch, given)
+    except Declined as refusal:
+        verdict = Verdict("declined", "refused", f"{refusal}; nothing was written")
+    show_result(chains, json, verdict)
+    if not json:
+        say()
+        show(str(out), verdict, json)
+    return chains.exit_code or exit_code([verdict.verdict])
+
+
+def fuse(
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="OUT", help="The file to write; its name gives the format.")
+    ],
+    source: Source = None,
+    dims: Dims = None,
+    activations: Activations = None,
+    when: Annotated[
+        When | None, Option(help="Fuse Linear layers always, or where it pays (the default for ONNX models).")
+    ] = None,
+    reduction: Annotated[
+        str | None, Option(metavar="BLOCK", help="For a loop program: the reduction's block.")
+    ] = None,
+    epilogue: Annotated[
+        str | None, Option(metavar="BLOCK", help="For a loop program: the epilogue's block.")
+    ] = None,
+    shape: Shapes = None,
+    inputs: Inputs = None,
+    batch: Batch = 1,
+    measure: Measure = False,
+    json: Json = False,
+) -> int:
+    """Fuse Linear layers, or a reduction and its epilogue, and verify the file before it is written."""
+    from fusionverify.adapters.arrays import read_arrays
+    from fusionverify.api import fusing
+    from fusionverify.api.analyzing import study
+    from fusionverify.api.models import read_model
+    from fusionverify.campaign.comparing import Given
+    from fusionverify.checks.verdict import Verdict, exit_code
+    from fusionverify.cli.check import show
+    from fusionverify.ir.loops import Loops
+
+    if source is not None and out.exists() and Path(source).exists() and out.samefile(source):
+        raise UsageError(f"{out}: is the input too, which would be lost; choose another name")
+    model = given_model(source, dims, activations)
+    if isinstance(model.program, Loops):
+        try:
+            verdict = fusing.write_fused_loops(str(source), model.program, reduction, epilogue, out)
+        except Declined as refusal:
+            verdict = Verdict("declined", "refused", f"{refusal}; nothing was written")
+        show(str(out), verdict, json)
+        return exit_code([verdict.verdict])
+    arrays = read_arrays(inputs)[0] if inputs else None
+    policy: Literal["always", "pays"] = when.value if when else "pays" if names_onnx(source) else "always"
+    if source is not None and names_onnx(source) and names_onnx(out):
+        return _fuse_model(
+            source, model, out, policy, batch, Given(shapes(shape or ()), arrays or {}), measure, json
+        )
+    if names_onnx(source):
+        model = read_model(source)
+    fused, result = study(source or "--dims", model, policy, batch, arrays, measure)
+    if result.exit_code == 0:
+        fusing.write_fused_graph(fused, model, out)
+    result.notes.append("nothing was written" if result.exit_code else f"written to {out}")
+    show_result(result, json)
+    return result.exit_code

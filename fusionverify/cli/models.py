@@ -1,0 +1,76 @@
+"""What `analyze` and `fuse` share: the model that they are given, and how its study is shown."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fusionverify.cli.output import say, say_json
+from fusionverify.ir.errors import UsageError
+
+if TYPE_CHECKING:
+    from fusionverify.api.models import Model
+    from fusionverify.checks.verdict import Verdict
+    from fusionverify.report.study import Study
+    from fusionverify.report.survey import Survey
+
+_MOST_WEIGHTS = 2**27
+
+
+Source = Annotated[
+    str | None,
+    Argument(
+        metavar="MODEL", help="An .onnx model, a Relax function, our .json, or .npz or .safetensors weights."
+    ),
+]
+Dims = Annotated[str | None, Option(metavar="4,2,4", help="The widths of a chain, instead of MODEL.")]
+Activations = Annotated[
+    str | None,
+    Option(
+        "--activations",
+        "--activation",
+        metavar="relu,none",
+        help="What stands between the layers: one name for all gaps, or one for each.",
+    ),
+]
+Inputs = Annotated[
+    Path | None, Option(metavar="FILE", help="Show each layer's output on these inputs (.npy, .npz, .json).")
+]
+Batch = Annotated[int, Option(min=1, metavar="N", help="The number of rows for the cost model.")]
+Measure = Annotated[bool, Option("--measure", help="Also time both sides with NumPy.")]
+
+
+def given_model(source: str | None, dims: str | None, activations: str | None) -> "Model":
+    from fusionverify.api.models import of_widths, read_model
+
+    gaps = [name.strip().lower() for name in activations.split(",")] if activations else []
+    if (source is None) == (dims is None):
+        raise UsageError("give either a MODEL or --dims")
+    if dims is None:
+        return read_model(source, gaps, partial=names_onnx(source))
+    parts = re.split(r"\s*(?:,|x|×|→|->|\s)\s*", dims.strip())
+    if len(parts) < 2 or not all(part.isdecimal() and len(part) < 12 and int(part) for part in parts):
+        raise UsageError(f"--dims: expected two or more positive widths such as 4,2,4, and got {dims!r}")
+    widths = list(map(int, parts))
+    if max(a * b for k, a in enumerate(widths[:-1]) for b in widths[k + 1 :]) > _MOST_WEIGHTS:
+        raise UsageError(
+            f"--dims: a matrix is past the tensor size limit of {_MOST_WEIGHTS:,} elements for drawn weights"
+        )
+    return of_widths(widths, gaps)
+
+
+def names_onnx(path: object) -> bool:
+    return str(path).lower().endswith(".onnx")
+
+
+def show_result(result: "Study | Survey", json: bool, verdict: "Verdict | None" = None) -> None:
+    from fusionverify.ir import storage
+    from fusionverify.report.study import Study, show_study
+    from fusionverify.report.survey import as_json, show_survey
+
+    if json:
+        data = storage.plain(result) if isinstance(result, Study) else as_json(result)
+        say_json({"format": storage.FORMAT, **data, **({"verdict": verdict.verdict} if verdict else {})})
+    else:
+        say(show_study(result) if isinstance(result, Study) else show_survey(result))
