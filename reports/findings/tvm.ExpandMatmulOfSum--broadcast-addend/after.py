@@ -1,0 +1,10 @@
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((3, 3), dtype="float32"), W: R.Tensor((3, 3), dtype="float32"), dW: R.Tensor((3,), dtype="float32")) -> R.Tensor((3, 3), dtype="float32"):
+        with R.dataflow():
+            lv: R.Tensor((3, 3), dtype="float32") = R.matmul(x, W, out_dtype=None)
+            lv1: R.Tensor((3,), dtype="float32") = R.matmul(x, dW, out_dtype=None)
+            gv: R.Tensor((3, 3), dtype="float32") = R.add(lv, lv1)
+            R.output(gv)
+        return gv

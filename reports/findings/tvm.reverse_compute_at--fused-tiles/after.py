@@ -1,0 +1,24 @@
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((3, 4), "float32"), B: T.Buffer((4, 4), "float32"), D: T.Buffer((3, 4), "float32")):
+    # with T.sblock("root"):
+    temp = T.sblock_alloc_buffer((3, 4))
+    for i_j_fused_0 in range(3):
+        for i_j_fused_1, k in T.grid(5, 4):
+            with T.sblock("reduce"):
+                vi = T.axis.spatial(3, (i_j_fused_0 * 5 + i_j_fused_1) // 4)
+                vj = T.axis.spatial(4, (i_j_fused_0 * 5 + i_j_fused_1) % 4)
+                vk = T.axis.reduce(4, k)
+                T.where(i_j_fused_0 * 5 + i_j_fused_1 < 12)
+                T.reads(A[vi, vk], B[vk, vj])
+                T.writes(temp[vi, vj])
+                with T.init():
+                    temp[vi, vj] = T.float32(0.0)
+                temp[vi, vj] = temp[vi, vj] + A[vi, vk] * B[vk, vj]
+        for ax0, ax1 in T.grid(2, 4):
+            with T.sblock("epilogue"):
+                vi = T.axis.spatial(3, i_j_fused_0 + ax0)
+                vj = T.axis.spatial(4, ax1)
+                T.where(i_j_fused_0 + ax0 < 3)
+                T.reads(temp[vi, vj])
+                T.writes(D[vi, vj])
+                D[vi, vj] = T.max(temp[vi, vj], T.float32(0.0))

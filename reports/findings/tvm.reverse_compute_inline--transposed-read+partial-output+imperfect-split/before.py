@@ -1,0 +1,27 @@
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((3, 4), "float32"), B: T.Buffer((4, 4), "float32"), D: T.Buffer((4, 3), "float32")):
+    # with T.sblock("root"):
+    temp = T.sblock_alloc_buffer((3, 4))
+    staged = T.sblock_alloc_buffer((3, 4))
+    for i, j, k in T.grid(3, 4, 4):
+        with T.sblock("reduce"):
+            vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+            T.reads(A[vi, vk], B[vk, vj])
+            T.writes(temp[vi, vj])
+            with T.init():
+                temp[vi, vj] = T.float32(0.0)
+            temp[vi, vj] = temp[vi, vj] + A[vi, vk] * B[vk, vj]
+    for i_0, i_1, j in T.grid(2, 2, 4):
+        with T.sblock("stage"):
+            vi = T.axis.spatial(3, i_0 * 2 + i_1)
+            vj = T.axis.spatial(4, j)
+            T.where(i_0 * 2 + i_1 < 3)
+            T.reads(temp[vi, vj])
+            T.writes(staged[vi, vj])
+            staged[vi, vj] = temp[vi, vj] * T.float32(2.0)
+    for i, j in T.grid(3, 3):
+        with T.sblock("epilogue"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            T.reads(staged[vj, vi])
+            T.writes(D[vi, vj])
+            D[vi, vj] = T.max(staged[vj, vi], T.float32(0.0))
