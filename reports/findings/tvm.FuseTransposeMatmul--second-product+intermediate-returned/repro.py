@@ -273,7 +273,9 @@ def examine(finding: dict[str, Any], before: Any, rewrite: Any) -> str | None:
         return _stray_access(after["main"], witness(finding))
     run = blame("compiling the result", build, after)
     inputs = witness(finding)
-    if finding["reason"] in ("out-of-bounds", "unwritten") and inputs:
+    if not inputs and not isinstance(before["main"], tirx.PrimFunc):
+        inputs = _zeros(before["main"])  # A pass may keep the declared types of results that it has changed.
+    elif finding["reason"] in ("out-of-bounds", "unwritten") and inputs:
         pairs = zip(build(before)(inputs), blame("running the result", run, inputs), strict=True)
         return (
             None
@@ -289,6 +291,11 @@ def _interface(module: Any) -> list[tuple[str, str]]:
     main = module["main"]
     result = [] if isinstance(main, tirx.PrimFunc) else [("result", str(main.body.ty))]
     return [(str(getattr(p.ty, "dtype", "")), str(getattr(p.ty, "shape", ""))) for p in main.params] + result
+
+
+def _zeros(function: Any) -> list[Any]:
+    types = [param.ty for param in function.params]
+    return [np.zeros([getattr(n, "value", 2) for n in kind.shape], str(kind.dtype)) for kind in types]
 
 
 def _nodes(root: Any, kind: Any) -> list[Any]:
@@ -346,9 +353,9 @@ def _stray_access(function: Any, given: list[Any]) -> str | None:
         data = given or [random.integers(low, 4, shape) | 1 for shape in shapes[: len(params)]]
         seen = []
         for poison in (101, -103, 0):
-            arrays = [
-                np.full([n + 2 * pad for n in s], poison).astype(str(b.dtype))
-                for b, s in zip(buffers, shapes, strict=True)
+            arrays = [  # Each has its own, or a copy from one guard band to another would change nothing.
+                np.full([n + 2 * pad for n in s], poison and poison + k % 20).astype(str(b.dtype))
+                for k, (b, s) in enumerate(zip(buffers, shapes, strict=True))
             ]
             for array, inside, values in zip(arrays, insides, data, strict=False):
                 array[inside] = values
