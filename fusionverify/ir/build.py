@@ -1,6 +1,7 @@
 """Short ways to write loop programs."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -41,8 +42,13 @@ def nest(loops: Iterable[tuple[Var, Expr]], body: Sequence[Stmt]) -> tuple[Stmt,
     return result
 
 
+@cache
+def _one(dtype: str) -> Const:
+    return Const(1, dtype)
+
+
 def point(access: Load | Store) -> Region:
-    return Region(access.buffer, tuple((index, Const(1, index.dtype)) for index in access.indices))
+    return Region(access.buffer, tuple((index, _one(index.dtype)) for index in access.indices))
 
 
 def with_regions(block: Block) -> Block:

@@ -1,6 +1,7 @@
 """A reduction program while it is being written: its traits, sizes, types and buffers."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -70,6 +71,7 @@ class Draft:
         return load(buffer, *map(axis_var, axes))
 
 
+@cache
 def axis_var(name: str) -> Var:
     return Var(f"v{name}")
 

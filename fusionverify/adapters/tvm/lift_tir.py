@@ -1,6 +1,7 @@
 """PrimFuncs as loop programs. Any node that is not modelled raises `Unsupported`."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import tvm
@@ -53,6 +54,12 @@ def _dtype(node: Any) -> str:
     name = str(dtype)
     check_dtype(name)
     return name
+
+
+@lru_cache(maxsize=1024)
+def _integer(value: int, dtype: str) -> Const:
+    """One object for each, which is also quicker to send to another process."""
+    return Const(stored(value, dtype), dtype)
 
 
 def _annotations(node: Any) -> Annotations:
@@ -157,7 +164,9 @@ class _Lifter:
                 if self._in_signature:
                     return self._bind(node)
                 raise Malformed("ill-formed", f"the variable {node.name} is used outside its scope")
-            case "IntImm" | "FloatImm":
+            case "IntImm":
+                return _integer(node.value, _dtype(node))
+            case "FloatImm":
                 dtype = _dtype(node)
                 return Const(stored(node.value, dtype), dtype)
             case "TensorLoad" | "BufferLoad":
