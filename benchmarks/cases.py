@@ -1,6 +1,7 @@
 """The cases of a fuzzing run, one at a time, so that each can be counted and given to another test."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.batch import Batch, Harvest, Tally
@@ -8,7 +9,7 @@ from fusionverify.campaign.drawing import draw
 from fusionverify.campaign.job import Job
 from fusionverify.campaign.plan import Plan, Progress
 from fusionverify.campaign.search import WINDOW
-from fusionverify.campaign.targets import rewrite_of, strategy_of
+from fusionverify.campaign.targets import resolve_one, rewrite_of, strategy_of
 from fusionverify.ir.errors import Declined
 from fusionverify.ir.programs import Program
 from fusionverify.strategies.space import Recipe, Space, space_of
@@ -18,6 +19,11 @@ def default_space(target: Target) -> Space:
     space = space_of(strategy_of(target))
     assert space is not None
     return space
+
+
+@cache
+def named_space(name: str) -> Space:
+    return default_space(resolve_one(name, None))
 
 
 def planned(target: Target, seed: int, count: int) -> Iterator[Batch]:
