@@ -174,7 +174,11 @@ def test_a_strategy_without_traits_is_shrunk_by_hypothesis(cli, passes):
 
 def test_ctrl_c_loses_no_finding(tmp_path):
     process = subprocess.Popen(
-        [*COMMAND, "fuzz", TVM, "--time", "5m", "--json"], cwd=tmp_path, stdout=subprocess.PIPE
+        [*COMMAND, "fuzz", TVM, "--time", "5m", "--json"],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        # A suite that runs as a shell's background job would hand down an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not (written := list(tmp_path.glob("reports/latest/findings/tvm*"))):
         assert process.poll() is None
