@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from fusionverify.ir import operators as plain
-from fusionverify.ir.dtypes import FLOATS, holds
+from fusionverify.ir.dtypes import FLOATS, holds, stored
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape, integers
+from fusionverify.ir.tensors import Known, Tensor, Tensors, axis_of, bad_shape, integers
 
 Maybe = Tensor | None
 # A float attribute has 32 bits, and so has its default, which shows in a float64 model.
 _EPSILON, _SKIP_EPSILON, LEAKY_ALPHA, _QUICK_ALPHA = np.array([1e-5, 1e-12, 0.01, 1.702], np.float32).tolist()
+_WIDE_STASH_TYPES = (1, 11)  # ONNX's codes for float32 and float64.
 
 
 def _scaled(t: Tensors, x: Tensor, factor: float) -> Tensor:
@@ -93,6 +94,8 @@ def clip(
     min: float | None = None,
     max: float | None = None,
 ) -> Tensor:
+    if opset < 11 and x.dtype == "float64" and None in (min, max):
+        raise Unsupported("Clip of float64 to its default limits, which are those of float32,")
     limits = [
         t.const(given, x.dtype) if given is not None else tensor and t.reshape(tensor, ())
         for given, tensor in ((min, low), (max, high))
@@ -158,6 +161,8 @@ def split(
     result: int = 0,
     results: int = 1,
 ) -> Tensor:
+    if num_outputs not in (0, results):
+        raise bad_shape(f"num_outputs is {num_outputs}, and there are {results} outputs")
     size = x.shape[axis_of(axis, x.rank)]
     chunk = -(-size // results)
     sizes = (split if given is None else integers(given)) or [chunk] * (results - 1) + [
@@ -228,6 +233,8 @@ def norm(
     epsilon: float = _EPSILON,
     stash_type: int = 1,
 ) -> Tensor:
+    if stash_type not in _WIDE_STASH_TYPES:
+        raise Unsupported(f"a normalization with stash_type {stash_type}")
     axes = range(axis_of(axis, x.rank), x.rank)
     wide = x if holds(x.dtype, "float32") else t.cast(x, "float32")
     if centred:
@@ -259,10 +266,23 @@ def skip_norm(
 
 
 def lp_norm(t: Tensors, x: Tensor, *, opset: int, axis: int = -1, p: int = 2) -> Tensor:
+    if p not in (1, 2):
+        raise Unsupported(f"LpNormalization with p = {p}")
     size = reduction(
         "abs" if p == 1 else "square", "add", None if p == 1 else "sqrt", t, x, opset=opset, axes=[axis]
     )
     return t.map("select", t.map("eq", size, 0), 0, t.map("div", x, size))
+
+
+def power(t: Tensors, x: Tensor, y: Tensor, *, opset: int) -> Tensor:
+    """The exponent has a type of its own, and is not rounded to that of the base."""
+    if isinstance(y, Known):
+        exact = all(stored(each, x.dtype) == each for each in integers(y))
+    else:
+        exact = (x.dtype in FLOATS) == (y.dtype in FLOATS) and holds(x.dtype, y.dtype)
+    if not exact:
+        raise Unsupported(f"Pow with an exponent that {x.dtype} may not hold")
+    return t.map("pow", x, t.cast(y, x.dtype))
 
 
 def _biased(t: Tensors, x: Tensor, bias: Maybe) -> Tensor:
@@ -304,7 +324,7 @@ _STANDARD: dict[str, Any] = {
     "RMSNormalization": partial(norm, False),
     "SimplifiedLayerNormalization": partial(norm, False),
     "LpNormalization": lp_norm,
-    "Pow": lambda t, x, y, *, opset: t.map("pow", x, t.cast(y, x.dtype)),
+    "Pow": power,
     "Reciprocal": lambda t, x, *, opset: t.map("div", 1, x),
     "Gelu": lambda t, x, *, opset, approximate="none": plain.gelu(t, x, approximate),
     "Gather": lambda t, x, indices, *, opset, axis=0: plain.take(t, x, indices, axis, "signed"),

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS
+from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.scalars import SCALARS
 from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape
 
@@ -94,8 +95,10 @@ def gelu(t: Tensors, x: Tensor, approximate: str = "none") -> Tensor:
         cube = t.map("mul", t.map("mul", x, x), x)
         inner = t.map("add", x, t.map("mul", cube, 0.044715))
         gate = t.map("tanh", t.map("mul", inner, t.map("sqrt", t.const(2 / math.pi, x.dtype))))
-    else:
+    elif approximate == "none":
         gate = t.map("erf", t.map("div", x, t.map("sqrt", t.const(2, x.dtype))))
+    else:
+        raise Unsupported(f"GELU with the approximation {approximate!r}")
     return t.map("mul", t.map("mul", x, 0.5), t.map("add", gate, 1))
 
 

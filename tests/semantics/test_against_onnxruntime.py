@@ -220,3 +220,25 @@ def test_our_result_is_that_of_onnxruntime(name, data):
     results = run_machine(adapter.lift(made), [first]), adapter.build(made)([np.ascontiguousarray(first)])
     for ours, theirs in zip(*results, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "opset", "plain", "odd"),
+    [
+        ("float", 17, "y = LayerNormalization(x, s)", "y = LayerNormalization<stash_type = 16>(x, s)"),
+        ("float", 23, "y = RMSNormalization(x, s)", "y = RMSNormalization<stash_type = 10>(x, s)"),
+        ("float", 17, "y = LpNormalization(x)", "y = LpNormalization<p = 3>(x)"),
+        ("float", 20, "y = Gelu(x)", 'y = Gelu<approximate = "sigmoid">(x)'),
+        ("float", 18, "y, z = Split<num_outputs = 2>(x)", "y, z = Split<num_outputs = 3>(x)"),
+        ("double", 9, "y = Identity(x)", "y = Clip(x)"),
+        ("float16", 17, "e = Cast<to = 10>(n) y = Pow(x, e)", "y = Pow(x, n)"),
+        ("float16", 17, "e = Cast<to = 10>(s) y = Pow(x, e)", "y = Pow(x, s)"),
+    ],
+)
+def test_no_part_of_a_node_is_dropped_on_the_way_to_a_proof(dtype, opset, plain, odd):
+    def lifted(body):
+        constants = {"s": np.float32([1, 2.0005, 3, 4]), "n": np.int64(2049)}
+        return adapter.lift(model(f"({dtype}[4] x) => ({dtype}[k] y)", body, opset, **constants))
+
+    assert judged(lifted(plain), lifted(plain)).verdict == "proved"
+    assert judged(lifted(plain), lifted(odd)).verdict == ("invalid" if "Split" in odd else "unknown")
