@@ -14,6 +14,18 @@ from fusionverify.ir.errors import Declined
 from fusionverify.ir.programs import Program
 from fusionverify.strategies.space import Recipe, Space, space_of
 
+# For each kind of fault among the epilogue pairs, a cause that is of that kind.
+CAUSE_OF_KIND = {
+    "per-step": "relu",
+    "addend": "second-addend",
+    "start-value": "extremum-reducer",
+    "types": "widening-cast",
+    "precision": "narrowing-cast",
+    "neighbours": "second-consumer",
+    "domain": "partial-output",
+    "indices": "transposed-read",
+}
+
 
 def default_space(target: Target) -> Space:
     space = space_of(strategy_of(target))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.cases import CAUSE_OF_KIND
 from benchmarks.measure import COMMAND, Row, run
 from benchmarks.pairs import INDEX
 from fusionverify.campaign.finding import finding_id, folder_name
@@ -15,22 +16,13 @@ from fusionverify.campaign.finding import finding_id, folder_name
 _TARGET = "tvm.fuse_reduction_epilogue"
 _PATIENCE = 60
 _CASES = 20_000
-# For each kind of fault among the pairs, a cause that is of that kind.
-_CAUSES = {
-    "per-step": "relu",
-    "addend": "second-addend",
-    "start-value": "extremum-reducer",
-    "types": "widening-cast",
-    "precision": "narrowing-cast",
-    "neighbours": "second-consumer",
-    "domain": "partial-output",
-    "indices": "transposed-read",
-}
 
 
 def _to_every_kind(seed: int) -> float:
     """From the start of the process until the last of the finding folders is on disk."""
-    names = {folder_name(finding_id(_TARGET, [_CAUSES[each["kind"]]])) for each in INDEX if "kind" in each}
+    names = {
+        folder_name(finding_id(_TARGET, [CAUSE_OF_KIND[each["kind"]]])) for each in INDEX if "kind" in each
+    }
     with tempfile.TemporaryDirectory() as out:
         args = ("fuzz", _TARGET, "--seed", str(seed), "--jobs", "2", "--time", f"{_PATIENCE}s", "--out", out)
         started = time.monotonic()

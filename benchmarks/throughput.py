@@ -61,8 +61,11 @@ class _Rates(NamedTuple):
 
     ours: float
     native: float
-    floor: float
     profile: Profile
+
+    @property
+    def floor(self) -> float:
+        return 1 / self.profile.per_case(*FLOOR)
 
     def explained(self) -> Row:
         parts = {phase: self.profile.per_case(phase) for phase in FLOOR + CHECKING}
@@ -75,12 +78,13 @@ def _rates(name: str) -> _Rates:
     job = Job((resolve_one(name, None),), 1, _CASES[name])
     fuzzing, beside, started = Fuzzing(job, None), _Beside(job), cpu_seconds()
     ours = fuzzing.run(beside).targets[0].decided / (cpu_seconds() - started - beside.aside)
-    floor = beside.profile.per_case(*FLOOR)
-    return _Rates(ours, 1 / (floor + float(np.mean(beside.native_seconds))), 1 / floor, beside.profile)
+    native = 1 / (beside.profile.per_case(*FLOOR) + float(np.mean(beside.native_seconds)))
+    return _Rates(ours, native, beside.profile)
 
 
 def rows() -> Iterator[Row]:
-    ours, native, floor, _ = rates = _rates(name := "tvm.fuse_reduction_epilogue")
+    rates = _rates(name := "tvm.fuse_reduction_epilogue")
+    ours, native, floor = rates.ours, rates.native, rates.floor
     yield Row(
         f"Verdicts per CPU-second on `{name}`, beside LLVM and allclose",
         f"{ours:.0f} and {native:.1f}: {ours / native:.1f}×",
@@ -94,7 +98,8 @@ def rows() -> Iterator[Row]:
         floor <= 2 * ours,
     )
     yield rates.explained()
-    ours, native, _, _ = rates = _rates(name := "onnx.onnxruntime")
+    rates = _rates(name := "onnx.onnxruntime")
+    ours, native = rates.ours, rates.native
     yield Row(
         f"Verdicts per CPU-second on `{name}`, beside two sessions and allclose",
         f"{ours:.0f} and {native:.0f}: {ours / native:.2f}×",

@@ -1,7 +1,7 @@
 """Short ways to write loop programs."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -13,6 +13,12 @@ from fusionverify.ir.walk import loads
 
 def const(value: Number, dtype: str = "int32") -> Const:
     return Const(stored(value, dtype), dtype)
+
+
+@lru_cache(maxsize=1024)
+def integer(value: int, dtype: str) -> Const:
+    """One object for each, which is quicker to send to another process. Floats cannot share: 0.0 == -0.0."""
+    return const(value, dtype)
 
 
 def op(name: str, *args: Expr | Number) -> Op:
@@ -42,13 +48,8 @@ def nest(loops: Iterable[tuple[Var, Expr]], body: Sequence[Stmt]) -> tuple[Stmt,
     return result
 
 
-@cache
-def _one(dtype: str) -> Const:
-    return Const(1, dtype)
-
-
 def point(access: Load | Store) -> Region:
-    return Region(access.buffer, tuple((index, _one(index.dtype)) for index in access.indices))
+    return Region(access.buffer, tuple((index, integer(1, index.dtype)) for index in access.indices))
 
 
 def with_regions(block: Block) -> Block:

@@ -120,8 +120,7 @@ class _Scope:
             self.index(index)
 
     def index(self, expr: Expr) -> None:
-        if not (isinstance(expr, Var) and expr.name in self.names and expr.dtype in INTEGERS):
-            self.expr(expr)
+        self.expr(expr)
         if expr.dtype not in INTEGERS:
             raise _ill_formed(f"an index or extent has the type {expr.dtype}")
 

@@ -192,7 +192,7 @@ class LoopEvaluator(Generic[V]):
                 if guards:
                     raise Unsupported("a store that only a condition on data keeps in bounds") from None
                 raise
-            for guard in reversed(guards) if guards else ():
+            for guard in reversed(guards):
                 old = cells[index] if index in cells else self._initial(store.buffer, index)
                 value = self._domain.apply("select", store.value.dtype, (guard, value, old))
             cells[index] = value

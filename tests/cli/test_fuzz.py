@@ -8,17 +8,9 @@ import numpy as np
 import pytest
 from helpers import COMMAND, run_script, without_fusionverify
 
+from benchmarks.cases import CAUSE_OF_KIND
+
 TVM = "tvm.fuse_reduction_epilogue"
-CAUSE_OF_KIND = {
-    "per-step": "relu",
-    "addend": "second-addend",
-    "start-value": "extremum-reducer",
-    "types": "widening-cast",
-    "precision": "narrowing-cast",
-    "neighbours": "second-consumer",
-    "domain": "partial-output",
-    "indices": "transposed-read",
-}
 PASSES = """
 import ctypes, os, sys, time
 import fusionverify as fv

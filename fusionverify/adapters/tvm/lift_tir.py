@@ -1,15 +1,14 @@
 """PrimFuncs as loop programs. Any node that is not modelled raises `Unsupported`."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import tvm
 
 from fusionverify.adapters.tvm.tir_ops import FROM_CALLS, FROM_NODES, LOOP_KINDS, THREAD_BINDING
 from fusionverify.adapters.tvm.versions import buffer_of
-from fusionverify.ir.build import cast
-from fusionverify.ir.dtypes import INTEGERS, stored
+from fusionverify.ir.build import cast, const, integer
+from fusionverify.ir.dtypes import INTEGERS
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.indices import is_static
 from fusionverify.ir.loops import (
@@ -54,12 +53,6 @@ def _dtype(node: Any) -> str:
     name = str(dtype)
     check_dtype(name)
     return name
-
-
-@lru_cache(maxsize=1024)
-def _integer(value: int, dtype: str) -> Const:
-    """One object for each, which is also quicker to send to another process."""
-    return Const(stored(value, dtype), dtype)
 
 
 def _annotations(node: Any) -> Annotations:
@@ -165,10 +158,9 @@ class _Lifter:
                     return self._bind(node)
                 raise Malformed("ill-formed", f"the variable {node.name} is used outside its scope")
             case "IntImm":
-                return _integer(node.value, _dtype(node))
+                return integer(node.value, _dtype(node))
             case "FloatImm":
-                dtype = _dtype(node)
-                return Const(stored(node.value, dtype), dtype)
+                return const(node.value, _dtype(node))
             case "TensorLoad" | "BufferLoad":
                 if getattr(node, "predicate", None) is not None:
                     raise Unsupported("a masked load")
@@ -197,7 +189,7 @@ class _Lifter:
         return Op(op, operands, "bool" if op in COMPARISONS or op in ("and", "or") else operands[0].dtype)
 
     def _complement(self, value: Expr) -> Expr:
-        return Op("bitxor", (value, Const(stored(-1, value.dtype), value.dtype)), value.dtype)
+        return Op("bitxor", (value, const(-1, value.dtype)), value.dtype)
 
     def _call(self, node: Any) -> Expr:
         if not isinstance(node.op, tvm.ir.Op):

@@ -169,7 +169,9 @@ def _unrefuted(graphs: Sequence[Graph], regions: Sequence[Region], forms: int, r
         return Verdict("unknown", "region-differs", detail, nodes=_nodes(failing[0]))
     proved = [region.verdict for region in regions if region.verdict.verdict == "proved"]
     summary = f"{len(proved)} of {len(regions)} changed regions are proved, from {forms} distinct forms"
-    summary, gap = summary if regions else "no region is changed", _gap(graphs)
+    if not regions:
+        summary = "no region is changed"
+    gap = _gap(graphs)
     if gap is None and len(proved) == len(regions):
         epsilon = max((each.epsilon or 0.0 for each in proved), default=0.0) or None
         return Verdict("proved", None, summary, "shape", "constant-rounding" if epsilon else None, epsilon)
