@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fusionverify.ir.backend import Shaken
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.programs import Program
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
@@ -22,6 +24,7 @@ class Feed(list[Array]):
     names: Sequence[str] = ()
     wanted: Sequence[str] = ()
     shaken: Shaken = {}
+    literally: bool = False
 
 
 class Adapter(Protocol):
@@ -30,7 +33,11 @@ class Adapter(Protocol):
     SUFFIX: str
 
     def emit(self, program: Program) -> Any: ...
-    def lift(self, native: Any) -> Program: ...
+    def lift(self, native: Any, entry: str = "main") -> Program: ...
+
+    def interface(self, native: Any) -> Interface: ...
+
+    def objection(self, native: Any) -> Objection | None: ...
     def read(self, path: Path, entry: str | None) -> Any: ...
     def write(self, native: Any) -> bytes: ...
     def show(self, native: Any) -> str: ...
@@ -39,7 +46,7 @@ class Adapter(Protocol):
     def copy(self, native: Any) -> Any: ...
     def same(self, a: Any, b: Any) -> bool: ...
     def declines(self, error: Exception) -> bool: ...
-    def build(self, native: Any) -> Runner: ...
+    def build(self, native: Any, entry: str = "main") -> Runner: ...
 
     def replace_entry(self, original: Any, program: Program) -> Any:
         """`program` in the place of the entry of `original`, which keeps its kind and attributes."""
@@ -95,34 +102,59 @@ class Obstacle(NamedTuple):
 
 
 class Subject(Struct, frozen=True):
-    """One side of a pair. `frozen` is what runs natively, `file` what is stored and `text` what is shown."""
+    """One side of a pair. `frozen` is what runs natively, `file` what is stored and `text` what is shown.
+
+    `program` is the function `entry`, and `others` are the further ones that the interface exports.
+    """
 
     form: str
     program: Program | Obstacle
     frozen: bytes = b""
     file: bytes = b""
     text: str = ""
+    entry: str = "main"
+    others: dict[str, Program | Obstacle] = {}
+    interface: Interface | None = None
+    objection: Objection | None = None
+
+    def at(self, entry: str) -> "Subject":
+        return self if entry == self.entry else replace(self, entry=entry, program=self.others[entry])
 
     @property
     def runs_natively(self) -> bool:
         return self.form not in ("loops", "graph") or not isinstance(self.program, Graph)
 
 
-def capture(form: str, native: Any, whole: bool = True, program: Program | Obstacle | None = None) -> Subject:
+def _lifted(tool: Adapter, native: Any, entry: str) -> Program | Obstacle:
+    try:
+        return tool.lift(native, entry)
+    except Malformed as defect:
+        return Obstacle("invalid", defect.reason, defect.detail)
+    except Unsupported as gap:
+        return Obstacle("unknown", "not-modelled", f"{gap} is not modelled")
+    except RecursionError:
+        return Obstacle("unknown", "limit", "the program is past the limit on nesting depth")
+
+
+def capture(form: str, native: Any, whole: bool = True) -> Subject:
     """Lift a native program. Printing and freezing cost more than judging, so they need `whole`."""
     tool = adapter(form)
-    if program is None:
-        try:
-            program = tool.lift(native)
-        except Malformed as defect:
-            program = Obstacle("invalid", defect.reason, defect.detail)
-        except Unsupported as gap:
-            program = Obstacle("unknown", "not-modelled", f"{gap} is not modelled")
-        except RecursionError:
-            program = Obstacle("unknown", "limit", "the program is past the limit on nesting depth")
-    if not whole:
-        return Subject(form, program)
+    interface = tool.interface(native)
+    entry, *others = interface.exports or ["main"]
+    subject = Subject(
+        form,
+        _lifted(tool, native, entry),
+        entry=entry,
+        others={name: _lifted(tool, native, name) for name in others},
+        interface=interface,
+    )
+    return completed(subject, native) if whole else subject
+
+
+def completed(subject: Subject, native: Any) -> Subject:
+    tool = adapter(subject.form)
     frozen = tool.freeze(native)
-    return Subject(
-        form, program, frozen, frozen if tool.write is tool.freeze else tool.write(native), tool.show(native)
+    file = frozen if tool.write is tool.freeze else tool.write(native)
+    return replace(
+        subject, frozen=frozen, file=file, text=tool.show(native), objection=tool.objection(native)
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from fusionverify.adapters.form import Feed, Runner, Subject, adapter
-from fusionverify.ir.backend import Backend, BackendFailure, Shaken, Side
+from fusionverify.ir.backend import Backend, BackendFailure, Results, Shaken, Side
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, one_line
 from fusionverify.ir.graph import Graph
@@ -20,16 +20,17 @@ class _Server:
         # A thread pool that the parent had started is dead after the fork. TVM keeps one for each thread.
         self._thread = ThreadPoolExecutor(1)
 
-    def __call__(self, request: tuple[Side, tuple[str, bytes] | Sequence[Array]]) -> list[Array]:
+    def __call__(self, request: tuple[Side, tuple[str, bytes, str] | Feed]) -> Results:
         side, payload = request
         building = isinstance(payload, tuple)
         try:
             if isinstance(payload, tuple):
                 tool = adapter(payload[0])
                 self._built.pop(side, None)
-                self._built[side] = tool.build(tool.thaw(payload[1]))
-                return []
-            return self._thread.submit(self._built[side], payload).result()
+                self._built[side] = tool.build(tool.thaw(payload[1]), payload[2])
+                return Results()
+            results = self._thread.submit(self._built[side], payload).result()
+            return results if isinstance(results, Results) else Results(results)
         except (Unsupported, MemoryError) as error:
             raise BackendFailure("unavailable", one_line(error)) from None
         except Exception as error:
@@ -47,16 +48,23 @@ class NativeRunner:
 
     def backend(self, before: Subject, after: Subject, deadline: float) -> Backend:
         def run(
-            side: Side, inputs: Sequence[Array], wanted: Sequence[str] = (), shaken: Shaken | None = None
-        ) -> list[Array]:
+            side: Side,
+            inputs: Sequence[Array],
+            wanted: Sequence[str] = (),
+            shaken: Shaken | None = None,
+            literally: bool = False,
+        ) -> Results:
             subject, feed = before if side == "before" else after, Feed(inputs)
             if isinstance(subject.program, Graph):
-                feed.names, feed.wanted = [each.name for each in subject.program.inputs], wanted
-                feed.shaken = shaken or {}
+                feed.names, feed.wanted = (
+                    [each.name for each in subject.program.inputs],
+                    wanted or subject.program.outputs,
+                )
+                feed.shaken, feed.literally = shaken or {}, literally
             try:
                 if self._loaded.get(side) is not subject:
                     self._loaded.pop(side, None)
-                    self._worker((side, (subject.form, subject.frozen)), _left(deadline))
+                    self._worker((side, (subject.form, subject.frozen, subject.entry)), _left(deadline))
                     self._loaded[side] = subject
                 return self._worker((side, feed), _left(deadline))
             except WorkerDied as death:

@@ -5,6 +5,8 @@ from pathlib import Path
 from fusionverify.adapters.form import Runner, adapter
 from fusionverify.ir import storage
 from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.graph import Graph
+from fusionverify.ir.interface import Interface
 from fusionverify.ir.limits import check_count
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
@@ -17,7 +19,20 @@ def emit(program: Program) -> Program:
     return program
 
 
-lift = copy = emit
+copy = emit
+
+
+def lift(native: Program, entry: str = "main") -> Program:
+    return native
+
+
+def interface(native: Program) -> Interface:
+    """A graph that came from ONNX still goes by its names."""
+    return Interface({"main": ""}, isinstance(native, Graph) and native.opset is not None)
+
+
+def objection(native: Program) -> None:
+    return None
 
 
 def adopt(value: object) -> Program | None:
@@ -50,14 +65,14 @@ def thaw(frozen: bytes) -> Program:
 
 
 def same(a: Program, b: Program) -> bool:
-    return a == b
+    return a == b and repr(a) == repr(b)  # To `==`, −0.0 is 0.0.
 
 
 def declines(error: Exception) -> bool:
     return False
 
 
-def build(native: Program) -> Runner:
+def build(native: Program, entry: str = "main") -> Runner:
     if not isinstance(native, Loops):
         raise Unsupported("a graph has no compiler of its own")
     tvm = adapter("tir")

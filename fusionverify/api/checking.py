@@ -19,12 +19,14 @@ def check(
     *,
     timeout: float = 60.0,
     strict_ieee: bool = False,
+    by_position: bool = False,
     shapes: Mapping[str, int | Sequence[int]] | None = None,
     inputs: Mapping[str, Any] | None = None,
 ) -> Verdict:
     """Judge two programs, each a path, a compiler's object or one of our own.
 
     `shapes` fixes the shapes of inputs or single symbolic sizes, and `inputs` are run before any that are drawn.
+    With `by_position`, inputs and outputs are matched by their order even where they have names.
     """
     if not timeout > 0:
         raise UsageError(f"timeout must be a positive number of seconds, and is {timeout!r}")
@@ -35,7 +37,9 @@ def check(
         },
         {name: np.asarray(values) for name, values in (inputs or {}).items()},
     )
-    return check_pair(before, after, Limits(check=timeout, strict_ieee=strict_ieee), given).verdict
+    return check_pair(
+        before, after, Limits(check=timeout, strict_ieee=strict_ieee, by_position=by_position), given
+    ).verdict
 
 
 def assert_equivalent(before: object, after: object, **options: Any) -> Verdict:

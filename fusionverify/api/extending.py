@@ -1,12 +1,14 @@
 """Giving a user's own operators a meaning."""
 
+import difflib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from fusionverify.ir.errors import UsageError
+from fusionverify.ir.errors import Malformed, Unsupported, UsageError, one_line
+from fusionverify.ir.graph import Attribute
 from fusionverify.ir.operators import OPERATORS
-from fusionverify.ir.tensors import Tensors
+from fusionverify.ir.tensors import Tensor, Tensors
 
 _BUILT_IN = frozenset(OPERATORS)
 
@@ -17,7 +19,10 @@ class _Operators:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in OPERATORS:
-            raise AttributeError(f"there is no operator {name!r}")
+            close = "".join(
+                f"; did you mean {each!r}?" for each in difflib.get_close_matches(name, OPERATORS, 1)
+            )
+            raise AttributeError(f"there is no operator {name!r}{close}")
         return partial(OPERATORS[name], self._tensors)
 
 
@@ -27,6 +32,16 @@ def register_operator(name: str, definition: Callable[..., Any]) -> None:
         raise UsageError(f"{name!r} is a built-in operator")
     if not callable(definition):
         raise UsageError(f"the definition of {name!r} must be a function, and is {definition!r}")
-    OPERATORS[name] = lambda tensors, *inputs, **attributes: definition(
-        _Operators(tensors), *inputs, **attributes
-    )
+
+    def apply(tensors: Tensors, *inputs: Tensor | None, **attributes: Attribute) -> Tensor:
+        try:
+            result = definition(_Operators(tensors), *inputs, **attributes)
+        except (Malformed, Unsupported, UsageError, MemoryError):
+            raise
+        except Exception as error:
+            raise UsageError(f"the definition of the operator {name!r} raised {one_line(error)}") from None
+        if not isinstance(result, Tensor):
+            raise UsageError(f"the definition of the operator {name!r} returned {result!r}, not a tensor")
+        return result
+
+    OPERATORS[name] = apply

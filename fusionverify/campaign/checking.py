@@ -11,6 +11,7 @@ from fusionverify.adapters.form import (
     Subject,
     adapter,
     capture,
+    completed,
     form_of_file,
     form_of_object,
 )
@@ -72,7 +73,7 @@ def load(source: object, whole: bool = True) -> Subject:
         check_limits(lifted.program, _name(source, "the program"))
     elif lifted.program.reason == "limit":
         raise too_deep(_name(source, "the program"))
-    return capture(form, native, program=lifted.program) if whole else lifted
+    return completed(lifted, native) if whole else lifted
 
 
 def _name(source: object, otherwise: str = "before") -> str:
@@ -109,7 +110,11 @@ def check_pair(
     def work(deadline: float) -> Outcome:
         old, new = load(before), load(after)
         verdict = compare_as_given(
-            old, new, NativeRunner(), Effort(True, limits.strict_ieee, deadline), given or Given()
+            old,
+            new,
+            NativeRunner(),
+            Effort(True, limits.strict_ieee, deadline, by_position=limits.by_position),
+            given or Given(),
         )
         return Outcome(verdict, old, new) if keep and verdict.failed else Outcome(verdict)
 

@@ -11,12 +11,15 @@ from fusionverify.adapters.native import NativeRunner
 from fusionverify.checks.effort import Effort
 from fusionverify.checks.equivalence import judge
 from fusionverify.checks.given import sizes_from, typed, with_ranks
+from fusionverify.checks.interface import check_exports, lined_up
+from fusionverify.checks.native import refuses_after
 from fusionverify.checks.pair import BadBefore
-from fusionverify.checks.verdict import Verdict
+from fusionverify.checks.verdict import Verdict, unproved
 from fusionverify.ir.dtypes import Array
-from fusionverify.ir.errors import UsageError
+from fusionverify.ir.errors import Malformed, UsageError
 from fusionverify.ir.graph import Graph
-from fusionverify.ir.programs import by_name
+
+OWN_FORMS = ("loops", "graph")
 
 
 class Given(NamedTuple):
@@ -51,17 +54,63 @@ def compare_as_given(
 
 
 def compare(before: Subject, after: Subject, native: NativeRunner | None, effort: Effort) -> Verdict:
-    """Raises `BadBefore`."""
+    """The worst verdict of all exported functions. Raises `BadBefore`."""
+    entries = [before.entry, *before.others]
+    try:
+        if before.interface and after.interface:
+            check_exports(before.interface, after.interface)
+    except Malformed as defect:
+        return Verdict("invalid", defect.reason, defect.detail)
+    verdicts = []
+    for entry in entries:
+        verdict = _compare_entry(before.at(entry), after.at(entry), native, effort)
+        verdicts.append(verdict.noting(f"in the function {entry}") if entries[1:] else verdict)
+        if verdict.failed:
+            return verdicts[-1]
+        effort = dataclasses.replace(effort, inputs={})
+    if after.objection and after.objection.fatal and not before.objection:
+        return Verdict("invalid", "ill-formed", after.objection.detail)
+    worst = min(verdicts, key=lambda verdict: ("unknown", "tested", "proved").index(verdict.verdict))
+    is_native = before.form not in OWN_FORMS and after.form not in OWN_FORMS
+    old, new = (side.interface.attributes if side.interface and is_native else {} for side in (before, after))
+    if worst.verdict == "proved" and (changed := old.items() ^ new.items()):
+        worst = unproved(worst, (f"the attribute {key}" for key, _ in sorted(changed)))
+    return worst.noting(*(note for verdict in verdicts for note in verdict.notes))
+
+
+def _compare_entry(before: Subject, after: Subject, native: NativeRunner | None, effort: Effort) -> Verdict:
     old, new = before.program, after.program
-    if isinstance(old, Obstacle):
-        if old.verdict == "invalid":
-            raise BadBefore(old.detail)
-        return Verdict(*old)
-    if isinstance(new, Obstacle):
-        return Verdict(*new)
-    if isinstance(old, Graph) and isinstance(new, Graph) and old.opset and new.opset:
-        old, new = by_name(old, new)
-        before, after = replace(before, program=old), replace(after, program=new)
-    if native is None or not (before.runs_natively and after.runs_natively):
-        return judge(old, new, None, effort)
-    return judge(old, new, native.backend(before, after, effort.deadline), effort)
+    try:
+        if isinstance(old, Obstacle) and old.verdict == "invalid":
+            raise BadBefore(old.detail, old.reason)
+        if isinstance(old, Graph) and isinstance(new, Graph):
+            by_name = all(side.interface and side.interface.by_name for side in (before, after))
+            old, new = lined_up(old, new, by_name and not effort.by_position)
+            before, after = replace(before, program=old), replace(after, program=new)
+        runs = native is not None and before.runs_natively and after.runs_natively
+        backend = native.backend(before, after, effort.deadline) if native and runs else None
+        if isinstance(old, Obstacle):
+            return Verdict(*old)
+        verdict = Verdict(*new) if isinstance(new, Obstacle) else judge(old, new, backend, effort)
+    except Malformed as defect:
+        return Verdict("invalid", defect.reason, defect.detail)
+    except BadBefore as defect:
+        if defect.reason == "ill-formed" and _is_accepted(before):
+            return _our_gap(defect.detail)
+        raise
+    if (
+        verdict.reason == "ill-formed"
+        and _is_accepted(after)
+        and not (backend and refuses_after(old, backend))
+    ):
+        return _our_gap(verdict.detail)
+    return verdict
+
+
+def _is_accepted(subject: Subject) -> bool:
+    """Our own forms have no checker but ours."""
+    return subject.objection is None and subject.form not in OWN_FORMS
+
+
+def _our_gap(detail: str) -> Verdict:
+    return Verdict("unknown", "not-modelled", f"the compiler accepts what fusionverify cannot read: {detail}")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from fusionverify.adapters.form import Obstacle, Subject
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.target import Target
@@ -26,6 +28,7 @@ class Limits:
     strict_ieee: bool = False
     in_process: bool = False
     remarks: bool = True
+    by_position: bool = False
 
 
 class Outcome(NamedTuple):
@@ -102,15 +105,18 @@ class RewriteExaminer:
         without: tuple[str, ...] = (),
     ) -> Outcome:
         source = before if before.frozen or isinstance(before.program, Obstacle) else before.program
-        after = self._rewriter.after(source, thorough, deadline, step, without)
-        if isinstance(after, Verdict):
-            return Outcome(after, before, None, step)
+        answer = self._rewriter.after(source, thorough, deadline, step, without)
+        if isinstance(answer, Verdict):
+            return Outcome(answer, before, None, step)
+        interface, after = answer
+        before = before if before.interface else replace(before, interface=interface)
         limits = self._limits
         effort = Effort(
             thorough,
             limits.strict_ieee,
             min(deadline, time.monotonic() + limits.check),
             remarks=limits.remarks,
+            by_position=limits.by_position,
         )
         return Outcome(
             compare(before, after, self._native if thorough else None, effort), before, after, step

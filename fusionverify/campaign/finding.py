@@ -19,6 +19,7 @@ from fusionverify.checks.signature import signature
 from fusionverify.checks.verdict import Difference, Name
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.loops import Loops
+from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Case, Scheduled
 
 _PACKAGES = (
@@ -143,7 +144,7 @@ def evidence(
     passes: tuple[str, ...] = (),
 ) -> Evidence:
     verdict, before, after, step = outcome
-    program = before.program if before else case
+    program = case if isinstance(case, Program) else before.program if before else case
     if step and isinstance(program, Loops):
         program = Scheduled(program, (step,))
     finding = Finding(

@@ -136,7 +136,7 @@ class _Hunt:
         verdict = self._examine(case, thorough=False).verdict
         plain = self._is_sweep and isinstance(key, tuple) and len(key) <= self._target.native_traits
         sampled = plain or digest(key) % self._target.native_every == 0
-        only_natively = verdict.reason == "not-modelled" and self._target.form == "onnx"
+        only_natively = verdict.reason == "not-modelled"
         if not only_natively and (verdict.verdict not in ("proved", "tested") or not sampled):
             return verdict, False
         self._harvest.tally.native_runs += 1

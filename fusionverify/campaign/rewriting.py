@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from fusionverify.adapters.form import Subject, adapter, capture
 from fusionverify.adapters.target import Target
@@ -17,6 +18,7 @@ from fusionverify.campaign.targets import rewrite_of
 from fusionverify.checks.effort import OutOfTime
 from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.errors import Declined, Unsupported, one_line
+from fusionverify.ir.interface import Interface
 from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Step
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
@@ -37,12 +39,19 @@ class Request(NamedTuple):
     without: tuple[str, ...] = ()
 
 
+class Answer(NamedTuple):
+    """The interface that the rewrite was given, and its result."""
+
+    interface: Interface
+    subject: Subject
+
+
 class Rewriter:
     def __init__(self, target: Target, timeout: float, in_process: bool = False) -> None:
         self._form, self._timeout, self._in_process = target.form, timeout, in_process
         self._tool, self._function = adapter(target.form), rewrite_of(target)
         self._worker = Worker(self._answers, MEMORY)
-        self._ready: dict[int, tuple[Program, Subject | Verdict]] = {}
+        self._ready: dict[int, tuple[Program, Answer | Verdict]] = {}
         self._position = mmap.mmap(-1, 1)  # Shared with the child: which of its requests it is working on.
 
     def restart(self) -> None:
@@ -62,11 +71,11 @@ class Rewriter:
         self._ready = {id(program): (program, answer) for program, answer in done}
 
     def before(self, program: Program) -> Subject:
-        """The program as the compiler gets it."""
+        """The program as the compiler gets it, lifted back so that a fault of our emitter is not blamed on it."""
         subject = self._ask(Request(program, whole=True, rewrite=False), 60)
         if isinstance(subject, Verdict):
             raise Unsupported(subject.detail)
-        return subject
+        return subject.subject
 
     def after(
         self,
@@ -75,7 +84,7 @@ class Rewriter:
         deadline: float,
         step: Step | None = None,
         without: tuple[str, ...] = (),
-    ) -> Subject | Verdict:
+    ) -> Answer | Verdict:
         """The result, or a verdict if there is none to judge."""
         if id(source) in self._ready and not (whole or step or without):
             return self._ready.pop(id(source))[1]
@@ -92,12 +101,12 @@ class Rewriter:
             raise OutOfTime from None
         return Verdict("crashed", "hang", f"the rewrite did not return within {self._timeout:.3g} s")
 
-    def _ask(self, request: Request, timeout: float) -> Subject | Verdict:
+    def _ask(self, request: Request, timeout: float) -> Answer | Verdict:
         return self._answer(request) if self._in_process else self._worker([request], timeout)[0]
 
-    def _answers(self, requests: Sequence[Request]) -> list[Subject | Verdict]:
+    def _answers(self, requests: Sequence[Request]) -> list[Answer | Verdict]:
         """As many as one turn has time for."""
-        answers, end = list[Subject | Verdict](), time.monotonic() + _TURN
+        answers, end = list[Answer | Verdict](), time.monotonic() + _TURN
         for request in requests:
             self._position[0] = len(answers)
             answers.append(self._answer(request))
@@ -105,7 +114,7 @@ class Rewriter:
                 break
         return answers
 
-    def _answer(self, request: Request) -> Subject | Verdict:
+    def _answer(self, request: Request) -> Answer | Verdict:
         tool, source = self._tool, request.source
         try:
             original = tool.thaw(source.frozen) if isinstance(source, Subject) else tool.emit(source)
@@ -114,7 +123,7 @@ class Rewriter:
                 "unknown", "not-emitted", f"the program cannot be written as {self._form}: {one_line(error)}"
             )
         if not request.rewrite and not isinstance(source, Subject):
-            return capture(self._form, original, program=source)
+            return Answer(tool.interface(original), capture(self._form, original))
         given = tool.copy(original)
         steps = [msgspec.to_builtins(request.step)] if request.step else []
         try:
@@ -128,11 +137,12 @@ class Rewriter:
             return Verdict(
                 "invalid", "interface", f"the rewrite returned a {type(result).__name__}, not a program"
             )
-        return (
-            Verdict("declined", "unchanged")
-            if tool.same(original, native)
-            else capture(self._form, native, request.whole)
-        )
+        if tool.same(original, native):
+            return Verdict("declined", "unchanged")
+        after = capture(self._form, native, request.whole)
+        if not request.whole and (objection := tool.objection(native)) and not tool.objection(original):
+            after = replace(after, objection=objection)
+        return Answer(tool.interface(original), after)
 
     def _explain(self, error: Any) -> Verdict:
         skipped = type(error).__name__ in ("Skipped", "UnsatisfiedAssumption")  # From pytest and Hypothesis.

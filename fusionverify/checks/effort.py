@@ -17,6 +17,7 @@ class Effort:
 
     Without `remarks`, nobody will read a passing verdict's scope and notes.
     `sizes` fixes symbolic sizes, and `inputs` are run before any that are drawn.
+    The inputs at the positions in `partial` are values at which a model was cut, and may be NaN.
     """
 
     thorough: bool = True
@@ -25,6 +26,8 @@ class Effort:
     sizes: Mapping[str, int] = field(default_factory=dict)
     inputs: Mapping[str, Array] = field(default_factory=dict)
     remarks: bool = True
+    by_position: bool = False
+    partial: frozenset[int] = frozenset()
 
     def remaining(self) -> float:
         """Seconds left on the monotonic clock. Raises `OutOfTime` if there are none."""

@@ -2,18 +2,20 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 from msgspec.structs import replace
 
 from fusionverify.checks.effort import Effort, OutOfTime
 from fusionverify.checks.ieee import special_difference
+from fusionverify.checks.interface import new_ties
 from fusionverify.checks.large import compare_large, native_runs
 from fusionverify.checks.native import Runs
 from fusionverify.checks.pair import BadBefore, Pair, blaming_before
 from fusionverify.checks.regions import judge_models
 from fusionverify.checks.small import compare_small
-from fusionverify.checks.verdict import Verdict
+from fusionverify.checks.verdict import Verdict, unproved
 from fusionverify.ir.backend import Backend
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import ANY_RANK, Graph
@@ -35,12 +37,14 @@ UNROLLING_BUDGET = 200_000
 def judge(before: Program, after: Program, backend: Backend | None, effort: Effort) -> Verdict:
     """Raises `BadBefore` if `before` is itself malformed."""
     notes = (note for program in (before, after) if isinstance(program, Graph) for note in program.notes)
-    return _judge(before, after, backend, effort).noting(*notes)
+    verdict, unread = _judge(before, after, backend, effort), before.unread + after.unread
+    return (unproved(verdict, unread) if unread and verdict.verdict == "proved" else verdict).noting(*notes)
 
 
 def _judge(before: Program, after: Program, backend: Backend | None, effort: Effort) -> Verdict:
     try:
         with np.errstate(all="ignore"):
+            _check_ties(before, after, effort)
             if (
                 backend
                 and isinstance(before, Graph)
@@ -59,6 +63,20 @@ def _judge(before: Program, after: Program, backend: Backend | None, effort: Eff
         return Verdict("unknown", "not-modelled", f"{gap} is not modelled")
     except OutOfTime:
         return Verdict("unknown", "timeout", "the time limit ran out")
+
+
+def _check_ties(before: Program, after: Program, effort: Effort) -> None:
+    """*After* may spell out what *before* needed anyway, so a tie counts only if *before* does without it."""
+    names = [name for name in symbolic_sizes(before) if name not in effort.sizes]
+    for tie in new_ties(before, after, names) if names else ():
+        with suppress(Malformed, Unsupported, BadBefore):
+            alone = specialise(before, {**tie.sizes, **effort.sizes})
+            if outline(alone).work <= UNROLLING_BUDGET:
+                Pair(alone, alone, tie.sizes).trace_all()
+            break
+    else:
+        return
+    raise Malformed("interface", tie.detail)
 
 
 def _needs_regions(before: Graph, after: Graph, effort: Effort) -> bool:
@@ -125,7 +143,7 @@ def _judge_pair(pair: Pair, backend: Backend | None, effort: Effort, generalisin
     if (
         passes
         and (effort.strict_ieee or (effort.thorough and effort.remarks and pair.complete))
-        and (special := special_difference(pair, runs))
+        and (special := special_difference(pair, runs, effort.strict_ieee))
     ):
         note = f"at NaN, infinity or a signed zero, {special.detail} (a finding under --strict-ieee)"
         verdict = special if effort.strict_ieee else verdict.noting(note)

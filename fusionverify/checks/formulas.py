@@ -2,7 +2,7 @@
 
 from fusionverify.checks.pair import Pair
 from fusionverify.ir.printing import show_element
-from fusionverify.semantics.loops import Element
+from fusionverify.semantics.domain import Element
 from fusionverify.semantics.polynomials import Monomial, Poly, Polynomials
 
 _MOST_TERMS = 5

@@ -22,6 +22,7 @@ class Hazards:
         """An `opaque` term is not looked into: it needs whatever it needs, wherever it is reached."""
         self._opaque = opaque
         self._terms, self._algebra, self._forms = terms, algebra, forms
+        self._operands: dict[Hashable, tuple[Hashable, Poly]] = {}
         self._own: dict[Term, list[Hashable]] = {}
         self._risky: set[Term] = set()
         for term in sorted(forms):
@@ -35,13 +36,29 @@ class Hazards:
         granted: dict[Hashable, list[Guard]] = {}
         for need, guard in self._reached(before):
             granted.setdefault(need, []).append(guard)
-        return [
-            any(
-                need is None or not (need in guard or any(old <= guard for old in granted.get(need, ())))
-                for need, guard in self._reached([root])
+
+        def is_granted(need: Hashable, guard: Guard) -> bool:
+            return need in guard or any(
+                old <= guard for each in self._equivalents(need, granted) for old in granted.get(each, ())
             )
+
+        return [
+            not all(need is not None and is_granted(need, guard) for need, guard in self._reached([root]))
             for root in after
         ]
+
+    def _equivalents(self, need: Hashable, granted: Iterable[Hashable]) -> Iterator[Hashable]:
+        """The need itself, and then the same need of an operand that differs by a folded constant."""
+        yield need
+        if need in self._operands:
+            (kind, new), algebra = self._operands[need], self._algebra
+            alike = {
+                each: known[1] for each in granted if (known := self._operands.get(each)) and known[0] == kind
+            }
+            at = algebra.probe(new)
+            nearest = min(alike, key=lambda each: abs(algebra.probe(alike[each]) - at), default=None)
+            if nearest is not None and algebra.equal(alike[nearest], new):
+                yield nearest
 
     def _reached(self, roots: Iterable[Term]) -> Iterator[tuple[Hashable, Guard]]:
         """Ends with a need of None if there are too many paths to follow."""
@@ -70,7 +87,10 @@ class Hazards:
             stack.extend((arg, guard) for arg in (args[:1] if op in ("select", "pick") else args))
 
     def _holds(self, op: str, p: Poly, bound: int = 0) -> Hashable:
-        return self._algebra.key(self._algebra.apply(op, "bool", (p, self._algebra.const(bound, p.dtype))))
+        need = self._algebra.key(self._algebra.apply(op, "bool", (p, self._algebra.const(bound, p.dtype))))
+        if p.dtype in FLOATS:
+            self._operands[need] = ((op, bound), p)
+        return need
 
     def _needs(self, node: Node) -> Iterator[Hashable]:
         op, dtype, args, payload = node

@@ -11,7 +11,7 @@ from fusionverify.checks.verdict import Verdict
 from fusionverify.checks.witness import Candidate
 from fusionverify.ir.backend import BackendFailure
 from fusionverify.ir.dtypes import FLOATS, Array, numpy_type, widest
-from fusionverify.semantics.loops import Element
+from fusionverify.semantics.domain import Element
 from fusionverify.semantics.machine import Machine
 
 _SPECIAL = (math.nan, math.inf, -math.inf, -0.0)
@@ -26,9 +26,17 @@ def _differ(a: Array, b: Array) -> Array:
     return np.asarray(np.where(ordinary, (a == 0) & (b == 0) & (np.signbit(a) != np.signbit(b)), unlike))
 
 
-def special_difference(pair: Pair, runs: Runs) -> Verdict | None:
+def _of_each_pattern(pair: Pair, elements: list[Element]) -> list[Element]:
+    return spread(
+        list({pair.terms.pattern(pair.roots[each]): each for each in spread(elements, 512)}.values()), 32
+    )
+
+
+def special_difference(pair: Pair, runs: Runs, exhaustive: bool) -> Verdict | None:
     changed = [element for element, (old, new) in pair.roots.items() if old != new]
-    for element in spread(changed, 2) if pair.terms.dtypes & FLOATS.keys() else ():
+    if pair.terms.dtypes.isdisjoint(FLOATS):
+        return None
+    for element in _of_each_pattern(pair, changed) if exhaustive else spread(changed, 2):
         cone = pair.terms.cone(pair.roots[element])
         if len(cone) <= _LARGEST_CONE and (found := _at(pair, runs, element, cone)):
             return found

@@ -9,7 +9,7 @@ from fusionverify.checks.verdict import Verdict
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.walk import buffers_written
-from fusionverify.semantics.loops import Element
+from fusionverify.semantics.domain import Element
 
 # About this many scalar operations take a naive native loop nest a second or two.
 _QUICK_RUN = 10**9

@@ -8,18 +8,20 @@ import numpy as np
 from fusionverify.checks import trials
 from fusionverify.checks.effort import Effort
 from fusionverify.checks.formulas import formulas
-from fusionverify.checks.pair import Pair, size_of
+from fusionverify.checks.pair import TRAP, Pair, size_of
 from fusionverify.checks.verdict import Difference, Verdict
 from fusionverify.checks.witness import ORDER_MARGIN, Candidate, distance, is_defined, separated
-from fusionverify.ir.backend import Backend, BackendFailure, Shaken, Side
-from fusionverify.ir.dtypes import Array, widest
-from fusionverify.ir.errors import Malformed
+from fusionverify.ir.backend import Backend, BackendFailure, Results, Shaken, Side
+from fusionverify.ir.dtypes import Array, numpy_type, widest
+from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
+from fusionverify.ir.printing import show_element
+from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
 from fusionverify.semantics.bounds import UNDEFINED, WRAPPED, Bounded
+from fusionverify.semantics.domain import Element
 from fusionverify.semantics.engines import BoundsEngine
 from fusionverify.semantics.graphs import run_machine
-from fusionverify.semantics.loops import Element
 from fusionverify.semantics.machine import Machine
 
 _ELEMENTS = 6
@@ -35,30 +37,36 @@ class Runs:
         self.fault: str | None = None
         self.unexplained: str | None = None
         self.compared = self.bounded = 0
-        self.differed = False
+        self.differed = self._stand_in = False
 
     def fall_back_on_machine(self) -> None:
         """Give a graph that is too large to trace a way to run."""
         sides = {"before": self._pair.before, "after": self._pair.after}
 
         def machine(
-            side: Side, inputs: Sequence[Array], wanted: Sequence[str] = (), shaken: Shaken | None = None
-        ) -> list[Array]:
+            side: Side,
+            inputs: Sequence[Array],
+            wanted: Sequence[str] = (),
+            shaken: Shaken | None = None,
+            literally: bool = False,
+        ) -> Results:
             graph = sides[side]
             assert isinstance(graph, Graph)
-            return run_machine(graph, inputs)
+            return Results(run_machine(graph, inputs))
 
         if self.backend is None and isinstance(self._pair.before, Graph):
             self.backend, self._real = machine, False
 
-    def both(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Array] | BackendFailure] | None:
+    def both(
+        self, inputs: Sequence[Array], literally: bool = False
+    ) -> tuple[Results, Results | BackendFailure] | None:
         """None if the backend gives no result for *before*. Raises `Malformed` if *after* does not load."""
         self._effort.remaining()
         results = []
         for side in ("before", "after") if self.backend else ():
             try:
                 assert self.backend is not None
-                results.append(self.backend(side, inputs))
+                results.append(self.backend(side, inputs, literally=literally))
             except BackendFailure as failure:
                 self._effort.remaining()
                 if side == "after" and failure.stage == "load":
@@ -69,6 +77,17 @@ class Runs:
                 if failure.stage != "run":
                     self.backend = None
                 return None
+        self._stand_in = any(each.by_stand_in for each in results)
+        for old, new, port in zip(*results, self._pair.outputs, strict=False) if results else ():
+            if (old.shape, old.dtype) != (new.shape, new.dtype):
+                a, b = (show_element(each.dtype.name, each.shape) for each in (old, new))
+                raise Malformed("interface", f"when run, {port.name} changes from {a} to {b}")
+            if old.shape != port.shape:
+                self.fault = (
+                    f"{port.name} has the shape {old.shape} on the backend and {port.shape} in the evaluator"
+                )
+                self.backend = None
+                return None
         return (results[0], results[1]) if results else None
 
     def confirm(self, candidate: Candidate) -> Verdict | None:
@@ -78,10 +97,15 @@ class Runs:
             what = (
                 "an index goes out of bounds" if reason == "out-of-bounds" else "an unwritten value is read"
             )
-            return Verdict("invalid", reason, f"{what} for {pair.name(element)}", witness=self._named(inputs))
+            where = "" if element[0] == TRAP else f" for {pair.name(element)}"
+            return Verdict("invalid", reason, what + where, witness=self._named(inputs))
+        if element[0] == TRAP:
+            return self._confirm_trap(inputs)
         results = self.both(inputs)
+        if reason == "precision" and results and not self._shows(results, candidate):
+            results = self.both(inputs, literally=True)
         if results is None:
-            if self.backend or element not in pair.roots:
+            if self.backend or self.fault or element not in pair.roots:
                 return None
             cone = pair.terms.cone(pair.roots[element])
             values = pair.terms.replay(cone, Machine(), lambda at, _: np.asarray(inputs[at[0]][at[1]]))
@@ -100,6 +124,20 @@ class Runs:
         return self.refuted(
             candidate, old[position][index], new[position][index], (old[position], new[position])
         )
+
+    def _shows(self, results: tuple[Results, Results | BackendFailure], candidate: Candidate) -> bool:
+        (old, new), (position, index) = results, candidate.element
+        return (
+            isinstance(new, BackendFailure)
+            or not distance(old[position][index], new[position][index]) <= candidate.bound
+        )
+
+    def _confirm_trap(self, inputs: Sequence[Array]) -> Verdict | None:
+        results = self.both(inputs)
+        if self.backend and not (results and isinstance(results[1], BackendFailure)):
+            return None
+        detail = "after divides an integer by zero, or INT_MIN by −1, where before does not"
+        return Verdict("refuted", "undefined", detail, witness=self._named(inputs), replayed=bool(results))
 
     def _stopped(self, candidate: Candidate, old: list[Array], failure: BackendFailure) -> Verdict:
         position, index = candidate.element
@@ -182,6 +220,10 @@ class Runs:
             return (bound, "values") if separated(before, after) and distance(old, new) > bound else None
         if (before.flags | after.flags) & WRAPPED:
             self.notes.append("the backend and the evaluator disagree where a signed integer overflows")
+        elif self._stand_in:
+            self.notes.append(
+                "the backend cannot run this pair, and its stand-in disagrees with the evaluator"
+            )
         elif not as_predicted[0]:
             self.fault = f"{self._pair.name(element)} of before is {old} on the backend and {before.value} in the evaluator"
         elif not distance(old, new) <= ORDER_MARGIN * bound:
@@ -214,5 +256,20 @@ class Runs:
             inputs = pair.pin([given.get(p.name, x).copy() for p, x in zip(pair.inputs, drawn, strict=True)])
             screened = list(pair.roots)[:256] if pair.may_be_undefined else ()
             found = pair.bounds(inputs, screened, domain).values() if screened else ()
-            if not any(side.flags & UNDEFINED for sides in found for side in sides):
+            if pair.is_safe(inputs) and not any(side.flags & UNDEFINED for sides in found for side in sides):
                 yield inputs
+
+
+def refuses_after(before: Program, backend: Backend) -> bool:
+    """Whether the backend runs *before* on inputs of ones, and fails to load or run *after*."""
+    try:
+        ports = outline(specialise(before, dict.fromkeys(symbolic_sizes(before), 2))).inputs
+        inputs = [np.ones(port.shape, numpy_type(port.dtype)) for port in ports]
+        backend("before", inputs)
+    except (BackendFailure, Malformed, Unsupported):
+        return False
+    try:
+        backend("after", inputs)
+    except BackendFailure as failure:
+        return failure.stage != "unavailable"
+    return False

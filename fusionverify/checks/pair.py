@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from fusionverify.ir.backend import Side
-from fusionverify.ir.dtypes import FLOATS, Array, Number, numpy_type
+from fusionverify.ir.dtypes import FLOATS, Array, Number, numpy_type, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
@@ -15,13 +15,16 @@ from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import Outline, Port, Program, outline
 from fusionverify.semantics import graphs
 from fusionverify.semantics.accesses import Uncovered
-from fusionverify.semantics.bounds import Bounded
+from fusionverify.semantics.bounds import UNDEFINED, Bounded, Bounds
+from fusionverify.semantics.domain import Element
 from fusionverify.semantics.engines import BoundsEngine, Elementwise, element_of, objects
-from fusionverify.semantics.loops import Element, LoopEvaluator
+from fusionverify.semantics.loops import LoopEvaluator
 from fusionverify.semantics.slicing import sliced
 from fusionverify.semantics.terms import Term, Terms
 
 _SLICING_BUDGET = 60_000
+TRAP = -1
+"""In the place of an output's position, this marks an element that stands for a trap of *after*."""
 PARTIAL_OPS = frozenset(
     {"div", "mod", "floordiv", "floormod", "shl", "shr", "pick", "undefined"}
     | {"log", "log2", "log1p", "sqrt", "rsqrt", "pow"}
@@ -30,6 +33,13 @@ PARTIAL_OPS = frozenset(
 
 class BadBefore(Exception):
     """The program that was given to the rewrite is itself malformed."""
+
+    def __init__(self, detail: str, reason: str) -> None:
+        super().__init__(detail, reason)
+        self.detail, self.reason = detail, reason
+
+    def __str__(self) -> str:
+        return self.detail
 
 
 def _interface_change(before: Outline, after: Outline) -> str | None:
@@ -47,12 +57,14 @@ def blaming_before() -> Iterator[None]:
     try:
         yield
     except Malformed as defect:
-        raise BadBefore(defect.detail) from None
+        raise BadBefore(defect.detail, defect.reason) from None
 
 
 class Pair:
     """`roots` gives, for each output element that was traced, its term before and after.
 
+    `premises` are the traps of *before*, and `traps` those that only *after* has, each beside the premises
+    that share an input with it. `unread` says why equal terms would not prove the pair.
     Any method may raise `Malformed` for a defect of *after*, and `BadBefore` for one of *before*.
     """
 
@@ -72,6 +84,9 @@ class Pair:
         }
         self.terms = Terms()
         self.roots: dict[Element, tuple[Term, Term]] = {}
+        self.premises: list[Term] = []
+        self.traps: dict[Element, tuple[Term, Term]] = {}
+        self.unread: list[str] = []
         self.complete = self._beyond_slicing = False
         self.uncovered: list[str] = []
 
@@ -95,11 +110,15 @@ class Pair:
                 else:
                     self.trace(old, new, element)
                     self.__dict__.pop("_constants", None)
+                    self.__dict__.pop("lost_constants", None)
 
     def trace(self, before: Program, after: Program, only: Element | None = None) -> None:
         with blaming_before():
             old, excused = self._run(before)
+        premises, self.terms.traps = self.terms.traps, {}
         new, uncovered = self._run(after)
+        self._add_traps(list(premises), [trap for trap in self.terms.traps if trap not in premises])
+        self.terms.traps = {}
         self.uncovered += [detail for access, detail in uncovered.items() if access not in excused]
         for element in [only] if only else sorted(old.keys() | new.keys()):
             sides = [
@@ -107,6 +126,25 @@ class Pair:
                 for values in (old, new)
             ]
             self.roots[element] = (sides[0], sides[1])
+
+    def _add_traps(self, premises: list[Term], traps: list[Term]) -> None:
+        terms, readers = self.terms, dict[Term, list[Term]]()
+        self.premises += premises
+        for premise in premises if traps else ():
+            for leaf in self._inputs_of(premise):
+                readers.setdefault(leaf, []).append(premise)
+        for trap in traps:
+            related = {premise for leaf in self._inputs_of(trap) for premise in readers.get(leaf, ())}
+            together = reduce(
+                lambda a, b: terms.apply("add", "int64", (a, b)), sorted(related), terms.const(0, "int64")
+            )
+            self.traps[TRAP, (len(self.traps),)] = (together, trap)
+
+    def _inputs_of(self, root: Term) -> list[Term]:
+        return [term for term in self.terms.cone([root]) if self.terms.nodes[term][0] == "input"]
+
+    def both(self, element: Element) -> tuple[Term, Term]:
+        return self.traps[element] if element[0] == TRAP else self.roots[element]
 
     def _read(self, element: Element, dtype: str) -> Term:
         if element[0] in self.pinned:
@@ -117,6 +155,7 @@ class Pair:
         if isinstance(program, Loops):
             evaluator = LoopEvaluator(program, self.terms, self._read)
             values, uncovered = evaluator.run(), evaluator.uncovered
+            self.unread += [f"an axis of block {name} leaves its declared range" for name in evaluator.astray]
         else:
             inputs = [
                 objects([self._read((k, index), port.dtype) for index in np.ndindex(port.shape)], port.shape)
@@ -153,20 +192,34 @@ class Pair:
 
     def side(self, side: Side, elements: Iterable[Element] | None = None) -> list[Term]:
         which = int(side == "after")
-        return [self.roots[element][which] for element in (self.roots if elements is None else elements)]
+        return [self.both(element)[which] for element in (self.roots if elements is None else elements)]
 
     @cached_property
     def _constants(self) -> tuple[set[Number], set[Number]]:
+        """The sizes of the float constants in the steps that only *before* takes, and only *after*."""
         nodes = self.terms.nodes
-        found = {t: n[3] for t, n in enumerate(nodes) if n[0] == "const" and n[1] in FLOATS and n[3] != 0}
+        found = {
+            t: abs(n[3]) for t, n in enumerate(nodes) if n[0] == "const" and n[1] in FLOATS and n[3] != 0
+        }
         if not found:
             return set(), set()
-        old, new = self.terms.cone(self.side("before")), self.terms.cone(self.side("after"))
-        return {found[t] for t in old if t in found}, {found[t] for t in new if t in found}
+        old, new = (set(self.terms.cone(self.side(side))) for side in ("before", "after"))
+        changed = [roots for roots in self.roots.values() if roots[0] != roots[1]]
+        used = (
+            {arg for term in own for arg in nodes[term][2]} | {roots[k] for roots in changed}
+            for k, own in enumerate((old - new, new - old))
+        )
+        before, after = ({found[term] for term in terms if term in found} for terms in used)
+        return before, after
 
-    @property
+    @cached_property
     def lost_constants(self) -> set[Number]:
-        return self._constants[0] - self._constants[1]
+        """A tensor of weights goes away as a whole, even if some of its values turn up again."""
+        old, new = self._constants
+        if not (old & new and isinstance(self.before, Graph) and isinstance(self.after, Graph)):
+            return old - new
+        kept = set(_weight_sizes(self.after))
+        return old - new.difference(*(sizes for sizes in _weight_sizes(self.before) if sizes not in kept))
 
     @property
     def new_constants(self) -> set[Number]:
@@ -188,6 +241,13 @@ class Pair:
             op == "cast" and dtype not in FLOATS and self.terms.nodes[args[0]][1] in FLOATS
             for op, dtype, args, _ in (self.terms.nodes if "cast" in self.terms.ops else ())
         )
+
+    def is_safe(self, inputs: Sequence[Array]) -> bool:
+        """Whether neither side is known to trap on these inputs."""
+        traps, domain = [*self.premises, *self.side("after", self.traps)], Bounds()
+        cone = self.terms.cone(traps)
+        values = self.terms.replay(cone, domain, lambda at, dtype: domain.exact(inputs[at[0]][at[1]], dtype))
+        return not any(values[trap].flags & UNDEFINED for trap in traps)
 
     def filled(self, value: Number) -> list[Array]:
         return self.pin([np.full(port.shape, value, numpy_type(port.dtype)) for port in self.inputs])
@@ -224,3 +284,12 @@ class Pair:
 
 def size_of(port: Port) -> int:
     return int(np.prod(port.shape, dtype=np.int64))
+
+
+def _weight_sizes(graph: Graph) -> Iterator[tuple[float, ...]]:
+    """The sizes of the values in each float tensor that is more than one number repeated, in no layout."""
+    for constant in graph.constants:
+        if constant.dtype in FLOATS and constant.size > 1:
+            sizes = np.sort(np.abs(widest(constant.array)), axis=None)
+            if sizes[0] != sizes[-1]:
+                yield tuple(sizes.tolist())

@@ -1,16 +1,20 @@
 """Proof by canonical form, at the sizes of the pair."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+
+import numpy as np
 
 from fusionverify.checks.effort import Effort
 from fusionverify.checks.hazards import Hazards
 from fusionverify.checks.pair import Pair
-from fusionverify.ir.dtypes import FLOATS, holds
+from fusionverify.ir.dtypes import FLOATS, Number, holds, limits, widest
+from fusionverify.ir.scalars import COMPARISONS, STEPS
+from fusionverify.semantics.domain import Element
 from fusionverify.semantics.folding import FoldedPolynomials
-from fusionverify.semantics.loops import Element
-from fusionverify.semantics.polynomials import Poly, Polynomials
+from fusionverify.semantics.machine import Machine
+from fusionverify.semantics.polynomials import Polynomials
 from fusionverify.semantics.terms import Term, Terms
 
 _NEVER_ROUND = frozenset({"input", "const", "undefined", "select", "pick", "min", "max", "abs"})
@@ -22,9 +26,12 @@ _MOST_OVERLAP = 8
 class Forms:
     """The canonical forms of terms, computed on demand."""
 
-    def __init__(self, terms: Terms, algebra: Polynomials, effort: Effort) -> None:
+    def __init__(
+        self, terms: Terms, algebra: Polynomials, effort: Effort, fixed: Mapping[Term, Number]
+    ) -> None:
+        """The terms in `fixed` are taken to be these constants."""
         self._terms, self.algebra, self._effort = terms, algebra, effort
-        self.known: dict[Term, Poly] = {}
+        self.known = {term: algebra.const(value, terms[term].dtype) for term, value in fixed.items()}
 
     def compute(self, roots: Iterable[Term]) -> None:
         cone = self._terms.cone(roots, self.known)
@@ -45,13 +52,20 @@ class Prover:
         self._algebras: list[FoldedPolynomials] = []
         # If every constant is still there, none was folded, and no rounding is excused.
         self.folded = bool(self.changed) and bool(pair.lost_constants)
-        self.real = Forms(pair.terms, self._algebra(exact_casts=True), effort)
+        self._fixed = _constants_under_steps(pair.terms) if self.changed else {}
+        self._partial = {
+            term
+            for term, (op, _, _, element) in enumerate(pair.terms.nodes if effort.partial else ())
+            if op == "input" and element[0] in effort.partial
+        }
+        self.real = self._forms(exact_casts=True)
 
-    def _algebra(self, exact_casts: bool) -> Polynomials:
-        if not self.folded:
-            return Polynomials(exact_casts)
-        self._algebras.append(FoldedPolynomials(exact_casts))
-        return self._algebras[-1]
+    def _forms(self, exact_casts: bool, counted: bool = True) -> Forms:
+        algebra = Polynomials(exact_casts)
+        if self.folded:
+            algebra = FoldedPolynomials(exact_casts, self._pair.lost_constants)
+            self._algebras += [algebra] * counted
+        return Forms(self._pair.terms, algebra, self._effort, self._fixed)
 
     @property
     def epsilon(self) -> float:
@@ -69,15 +83,14 @@ class Prover:
     def proves_by_parts(self) -> bool:
         """A quick proof, with each value that both sides compute alike left unexpanded. False shows nothing."""
         pair, nodes = self._pair, self._pair.terms.nodes
-        if not self.changed or self._mixed or self._has_infinity:
+        if not self.changed or self._mixed or self._has_infinity or pair.traps or self._partial:
             return False
         old, new = (pair.side(side, self.changed) for side in ("before", "after"))
         common = range(max(pair.side("before")) + 1)  # Operands are older than their users.
         only_new = pair.terms.cone(new, common)
         edge = {arg for term in only_new for arg in nodes[term][2] if arg in common}
-        algebra = FoldedPolynomials(True) if self.folded else Polynomials(True)
-        forms = Forms(pair.terms, algebra, self._effort)
-        shared = {term for term in edge if nodes[term][2]}
+        forms = self._forms(exact_casts=True, counted=False)
+        algebra, shared = forms.algebra, {term for term in edge if nodes[term][2] and term not in self._fixed}
         distinct, seen = self._distinct(list(zip(old, new, strict=True)), shared), set(shared)
         for roots in distinct:
             seen.update(cone := pair.terms.cone(roots, seen))
@@ -118,34 +131,39 @@ class Prover:
         return forms[0].dtype in FLOATS and only_inputs and not self.real.algebra.equal(*forms)
 
     def less_defined(self) -> list[Element]:
-        """The elements for which *after* may be undefined where *before* is defined."""
-        pair = self._pair
-        if not self.changed or not (self._has_infinity or pair.may_be_undefined):
+        """The elements for which *after* may be undefined where *before* is defined, and its new traps."""
+        pair, elements = self._pair, [*self.changed, *self._pair.traps]
+        if not elements or not (self._has_infinity or pair.may_be_undefined or self._partial):
             return []
-        self.real.compute(pair.side("before"))
-        hazards = Hazards(pair.terms, self.real.algebra, self.real.known)
-        added = hazards.added(pair.side("before"), pair.side("after", self.changed))
-        return [element for element, is_added in zip(self.changed, added, strict=True) if is_added]
+        old, new = pair.side("before") + pair.premises, pair.side("after", elements)
+        self.real.compute(old + new)
+        added = Hazards(pair.terms, self.real.algebra, self.real.known, self._partial).added(old, new)
+        return [element for element, is_added in zip(elements, added, strict=True) if is_added]
 
-    def narrowed(self) -> dict[Element, set[Term]]:
-        """For each element, the steps of *after* that round to a narrower type than *before* did."""
-        found = {
-            element: self._narrowed(*self._pair.roots[element]) for element in self.changed if self._mixed
-        }
+    def narrowed(self, integers_too: bool) -> dict[Element, set[Term]]:
+        """For each element, the steps of *after* that round to a narrower type than *before* did.
+
+        Canonical forms never equate integer arithmetic with the same on floats. Past them, ask for `integers_too`.
+        """
+        if not (self._mixed or integers_too):
+            return {}
+        inexact = _inexact_integers(self._pair.terms) if integers_too else set()
+        found = {element: self._narrowed(*self._pair.roots[element], inexact) for element in self.changed}
         return {element: steps for element, steps in found.items() if steps}
 
     @cached_property
     def _typed(self) -> Forms:
-        return Forms(self._pair.terms, self._algebra(exact_casts=False), self._effort)
+        return self._forms(exact_casts=False)
 
-    def _narrowed(self, before: Term, after: Term) -> set[Term]:
+    def _narrowed(self, before: Term, after: Term, inexact: set[Term]) -> set[Term]:
         nodes = self._pair.terms.nodes
         old = [term for term in self._pair.terms.cone([before]) if nodes[term][1] in FLOATS]
         types = {nodes[term][1] for term in old}
         suspects = [
             term
             for term in self._pair.terms.cone([after], old)
-            if self._rounds(term) and not (types and all(holds(nodes[term][1], dtype) for dtype in types))
+            if term in inexact
+            or (self._rounds(term) and not all(holds(nodes[term][1], dtype) for dtype in types))
         ]
         if not suspects or self._typed.equal(before, after):
             return set()
@@ -160,8 +178,62 @@ class Prover:
 
     def _not_held_before(self, suspects: Sequence[Term], old: Sequence[Term]) -> Iterator[Term]:
         """A value may be rounded to a type in which *before* holds that same value."""
-        nodes, key = self._pair.terms.nodes, self.real.algebra.key
+        nodes, algebra, forms = self._pair.terms.nodes, self.real.algebra, self.real.known
         self.real.compute((*old, *suspects))
         for dtype in {nodes[term][1] for term in suspects}:
-            held = {key(self.real.known[term]) for term in old if holds(dtype, nodes[term][1])}
-            yield from (t for t in suspects if nodes[t][1] == dtype and key(self.real.known[t]) not in held)
+            held = {algebra.key(forms[t]): forms[t] for t in old if holds(dtype, nodes[t][1])}
+            probes = [(algebra.probe(form), form) for form in held.values()] if self.folded else []
+            for term in (t for t in suspects if nodes[t][1] == dtype and algebra.key(forms[t]) not in held):
+                at = algebra.probe(forms[term])
+                nearest = min(probes, key=lambda each: abs(each[0] - at), default=None)
+                if nearest is None or not algebra.equal(nearest[1], forms[term]):
+                    yield term
+
+
+def _constants_under_steps(terms: Terms) -> dict[Term, Number]:
+    """Before a floor or the like, a constant that the program computes counts as the machine rounds it."""
+    nodes = terms.nodes
+    if terms.ops.isdisjoint((*STEPS, *COMPARISONS, "cast")) or terms.dtypes.isdisjoint(FLOATS):
+        return {}
+    steps = [
+        term
+        for term, (op, dtype, args, _) in enumerate(nodes)
+        if op in STEPS or (args and dtype not in FLOATS and nodes[args[0]][1] in FLOATS)
+    ]
+    constant: dict[Term, None] = {}
+    for term in terms.cone(steps):
+        op, _, args, _ = nodes[term]
+        if op == "const" or (args and op != "pick" and all(arg in constant for arg in args)):
+            constant[term] = None
+    values = terms.replay(constant, Machine(), lambda at, dtype: np.zeros(()))
+    numbers = {
+        term: widest(values[term]).item() for term in constant if nodes[term][2] and nodes[term][1] in FLOATS
+    }
+    return {term: number for term, number in numbers.items() if math.isfinite(number)}
+
+
+def _inexact_integers(terms: Terms) -> set[Term]:
+    """The float steps on numbers that came from integers, unless their type is shown to hold every result."""
+    sizes: dict[Term, float] = {}
+    born, inexact = set[Term](), set[Term]()
+    for term, (op, dtype, args, payload) in enumerate(terms.nodes):
+        known = [sizes.get(arg, math.inf) for arg in args]
+        if op == "const":
+            sizes[term] = abs(payload) if float(payload).is_integer() else math.inf
+        elif op in ("cast", "min", "max", "abs", "select", "pick", *STEPS):
+            sizes[term] = max(known[op in ("select", "pick") :])
+        elif op in ("add", "sub", "mul"):
+            sizes[term] = math.prod(known) if op == "mul" else sum(known)
+        if dtype not in FLOATS:
+            may_wrap = limits(dtype)[0] == 0 or op == "input"
+            sizes[term] = min(
+                math.inf if may_wrap else sizes.get(term, math.inf), max(map(abs, limits(dtype)))
+            )
+            born.add(term)
+        elif any(arg in born for arg in args) and all(
+            arg in born or terms.constant(arg) is not None for arg in args
+        ):
+            born.add(term)
+            if op not in _NEVER_ROUND and not sizes.get(term, math.inf) <= 2 ** FLOATS[dtype].precision:
+                inexact.add(term)
+    return inexact

@@ -14,7 +14,7 @@ from fusionverify.checks.simplify import simplify
 from fusionverify.checks.verdict import Verdict
 from fusionverify.checks.witness import Probe
 from fusionverify.ir.dtypes import Array
-from fusionverify.semantics.loops import Element
+from fusionverify.semantics.domain import Element
 from fusionverify.semantics.terms import Term
 
 _LARGEST_PROBE = 6000
@@ -45,7 +45,7 @@ class Search:
     def by_trials(
         self, elements: Sequence[Element], quick: bool = False, narrowed: frozenset[Term] = frozenset()
     ) -> Verdict | None:
-        size = len(self._pair.terms.cone(self._pair.roots[elements[0]]))
+        size = len(self._pair.terms.cone(self._pair.both(elements[0])))
         probe = Probe(self._pair, spread(elements, max(_LARGEST_PROBE // size, 2)), self.slack, narrowed)
         return self._confirm(probe, probe.batches(self._random, quick))
 
@@ -64,7 +64,7 @@ class Search:
 
     def by_solver(self, elements: Sequence[Element]) -> Verdict | bool:
         """A verdict from a model of the solver, or else whether it proved all of the elements equal."""
-        terms, roots = self._pair.terms, self._pair.roots
+        terms, roots = self._pair.terms, self._pair.roots | self._pair.traps
         if len(terms.cone(roots[elements[0]])) > _LARGEST_QUERY:
             return False
         elements = list({terms.pattern(roots[element]): element for element in elements}.values())

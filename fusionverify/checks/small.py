@@ -7,7 +7,7 @@ from fusionverify.checks.native import Runs
 from fusionverify.checks.pair import Pair
 from fusionverify.checks.proof import Prover
 from fusionverify.checks.search import Search
-from fusionverify.checks.verdict import Verdict
+from fusionverify.checks.verdict import Verdict, unproved
 from fusionverify.ir.errors import Malformed
 
 
@@ -16,6 +16,8 @@ def compare_small(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
     verdict = judge_traced(pair, runs, effort)
     if verdict.failed:
         return verdict
+    if verdict.verdict == "proved" and pair.unread:
+        verdict = unproved(verdict, pair.unread)
     if pair.uncovered:  # A wrong value is the plainer evidence, which is why this comes second.
         raise Malformed("regions", pair.uncovered[0])
     return (runs.cross_check(pair.may_be_folded) if runs.backend else None) or verdict
@@ -24,7 +26,7 @@ def compare_small(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
 def judge_traced(pair: Pair, runs: Runs, effort: Effort) -> Verdict:
     """The verdict on the elements that have been traced."""
     prover = Prover(pair, effort)
-    verdict = _decide(pair, prover, Search(pair, runs, effort))
+    verdict = _decide(pair, prover, Search(pair, runs, effort), effort)
     return replace(verdict, reason="precision") if verdict.reason == "values" and prover.flushed else verdict
 
 
@@ -33,7 +35,7 @@ def _proved(prover: Prover, method: str) -> Verdict:
     return Verdict("proved", None, method, "shape", "constant-rounding" if epsilon else None, epsilon)
 
 
-def _decide(pair: Pair, prover: Prover, search: Search) -> Verdict:
+def _decide(pair: Pair, prover: Prover, search: Search, effort: Effort) -> Verdict:
     """Cheapest first: canonical forms, small integers, aimed values, the solver, then precision."""
     method = "the canonical forms are equal"
     if prover.proves_by_parts():
@@ -43,22 +45,24 @@ def _decide(pair: Pair, prover: Prover, search: Search) -> Verdict:
     search.slack = prover.folding_rounds
     if first and (found := search.by_trials([first], quick=True)):
         return found
-    doubtful = list(dict.fromkeys([*([first] if first else []), *unequal, *prover.less_defined()]))
+    doubtful = [*([first] if first else []), *unequal]
+    less_defined = prover.less_defined()
+    doubtful, by_solver = list(dict.fromkeys(doubtful + less_defined)), False
     search.slack = prover.folding_rounds
     if doubtful:
         answer = search.by_trials(doubtful) or search.by_solver(doubtful)
         if isinstance(answer, Verdict):
             return answer
-        if answer:
-            doubtful, method = [], "Z3 found the forms equal"
-    narrowed = prover.narrowed()
+        if answer and not (less_defined and effort.partial):  # To the solver, every input is defined.
+            doubtful, method, by_solver = [], "Z3 found the forms equal", True
+    narrowed = prover.narrowed(by_solver or bool(doubtful))
     if narrowed and (
         found := search.by_trials(list(narrowed), narrowed=frozenset().union(*narrowed.values()))
     ):
         return found
     if not doubtful and not narrowed:
         return _proved(prover, method)
-    if search.unconfirmed or any(map(prover.surely_differs, doubtful)):
+    if search.unconfirmed or any(prover.surely_differs(each) for each in doubtful if each in pair.roots):
         return Verdict("unknown", "not-shown", "the results differ over the reals, and no run shows it")
     if not search.usable:
         return Verdict("unknown", "never-defined", "before has no bounded result on any input that was tried")

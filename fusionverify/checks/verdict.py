@@ -72,3 +72,9 @@ class Verdict(Struct, frozen=True):
 def exit_code(verdicts: Iterable[str]) -> int:
     seen = set(verdicts)
     return 1 if seen.intersection(FAILURES) else 3 if "unknown" in seen else 0
+
+
+def unproved(proof: Verdict, unread: Iterable[str]) -> Verdict:
+    """What is left of a proof that did not take the whole of the programs into account."""
+    listed = "; ".join(list(dict.fromkeys(unread))[:3])
+    return Verdict("tested", None, f"equal but for what is not modelled: {listed}", notes=proof.notes)

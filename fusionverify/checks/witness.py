@@ -8,9 +8,9 @@ import numpy as np
 
 from fusionverify.checks import trials
 from fusionverify.checks.pair import Pair
-from fusionverify.ir.dtypes import Array, Number, widest
+from fusionverify.ir.dtypes import FLOATS, Array, Number, widest
 from fusionverify.semantics.bounds import OUT_OF_BOUNDS, UNDEFINED, UNWRITTEN, Bounded, Bounds
-from fusionverify.semantics.loops import Element
+from fusionverify.semantics.domain import Element
 from fusionverify.semantics.machine import Machine
 from fusionverify.semantics.terms import Term
 
@@ -54,12 +54,12 @@ class Probe:
         self, pair: Pair, elements: Sequence[Element], slack: bool, narrowed: frozenset[Term] = frozenset()
     ) -> None:
         self._pair, self.elements, self._narrowed = pair, elements, narrowed
-        self._domain = Bounds(any_order=bool(narrowed), slack=slack)
+        self._domain = Bounds(bool(narrowed), pair.new_constants if slack else ())
         terms = pair.terms
         self._before, self._after = pair.side("before", elements), pair.side("after", elements)
         self._ideal = self._widened() if narrowed else self._after
         # An input is only a witness if all of *before* is defined on it.
-        self._guards = pair.side("before") if pair.may_be_undefined else self._before
+        self._guards = pair.side("before") + pair.premises if pair.may_be_undefined else self._before
         self.cone = terms.cone(self._before + self._ideal + self._guards)
         nodes = [terms[term] for term in self.cone if not terms.nodes[term][2]]
         self._leaves = sorted((node.dtype, node.payload) for node in nodes if node.op == "input")
@@ -96,7 +96,8 @@ class Probe:
             yield trials.realistic(random, rows, min(count, 256))
 
     def column(self, values: Mapping[Element, Number]) -> Array:
-        return np.array([[values.get(element, 0)] for _, element in self._leaves] or [[0]], trials.WIDE)
+        filler = int(self._pair.may_be_undefined)
+        return np.array([[values.get(element, filler)] for _, element in self._leaves] or [[0]], trials.WIDE)
 
     def fitted(self, batch: Array) -> Array:
         result = np.zeros_like(batch)
@@ -128,6 +129,8 @@ class Probe:
         for i, (old, new) in enumerate(zip(self._before, self._ideal, strict=True)):
             before, after = found[old], found[new]
             if self._narrowed:
+                if after.dtype not in FLOATS:  # Even float64 is too narrow for some integers.
+                    after = after._replace(error=0.0)
                 bounds[i] = ORDER_MARGIN * (before.error + after.error)
                 hits[i] = is_defined(after) & ~(
                     distance(actual[self._after[i]], before.value) <= 2 * bounds[i]

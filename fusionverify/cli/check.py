@@ -26,6 +26,9 @@ def check(
     ] = None,
     timeout: Timeout = "60s",
     strict_ieee: StrictIeee = False,
+    by_position: Annotated[
+        bool, Option("--by-position", help="Match inputs and outputs by order, not by name.")
+    ] = False,
     out: Reports = None,
     json: Json = False,
 ) -> int:
@@ -41,7 +44,7 @@ def check(
     from fusionverify.report.run import Run, TargetRun
 
     limit = seconds(timeout, "--timeout")
-    limits = Limits(limit / 2, limit, strict_ieee)
+    limits = Limits(limit / 2, limit, strict_ieee, by_position=by_position)
     given = Given(shapes(shape or ()), read_arrays(inputs)[0] if inputs else {})
     if target is not None and any(given):
         raise UsageError("--shape and --inputs go with BEFORE AFTER, not with --target")

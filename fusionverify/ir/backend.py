@@ -10,13 +10,25 @@ Shaken: TypeAlias = Mapping[str, tuple[Array, Array]]
 """For some values of an ONNX model, a factor and an addend to apply as soon as they are computed."""
 
 
+class Results(list[Array]):
+    """`by_stand_in` tells that the compiler's runtime could not give them, and its reference did."""
+
+    by_stand_in = False
+
+
 class Backend(Protocol):
     def __call__(
-        self, side: Side, inputs: Sequence[Array], wanted: Sequence[str] = (), shaken: Shaken | None = None
-    ) -> list[Array]:
+        self,
+        side: Side,
+        inputs: Sequence[Array],
+        wanted: Sequence[str] = (),
+        shaken: Shaken | None = None,
+        literally: bool = False,
+    ) -> Results:
         """Run one side on a copy of the inputs, or raise `BackendFailure`.
 
         Returns the outputs, or for an ONNX model the `wanted` values if any are named.
+        With `literally`, every step rounds to its declared type, even where the runtime would use a wider one.
         """
 
 

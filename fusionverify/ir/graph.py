@@ -102,7 +102,8 @@ class Graph(Data, frozen=True, tag="graph"):
     """A tensor program. For the analyzer, the first input is the data and any others are weights.
 
     `notes` say what was assumed in lifting it. `defaults` are the values of inputs that a caller may omit,
-    and `opset` is the version of its ONNX operators.
+    and `opset` is the version of its ONNX operators. `unread` lists what the compiler's program holds beyond
+    this one, and stops any proof.
     """
 
     inputs: tuple[Input, ...]
@@ -112,6 +113,7 @@ class Graph(Data, frozen=True, tag="graph"):
     notes: tuple[str, ...] = ()
     defaults: tuple[Constant, ...] = ()
     opset: int | None = None
+    unread: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         from fusionverify.ir.printing import show_graph

@@ -18,13 +18,14 @@ from fusionverify.ir.tensors import Known, Tensor, Tensors, axis_of, bad_shape, 
 Maybe = Tensor | None
 # A float attribute has 32 bits, and so has its default, which shows in a float64 model.
 _EPSILON, _SKIP_EPSILON, LEAKY_ALPHA, _QUICK_ALPHA = np.array([1e-5, 1e-12, 0.01, 1.702], np.float32).tolist()
+_LARGEST_ENDS = (2**31 - 1, 2**63 - 1)
 _WIDE_STASH_TYPES = (1, 11)  # ONNX's codes for float32 and float64.
 
 
 def _scaled(t: Tensors, x: Tensor, factor: float) -> Tensor:
     if factor != 1 and x.dtype not in FLOATS:
         raise Unsupported("a scale on integers")
-    return x if factor == 1 else t.map("mul", x, factor)
+    return x if factor == 1 else plain.with_attribute(t, "mul", x, factor)
 
 
 def _same_shape(result: Tensor, like: Tensor) -> Tensor:
@@ -146,6 +147,8 @@ def squeeze(t: Tensors, x: Tensor, given: Maybe = None, *, opset: int, axes: Seq
 
 
 def flatten(t: Tensors, x: Tensor, *, opset: int, axis: int = 1) -> Tensor:
+    if not -x.rank <= axis <= x.rank:
+        raise bad_shape(f"axis {axis} does not exist in {x.rank} dimensions")
     return t.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
@@ -168,7 +171,7 @@ def split(
     sizes = (split if given is None else integers(given)) or [chunk] * (results - 1) + [
         size - chunk * (results - 1)
     ]
-    if sum(sizes) != size or len(sizes) != results:
+    if sum(sizes) != size or len(sizes) != results or min(sizes) < 0:
         raise bad_shape(f"{size} cannot be split into {results} parts of {list(sizes)}")
     return t.slice(x, axis, slice(sum(sizes[:result]), sum(sizes[: result + 1])))
 
@@ -192,7 +195,13 @@ def slice_(
         strict=True,
     )
     for axis, start, stop, step in spans:
-        x = t.slice(x, axis, slice(start, stop, step))
+        size = x.shape[axis_of(axis, x.rank)]
+        if step < 0 and stop in _LARGEST_ENDS:
+            raise Unsupported(
+                "a backward Slice to the largest integer, where onnxruntime departs from the standard,"
+            )
+        # Python would take nothing from a start before the first element.
+        x = t.slice(x, axis, slice(max(start, -size), stop, step))
     return x
 
 
@@ -214,11 +223,17 @@ def batch_norm(
 ) -> Tensor:
     if training_mode or not spatial:
         raise Unsupported("BatchNormalization in training")
-    scale, bias, mean, variance = (
-        t.reshape(t.cast(each, x.dtype), (x.shape[1], *[1] * (x.rank - 2))) for each in statistics
+    wide = next(
+        kind for kind in ("float32", "float64") if all(holds(kind, each.dtype) for each in (x, *statistics))
     )
-    normal = t.map("div", t.map("sub", x, mean), t.map("sqrt", t.map("add", variance, epsilon)))
-    return t.map("add", t.map("mul", normal, scale), bias)
+    channels = x.shape[1] if x.rank > 1 else 1
+    if any(each.shape != (channels,) for each in statistics):
+        raise bad_shape(f"the statistics of BatchNormalization must be vectors of {channels}")
+    scale, bias, mean, variance = (
+        t.reshape(t.cast(each, wide), (channels, *[1] * (x.rank - 2))) for each in statistics
+    )
+    normal = t.map("div", t.map("sub", t.cast(x, wide), mean), t.map("sqrt", t.map("add", variance, epsilon)))
+    return t.cast(t.map("add", t.map("mul", normal, scale), bias), x.dtype)
 
 
 def norm(
@@ -259,7 +274,13 @@ def skip_norm(
     result: int = 0,
     results: int = 1,
 ) -> Tensor:
-    total = _same_shape(plain.OPERATORS["add"](t, *(each for each in (x, skip, bias) if each is not None)), x)
+    if (
+        x.rank not in (2, 3)
+        or skip.shape[-2:] != x.shape[-2:]
+        or any(v and v.shape != x.shape[-1:] for v in (gamma, beta))
+    ):
+        raise bad_shape(f"the operands of SkipLayerNormalization do not fit an input of {x.shape}")
+    total = _biased(t, _same_shape(t.map("add", x, skip), x), bias)
     if result not in (0, 3):
         raise Unsupported("the statistics of SkipLayerNormalization")
     return total if result else norm(True, t, total, gamma, beta, opset=opset, epsilon=epsilon)
@@ -286,7 +307,11 @@ def power(t: Tensors, x: Tensor, y: Tensor, *, opset: int) -> Tensor:
 
 
 def _biased(t: Tensors, x: Tensor, bias: Maybe) -> Tensor:
-    return x if bias is None else _same_shape(t.map("add", x, bias), x)
+    if bias is not None and (not x.rank or bias.shape != x.shape[-1:]):
+        raise bad_shape(
+            f"the bias must be a vector as long as the last axis of {x.shape}, and is {bias.shape}"
+        )
+    return x if bias is None else t.map("add", x, bias)
 
 
 def _dropout(t: Tensors, x: Tensor, ratio: Maybe = None, *, opset: int, **ignored: float) -> Tensor:

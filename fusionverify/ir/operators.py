@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fusionverify.ir.dtypes import FLOATS
+from fusionverify.ir.dtypes import FLOATS, INTEGERS, stored
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.scalars import SCALARS
 from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape
@@ -58,6 +58,10 @@ def take(t: Tensors, x: Tensor, indices: Tensor, axis: int = 0, mode: str = "fas
     """`fast` needs indices in range, `signed` counts negative ones from the end, `clip` and `wrap` take any."""
     axis = axis_of(axis, x.rank)
     size = x.shape[axis]
+    if indices.dtype in INTEGERS and size > INTEGERS[indices.dtype][1]:
+        indices = t.cast(indices, "int64")
+    if mode not in ("fast", "signed", "clip", "wrap"):
+        raise Unsupported(f"take in the mode {mode!r}")
     match mode:
         case "clip":
             indices = t.map("min", t.map("max", indices, 0), size - 1)
@@ -118,6 +122,18 @@ def softmax(t: Tensors, x: Tensor, axis: int = -1) -> Tensor:
     return t.map("div", weights, t.reduce("add", weights, [axis]))
 
 
+def with_attribute(t: Tensors, op: str, x: Tensor, attribute: float) -> Tensor:
+    """A float attribute has 32 bits even in a graph of a narrower type."""
+    if stored(attribute, x.dtype) == attribute or x.dtype not in ("float16", "bfloat16"):
+        return t.map(op, x, attribute)
+    return t.cast(t.map(op, t.cast(x, "float32"), attribute), x.dtype)
+
+
+def leaky_relu(t: Tensors, x: Tensor, alpha: float = 0.01) -> Tensor:
+    """Without a comparison, under which no folded constant could be rounded."""
+    return t.map("max" if alpha <= 1 else "min", x, with_attribute(t, "mul", x, alpha))
+
+
 def negative(t: Tensors, x: Tensor) -> Tensor:
     return t.map("mul", x, -1) if x.dtype in FLOATS else t.map("sub", 0, x)
 
@@ -134,9 +150,9 @@ ACTIVATIONS: dict[str, Definition] = {
     "relu": lambda t, x: t.map("max", x, 0),
     "gelu": gelu,
     "silu": lambda t, x, alpha=1.0: t.map(
-        "mul", x, t.map("sigmoid", x if alpha == 1 else t.map("mul", x, alpha))
+        "mul", x, t.map("sigmoid", x if alpha == 1 else with_attribute(t, "mul", x, alpha))
     ),
-    "leaky_relu": lambda t, x, alpha=0.01: t.map("select", t.map("gt", x, 0), x, t.map("mul", x, alpha)),
+    "leaky_relu": leaky_relu,
     "tanh": partial(_scalar, "tanh"),
     "sigmoid": partial(_scalar, "sigmoid"),
 }

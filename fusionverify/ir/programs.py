@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from msgspec.structs import replace
-
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.indices import value_of
@@ -82,15 +80,3 @@ def matching_sizes(program: Program, concrete: Program, known: Mapping[str, int]
     if missing := [name for name in symbolic_sizes(program) if name not in found]:
         raise Malformed("interface", f"the size {missing[0]} is new")
     return {name: found[name] for name in symbolic_sizes(program)}
-
-
-def by_name(before: Graph, after: Graph) -> tuple[Graph, Graph]:
-    """Line up two ONNX models, whose inputs go by name. One that has a default may have become a constant."""
-    old, new = ({each.name: each for each in graph.inputs} for graph in (before, after))
-    if dropped := [each.name for each in before.defaults if each.name not in new]:
-        note = f"{', '.join(dropped[:5])} could be overridden before, and no longer can"
-        before = replace(before.with_defaults_fixed(dropped), notes=(*before.notes, note))
-    after = after.with_defaults_fixed([each.name for each in after.defaults if each.name not in old])
-    if {each.name for each in before.inputs} == {each.name for each in after.inputs}:
-        after = replace(after, inputs=tuple(new[each.name] for each in before.inputs))
-    return before, after

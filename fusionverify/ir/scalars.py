@@ -16,6 +16,9 @@ FUNCTIONS = (
     *("sin", "cos", "atan", "floor", "ceil", "trunc"),
 )
 
+STEPS = frozenset({"floor", "ceil", "trunc"})
+DIVISIONS = frozenset({"div", "mod", "floordiv", "floormod"})
+
 SCALARS: dict[str, Signature] = {
     "add": Signature(2, "any", "+", 8),
     "sub": Signature(2, "any", "-", 8),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Node
 from fusionverify.ir.onnx_operators import ONNX_OPERATORS
 from fusionverify.ir.operators import OPERATORS
@@ -32,6 +32,8 @@ def apply_node(t: Tensors, node: Node, args: Sequence[Tensor | None], opset: int
         result: Tensor = OPERATORS[node.op](t, *args, **attrs)
     except Malformed as defect:
         raise Malformed(defect.reason, f"{node.output} = {node.op}(…): {defect}") from None
+    except UsageError:
+        raise
     except (
         TypeError,
         AttributeError,

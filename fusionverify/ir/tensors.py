@@ -165,9 +165,8 @@ class Tensors:
         front, count = tuple(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in folded)
         shape = tuple(1 if axis in folded else size for axis, size in enumerate(x.shape))
         if not count:
-            return self.expand(
-                self.const({"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}[op], x.dtype), shape
-            )
+            low, high = INTEGERS.get(x.dtype, (-math.inf, math.inf))
+            return self.expand(self.const({"add": 0, "mul": 1, "max": low, "min": high}[op], x.dtype), shape)
         rows = self.reshape(self.transpose(x, kept + folded), (*front, count))
         return self.reshape(
             self._result(front, x.dtype, x.size, lambda engine: engine.reduce(op, rows)), shape

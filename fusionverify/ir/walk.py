@@ -4,7 +4,23 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from fusionverify.ir.loops import Block, Buffer, Expr, For, If, Load, Loops, Op, Region, Stmt, Store, Var
+from fusionverify.ir.dtypes import INTEGERS
+from fusionverify.ir.loops import (
+    Block,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    If,
+    Load,
+    Loops,
+    Op,
+    Region,
+    Stmt,
+    Store,
+    Var,
+)
+from fusionverify.ir.scalars import DIVISIONS
 
 
 def subexpressions(expr: Expr) -> Iterator[Expr]:
@@ -24,6 +40,13 @@ def loads(expr: Expr) -> list[Load]:
 
 def variables(expr: Expr) -> set[str]:
     return {each.name for each in subexpressions(expr) if isinstance(each, Var)}
+
+
+def may_trap(expr: Expr) -> bool:
+    """Whether this step itself is an integer division by something that may be 0 or −1."""
+    if not (isinstance(expr, Op) and expr.op in DIVISIONS and expr.dtype in INTEGERS):
+        return False
+    return not isinstance(divisor := expr.args[-1], Const) or divisor.value in (0, -1)
 
 
 def children(stmt: Stmt) -> tuple[Stmt, ...]:

@@ -5,7 +5,7 @@ It is zero wherever no step has to round, and infinite or NaN wherever nothing c
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -64,13 +64,13 @@ def _unsure(doubt: Any) -> Any:
 class Bounds:
     """With `any_order`, the bound also allows for a backend that reassociates sums.
 
-    `slack` is a relative error granted to constants, for a pair in which they may have been folded.
+    `slack` grants a relative error to the constants that may be folded ones: all, or those of these sizes.
     Call it under `np.errstate(all="ignore")`.
     """
 
-    def __init__(self, any_order: bool = False, slack: bool = False) -> None:
+    def __init__(self, any_order: bool = False, slack: bool | Collection[Number] = False) -> None:
         self._any_order = any_order
-        self._slack = slack
+        self._slack = slack if isinstance(slack, bool) else list(slack)
 
     def exact(self, values: Array, dtype: str, each_grain: bool = False) -> Bounded:
         value = widest(values)
@@ -90,7 +90,9 @@ class Bounds:
             error = np.where(np.isfinite(result.value), result.mass, 0)
             error *= 4 * kind.unit
             error += (result.mass > 0) * kind.smallest
-            result = result._replace(error=error)
+            result = result._replace(
+                error=error if self._slack is True else error * np.isin(result.mass, self._slack)
+            )
         missing = np.isnan(result.value)
         return result._replace(flags=missing * UNDEFINED) if missing.any() else result
 

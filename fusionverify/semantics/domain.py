@@ -1,11 +1,14 @@
 """What an evaluator needs from a number domain."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeAlias, TypeVar
 
 from fusionverify.ir.dtypes import Number
+from fusionverify.ir.indices import Index
 
 V = TypeVar("V")
+Element: TypeAlias = tuple[int, Index]
+"""The position of an input or output, and an index into it."""
 
 
 class Domain(Protocol[V]):

@@ -13,8 +13,8 @@ from fusionverify.ir.loops import Loops
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.tensors import Tensor
 from fusionverify.semantics.bounds import FLAGS, Bounded, Bounds
-from fusionverify.semantics.domain import Domain, V
-from fusionverify.semantics.loops import Element, LoopEvaluator
+from fusionverify.semantics.domain import Domain, Element, V
+from fusionverify.semantics.loops import LoopEvaluator
 from fusionverify.semantics.machine import OPERATIONS, Machine
 
 

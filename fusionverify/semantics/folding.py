@@ -1,59 +1,77 @@
 """Polynomials whose coefficients may have been folded by a compiler, and so rounded.
 
 A folded coefficient is a sum of products of constants. In any order of evaluation it is within
-γₙ·Σ|products| of the exact value, and it is exact if all the products fit the type.
+γₙ·Σ|products| of the exact value, and it is exact if all the products fit the type. Only the products of
+*before* that hold a constant which went away can have been folded, so only they count in that sum.
 """
 
 import math
-from collections.abc import Sequence
+import zlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, FloatType, Number
+from fusionverify.ir.scalars import STEPS
 from fusionverify.semantics.machine import REAL_FUNCTIONS
-from fusionverify.semantics.polynomials import Poly, Polynomials, rational
+from fusionverify.semantics.polynomials import Poly, Polynomials, Sum, rational
 
 # Beyond this relative error, "equal modulo rounding" would say too little.
-_LARGEST_ROUNDING = 2.0**-4
+LARGEST_ROUNDING = 2.0**-4
+# A literal such as 0.7071068 stands for a root that an operator of *after* computes in this many steps.
+_STEPS_OF_AFTER = 4
+_LARGE = 256.0
+_CANDIDATES = 3
 
 
+@dataclass(slots=True, eq=False)
 class Folded:
-    """`steps` bounds the roundings in any one product, `terms` counts the products, `floor` is for underflow."""
+    """A sum of products of constants, with what bounds its rounding.
 
-    __slots__ = ("floor", "grain", "kind", "mass", "steps", "terms", "value")
+    `mass` adds up the sizes of the products, and `lost` those that hold a constant which went away. All are
+    multiples of `grain`. `least` is the smallest product, and `peak` the largest constant in any.
+    `steps` bounds the roundings in one product, `terms` counts the products, and `floor` is for underflow.
+    """
 
-    def __init__(
-        self,
-        value: Any,
-        kind: FloatType,
-        mass: float,
-        grain: float,
-        steps: int = 0,
-        terms: int = 1,
-        floor: float = 0.0,
-    ) -> None:
-        self.value, self.kind, self.mass, self.grain = value, kind, mass, grain
-        self.steps, self.terms, self.floor = steps, terms, floor
+    value: Any
+    kind: FloatType
+    mass: float
+    lost: float
+    grain: float
+    least: float
+    peak: float
+    steps: int = 0
+    terms: int = 1
+    floor: float = 0.0
 
     @property
     def exact(self) -> bool:
         return self.kind.smallest <= self.grain and self.mass < self.grain * 2**self.kind.precision
 
     @property
-    def rounding(self) -> float:
-        if self.exact:
-            return 0.0
-        return min(1.07 * (self.steps + self.terms - 1) * self.kind.unit, _LARGEST_ROUNDING) * self.mass
+    def roundings(self) -> int:
+        return 0 if self.exact else max(self.steps + self.terms - 1, 1)
+
+    def gamma(self, roundings: int) -> float:
+        return min(1.07 * roundings * self.kind.unit, LARGEST_ROUNDING)
 
     def _narrower(self, other: "Folded") -> FloatType:
         return self.kind if self.kind.precision <= other.kind.precision else other.kind
 
     def __add__(self, other: "Folded") -> "Folded":
-        sizes = self.mass + other.mass, min(self.grain, other.grain)
-        counts = max(self.steps, other.steps), self.terms + other.terms
         return Folded(
-            self.value + other.value, self._narrower(other), *sizes, *counts, self.floor + other.floor
+            self.value + other.value,
+            self._narrower(other),
+            self.mass + other.mass,
+            self.lost + other.lost,
+            min(self.grain, other.grain),
+            min(self.least, other.least),
+            max(self.peak, other.peak),
+            max(self.steps, other.steps),
+            self.terms + other.terms,
+            self.floor + other.floor,
         )
 
     def __mul__(self, other: "Folded") -> "Folded":
@@ -65,14 +83,31 @@ class Folded:
         floor = self.floor * other.mass + other.floor * self.mass
         if mass < kind.smallest_normal and grain < kind.smallest:
             floor += kind.smallest
-        steps = self.steps + self.terms + other.steps + other.terms - 1
-        return Folded(self.value * other.value, kind, mass, grain, steps, 1, floor)
+        return Folded(
+            self.value * other.value,
+            kind,
+            mass,
+            self.lost * other.mass + (self.mass - self.lost) * other.lost,
+            grain,
+            self.least * other.least,
+            max(self.peak, other.peak),
+            self.steps + self.terms + other.steps + other.terms - 1,
+            1,
+            floor,
+        )
 
     def __neg__(self) -> "Folded":
-        return Folded(-self.value, self.kind, self.mass, self.grain, self.steps, self.terms, self.floor)
+        sizes = self.mass, self.lost, self.grain, self.least, self.peak
+        return Folded(-self.value, self.kind, *sizes, self.steps, self.terms, self.floor)
 
     def __bool__(self) -> bool:
         return bool(self.value) or not self.exact
+
+    def __float__(self) -> float:
+        try:
+            return float(self.value)
+        except OverflowError:
+            return math.inf if self.value > 0 else -math.inf
 
     def __eq__(self, other: object) -> bool:
         return bool(self.value == _value(other))
@@ -89,99 +124,158 @@ def _value(number: Any) -> Any:
 
 
 class FoldedPolynomials(Polynomials):
-    """`epsilon` is the largest relative deviation that was accepted, and `flushed` tells of a lost coefficient."""
+    """`equal(before, after)` allows for the rounding of the constants whose sizes are in `lost`.
 
-    def __init__(self, exact_casts: bool) -> None:
+    Keys and atoms stay exact. `epsilon` is the largest relative deviation that was accepted, `rounds` tells
+    that some coefficient had an allowance, and `flushed` that one was folded to zero.
+    """
+
+    def __init__(self, exact_casts: bool, lost: Collection[Number]) -> None:
         super().__init__(exact_casts)
+        self._lost = lost
         self.epsilon = 0.0
         self.flushed = self.rounds = False
-        self._by_support: dict[frozenset[tuple[int, ...]], list[tuple[Poly, float, float]]] = {}
-        self._count = 0
+        self._probes: dict[int, float] = {}
+        self._matches: dict[tuple[int, int], bool] = {}
 
     def coefficient(self, value: Number, dtype: str) -> Any:
         if dtype not in FLOATS:
             return value
         numerator, denominator = value.as_integer_ratio()
-        grain = (numerator & -numerator) / denominator
-        return Folded(rational(value), FLOATS[dtype], abs(value), grain)
+        grain, size = (numerator & -numerator) / denominator, abs(value)
+        return Folded(rational(value), FLOATS[dtype], size, size * (size in self._lost), grain, size, size)
+
+    def exact_terms(self, p: Poly) -> Sum:
+        return {m: _value(c) for m, c in p.terms.items() if _value(c)}
 
     def _derived(self, value: Any, source: Folded, sensitivity: float) -> Folded:
         """A function of a constant, which is itself rounded and which scales the constant's own error."""
-        size = abs(float(value))
-        inherited = source.rounding * sensitivity / (size * source.kind.unit) if size else 0
-        return Folded(value, source.kind, size, 0.0, 2 + math.ceil(min(inherited, 1e9)))
+        size, error = abs(float(value)), source.gamma(source.roundings) * source.lost
+        inherited = error * sensitivity / (size * source.kind.unit) if size else 0
+        steps = 2 + math.ceil(min(inherited, 1e9))
+        return Folded(value, source.kind, size, size * bool(source.lost), 0.0, size, size, steps)
 
     def reciprocal(self, coefficient: Any) -> Any:
         if not coefficient.value:
             return coefficient
         value = super().reciprocal(coefficient.value)
         if coefficient.mass == coefficient.grain:
-            return Folded(value, coefficient.kind, 1 / coefficient.mass, 1 / coefficient.mass)
+            size = 1 / coefficient.mass
+            return Folded(value, coefficient.kind, size, size * bool(coefficient.lost), size, size, size)
         return self._derived(value, coefficient, float(value) * float(value))
 
     def function(self, op: str, dtype: str, args: Sequence[Poly]) -> Poly:
         given = args[0].constant
-        if op in REAL_FUNCTIONS and isinstance(given, Folded):
-            at = float(given.value)
-            low, value, high = map(
-                float, REAL_FUNCTIONS[op](np.array([at - given.rounding, at, at + given.rounding]))
-            )
+        if op in REAL_FUNCTIONS and op not in STEPS and isinstance(given, Folded):
+            at, error = float(given), given.gamma(given.roundings) * given.lost
+            low, value, high = map(float, REAL_FUNCTIONS[op](np.array([at - error, at, at + error])))
             if math.isfinite(low + value + high) and value:
-                slope = max(abs(high - value), abs(low - value)) / given.rounding if given.rounding else 0.0
+                slope = max(abs(high - value), abs(low - value)) / error if error else 0.0
                 return Poly(dtype, {(): self._derived(rational(value), given, slope)})
         return super().function(op, dtype, args)
 
-    def key(self, p: Poly) -> int:
-        if p.dtype not in FLOATS:
-            return super().key(p)
-        if p.key is None:
-            similar = self._by_support.setdefault(frozenset(p.terms), [])
-            centre, radius = _fingerprint(p)
-            self.rounds |= bool(similar) and any(c.rounding for c in p.terms.values())
-            near = (other for other, c, r in similar if not abs(c - centre) > r + radius)
-            p.key = next((other.key for other in near if self.equal(other, p)), None)
-            if p.key is None:
-                self._count += 1
-                p.key = -self._count
-                similar.append((p, centre, radius))
-        return p.key
+    def converted(self, p: Poly, dtype: str) -> Poly:
+        """A constant may be rounded to the type in which its product ends up anyway."""
+        kind = FLOATS[dtype]
+        if kind.precision >= FLOATS[p.dtype].precision:
+            return Poly(dtype, p.terms)
+        return Poly(dtype, {m: replace(c, kind=kind) for m, c in p.terms.items()})
+
+    def probe(self, p: Poly) -> float:
+        """A number that is close for polynomials that are equal modulo rounding."""
+        return sum(float(c) * math.prod(map(self._atom_probe, m)) for m, c in p.terms.items())
+
+    def _atom_probe(self, atom: int) -> float:
+        if atom not in self._probes:
+            op, _, args, payload = self.atoms[atom]
+            salt = zlib.crc32(repr((op, payload)).encode()) / 2**32
+            self._probes[atom] = (
+                1.5 + math.sin(7 * salt + sum(math.asinh(_finite(self.probe(a))) for a in args)) / 2
+            )
+        return self._probes[atom]
 
     def equal(self, p: Poly, q: Poly) -> bool:
         if p.dtype not in FLOATS:
             return super().equal(p, q)
-        worst, close = 0.0, True
-        for monomial in p.terms.keys() | q.terms.keys():
-            a, b = p.terms.get(monomial), q.terms.get(monomial)
-            present = [each for each in (a, b) if each is not None]
-            gap = (0 if a is None else a.value) - (0 if b is None else b.value)
-            rounding = max(each.rounding for each in present)
-            self.rounds |= rounding > 0
-            if not gap:
-                continue
-            size, mass = _size(gap), max(each.mass for each in present)
-            floor = max(each.floor for each in present)
-            if not (0 < size <= rounding + floor * (len(present) == 2) and mass < math.inf):
-                self.flushed |= len(present) == 1 and mass < present[0].kind.smallest_normal
-                close = False
-            else:
-                worst = max(worst, size / mass)
-        if close:
+        terms = self._in_atoms_of(p, q)
+        # As in (1 − mask)·10⁹, a large constant can cancel if it is both a factor and an addend.
+        factors = {c.peak for monomial, c in terms.items() if monomial and c.peak >= _LARGE}
+        deviations = [
+            self._deviation(p.terms.get(monomial), terms.get(monomial), () if monomial else factors)
+            for monomial in p.terms.keys() | terms.keys()
+        ]
+        if (worst := max(deviations, default=0.0)) < math.inf:
             self.epsilon = max(self.epsilon, worst)
-        return close
+        return worst < math.inf
+
+    def _deviation(self, old: Folded | None, new: Folded | None, cancelling: Collection[float]) -> float:
+        """The gap relative to the products that were folded. Infinite if rounding does not explain it."""
+        if old is None:
+            return math.inf if new is not None and new.value else 0.0
+        roundings = max(old.roundings, min(new.roundings, _STEPS_OF_AFTER) if new is not None else 0)
+        allowance = old.gamma(roundings) * old.lost
+        self.rounds |= allowance > 0
+        if not (gap := old.value - (0 if new is None else new.value)):
+            return 0.0
+        if new is None:
+            self.flushed |= old.mass < old.kind.smallest_normal
+        elif new.peak in cancelling and allowance * _LARGE > min(old.least, new.least) < new.peak / _LARGE:
+            return math.inf
+        size = abs(float(replace(old, value=gap)))
+        # A sum rounds to one of its addends if the others are tiny. That addend only seems to be still there.
+        if (
+            new is not None
+            and new.terms == 1
+            and old.lost
+            and size <= old.kind.unit * new.mass
+            and new.peak < _LARGE
+        ):
+            return size / new.mass
+        is_explained = (
+            old.lost and 0 < size <= allowance + old.floor * (new is not None) and old.mass < math.inf
+        )
+        return size / old.lost if is_explained else math.inf
+
+    def _in_atoms_of(self, p: Poly, q: Poly) -> Sum:
+        """The terms of `q`, with each atom that `p` lacks replaced by one that is equal modulo rounding."""
+        old, new = ({atom for monomial in each.terms for atom in monomial} for each in (p, q))
+        renamed: dict[int, int] = {}
+        for atom in new - old:
+            op, at = self.atoms[atom][0], self._atom_probe(atom)
+            alike = [other for other in old - new if self.atoms[other][0] == op]
+            alike.sort(key=lambda other: abs(self._atom_probe(other) - at))
+            renamed[atom] = next((other for other in alike[:_CANDIDATES] if self._match(other, atom)), atom)
+        if not renamed:
+            return q.terms
+        terms: Sum = {}
+        for monomial, c in q.terms.items():
+            key = tuple(sorted(renamed.get(atom, atom) for atom in monomial))
+            terms[key] = terms[key] + c if key in terms else c
+        return terms
+
+    def _match(self, old: int, new: int) -> bool:
+        if (old, new) not in self._matches:
+            (op, dtype, left, payload), (_, other_type, right, other_payload) = (
+                self.atoms[old],
+                self.atoms[new],
+            )
+            if op in ("min", "max", "product"):
+                left, right = (tuple(sorted(args, key=self.probe)) for args in (left, right))
+            self._matches[old, new] = (
+                # A change in the last bit moves a comparison, a floor or an integer by a whole step.
+                op not in STEPS
+                and dtype in FLOATS
+                and other_type in FLOATS
+                and (op != "cast" or self._exact_casts or dtype == other_type)
+                and (payload, len(left)) == (other_payload, len(right))
+                and all(_same_kind(a, b) and self.equal(a, b) for a, b in zip(left, right, strict=True))
+            )
+        return self._matches[old, new]
 
 
-def _fingerprint(p: Poly) -> tuple[float, float]:
-    """An interval that meets the interval of every polynomial that is equal modulo rounding."""
-    centre = radius = 0.0
-    for monomial, c in p.terms.items():
-        weight = 1 + hash(monomial) % 1009 / 1009
-        centre += weight * _size(c.value)
-        radius += weight * (c.rounding + c.floor + c.mass * 2.0**-30)
-    return centre, radius
+def _finite(value: float) -> float:
+    return value if math.isfinite(value) else 0.0
 
 
-def _size(value: Any) -> float:
-    try:
-        return abs(float(value))
-    except OverflowError:
-        return math.inf
+def _same_kind(a: Poly, b: Poly) -> bool:
+    return a.dtype == b.dtype or (a.dtype in FLOATS and b.dtype in FLOATS)

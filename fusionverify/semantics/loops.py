@@ -6,20 +6,20 @@ from typing import Generic, TypeAlias
 from fusionverify.ir.dtypes import stored
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.indices import Env, Index, compile_index, compile_indices, is_static, value_of
-from fusionverify.ir.loops import Block, Const, Expr, For, If, Load, Loops, Op, Stmt, Store, Var
+from fusionverify.ir.loops import Axis, Block, Const, Expr, For, If, Load, Loops, Op, Stmt, Store, Var
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.walk import all_buffers
 from fusionverify.semantics.accesses import RaceLog, Uncovered, is_concurrent, region_checks, verb_of
-from fusionverify.semantics.domain import Domain, V
-
-Element: TypeAlias = tuple[int, Index]
-"""The position of an input or output, and an index into it."""
+from fusionverify.semantics.domain import Domain, Element, V
 
 Step: TypeAlias = Callable[[Env], None]
 
 
 class LoopEvaluator(Generic[V]):
-    """Runs a well-formed program of concrete sizes. An access out of bounds raises `Malformed`."""
+    """Runs a well-formed program of concrete sizes. An access out of bounds raises `Malformed`.
+
+    `astray` names the blocks in which an axis left its declared range.
+    """
 
     def __init__(self, program: Loops, domain: Domain[V], read: Callable[[Element, str], V]) -> None:
         self._program = program
@@ -32,9 +32,10 @@ class LoopEvaluator(Generic[V]):
         self._initials: dict[str, dict[Index, V]] = {name: {} for name in self._buffers}
         self._extents: dict[str, int | None] = {}
         self._blocks: list[Block] = []
-        self._guards: list[V] = []
+        self._guards: list[V] = getattr(domain, "guards", [])
         self._races: list[RaceLog] = []
         self.uncovered: Uncovered = {}
+        self.astray: set[str] = set()
 
     def run(self) -> dict[Element, V]:
         """The final value of every parameter element that was written."""
@@ -115,6 +116,11 @@ class LoopEvaluator(Generic[V]):
         for axis in block.axes:
             bound_to = axis.binding.name if isinstance(axis.binding, Var) else ""
             self._extents[axis.var.name] = self._extents.get(bound_to)
+        ranges = [
+            (axis.var.name, compile_index(axis.start), compile_index(axis.extent))
+            for axis in block.axes
+            if not self._stays_on(axis)
+        ]
         self._blocks.append(block)
         init, body = self._body(block.init) if block.init else None, self._body(block.body)
         self._blocks.pop()
@@ -123,6 +129,9 @@ class LoopEvaluator(Generic[V]):
         def run(env: Env) -> None:
             for name, binding in bindings:
                 env[name] = binding(env)
+            for name, start, extent in ranges:
+                if not 0 <= env[name] - start(env) < extent(env):
+                    self.astray.add(block.name)
             for cells in local:
                 cells.clear()
             if init is not None:
@@ -134,6 +143,13 @@ class LoopEvaluator(Generic[V]):
             body(env)
 
         return run
+
+    def _stays_on(self, axis: Axis) -> bool:
+        extent = self._extents[axis.var.name]
+        match axis.start, axis.extent:
+            case Const(0), Const(size):
+                return extent is not None and extent <= size
+        return False
 
     def _locator(self, access: Load | Store, indices: tuple[Expr, ...]) -> Callable[[Env], Index]:
         """Where an access goes, checked against the buffer's shape and the declared regions."""
@@ -230,7 +246,9 @@ class LoopEvaluator(Generic[V]):
         def choose(env: Env) -> V:
             values = [test(env)]
             if expr.op == "if":
-                self._guarded(values[0], lambda env: values.extend((then(env), otherwise(env))), env)
+                self._guarded(values[0], lambda env: values.append(then(env)), env)
+                negation = self._domain.apply("not", "bool", values[:1])
+                self._guarded(negation, lambda env: values.append(otherwise(env)), env)
             else:
                 values += (then(env), otherwise(env))
             return self._domain.apply("select", expr.dtype, values)

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 
 from flint import fmpq
 
-from fusionverify.ir.dtypes import FLOATS, INTEGERS, Number, bits, holds, wrap
+from fusionverify.ir.dtypes import FLOATS, INTEGERS, Number, bits, holds, stored, wrap
 from fusionverify.ir.indices import INTEGER_OPS
 from fusionverify.ir.scalars import COMPARISONS
-from fusionverify.semantics.loops import Element
+from fusionverify.semantics.domain import Element
 
 Monomial: TypeAlias = tuple[int, ...]
 Sum: TypeAlias = dict[Monomial, Any]
@@ -84,11 +84,24 @@ class Polynomials:
     def reciprocal(self, coefficient: Any) -> Any:
         return 1 / fmpq(coefficient)
 
+    def exact_terms(self, p: Poly) -> Sum:
+        return p.terms
+
+    def converted(self, p: Poly, dtype: str) -> Poly:
+        """The same real value in another float type."""
+        return Poly(dtype, p.terms)
+
+    def probe(self, p: Poly) -> float:
+        """A hint of which polynomials may be `equal` although their keys differ. Here there are none."""
+        return 0.0
+
     def key(self, p: Poly) -> int:
         """A number that only equal polynomials share."""
         if p.key is None:
             # Hashing a rational is slow, and its text is canonical.
-            form = frozenset([(m, c if type(c) is int else _canonical(c)) for m, c in p.terms.items()])
+            form = frozenset(
+                [(m, c if type(c) is int else _canonical(c)) for m, c in self.exact_terms(p).items()]
+            )
             p.key = self._keys.setdefault(("real" if p.dtype in FLOATS else p.dtype, form), len(self._keys))
         return p.key
 
@@ -249,10 +262,10 @@ class Polynomials:
         if a.dtype in FLOATS and dtype in FLOATS:
             is_stored = a.constant is not None or (inner is not None and inner[0] in ("input", "infinite"))
             if self._exact_casts or (is_stored and holds(dtype, a.dtype)):
-                return Poly(dtype, a.terms)
+                return self.converted(a, dtype)
         if a.dtype in INTEGERS:
-            if a.constant is not None and (dtype in INTEGERS or self._exact_casts or abs(a.constant) <= 256):
-                return self.const(wrap(a.constant, dtype) if dtype in INTEGERS else a.constant, dtype)
+            if a.constant is not None:
+                return self.const(stored(a.constant, dtype), dtype)
             if inner and inner[0] == "cast" and inner[2][0].dtype in INTEGERS:
                 source = inner[2][0]
                 if holds(a.dtype, source.dtype) or (dtype in INTEGERS and bits(dtype) <= bits(a.dtype)):

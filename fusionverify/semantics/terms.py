@@ -4,15 +4,17 @@ Both programs of a pair run into one `Terms`, so what they compute alike is the 
 `replay` then feeds any part of the record to another domain.
 """
 
+import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from fusionverify.ir.dtypes import Number
-from fusionverify.semantics.domain import Domain, V
-from fusionverify.semantics.loops import Element
+from fusionverify.ir.dtypes import FLOATS, INTEGERS, Number, stored
+from fusionverify.ir.scalars import DIVISIONS
+from fusionverify.semantics.domain import Domain, Element, V
 
 Term: TypeAlias = int
 _COMMUTATIVE = frozenset({"add", "mul"})
+_SPECIAL = DIVISIONS | {"pow", "cast", "pick"}
 
 
 class Node(NamedTuple):
@@ -25,7 +27,15 @@ class Node(NamedTuple):
 
 
 class Terms:
+    """A bad index or an integer division by zero stops a program even if nothing uses the result.
+
+    So each such step adds to `traps` a term that is zero, and undefined where the step would trap under
+    the `guards`, which are the conditions of the real control flow around it.
+    """
+
     def __init__(self) -> None:
+        self.guards: list[Term] = []
+        self.traps: dict[Term, None] = {}
         self.nodes: list[tuple[str, str, tuple[Term, ...], Any]] = []
         self._known: dict[tuple[str, str, tuple[Term, ...], Any], Term] = {}
         self.ops: set[str] = set()
@@ -46,18 +56,56 @@ class Terms:
         return self._intern(("input", dtype, (), element))
 
     def const(self, value: Number, dtype: str) -> Term:
-        return self._intern(("const", dtype, (), value))
+        if value == value and (value or math.copysign(1, value) > 0):
+            return self._intern(("const", dtype, (), value))
+        # As a key, −0.0 would equal 0.0, and NaN would not equal itself.
+        term = self._intern(("const", dtype, (), str(value)))
+        self.nodes[term] = ("const", dtype, (), value)
+        return term
 
     def undefined(self, dtype: str, reason: str, detail: str) -> Term:
+        if reason == "out-of-bounds":
+            self._trap(self._intern(("undefined", "int64", (), (reason, detail))))
         return self._intern(("undefined", dtype, (), (reason, detail)))
 
     def apply(self, op: str, dtype: str, args: Sequence[Term]) -> Term:
         if op in _COMMUTATIVE:
             a, b = args
             return self._intern((op, dtype, (b, a) if a < b else (a, b), None))
-        if op == "pow" and self.nodes[args[1]] == ("const", dtype, (), 2):
-            op, args = "mul", (args[0], args[0])  # Every runtime squares so, and norms are spelt both ways.
+        if op in _SPECIAL:
+            return self._special(op, dtype, tuple(args))
         return self._intern((op, dtype, tuple(args), None))
+
+    def constant(self, term: Term) -> Number | None:
+        op, _, _, payload = self.nodes[term]
+        return payload if op == "const" else None
+
+    def _special(self, op: str, dtype: str, args: tuple[Term, ...]) -> Term:
+        first, last = self.constant(args[0]), self.constant(args[-1])
+        if op == "pow" and last == 2:  # Every runtime squares so, and norms are spelt both ways.
+            return self.apply("mul", dtype, (args[0], args[0]))
+        if op == "cast" and first is not None and (dtype in FLOATS or self.nodes[args[0]][1] in INTEGERS):
+            return self.const(stored(first, dtype), dtype)
+        if op == "pick" and first not in range(len(args) - 1):
+            self._trap(
+                self._intern((op, "int64", (args[0], *[self.const(0, "int64")] * (len(args) - 1)), None))
+            )
+        if op in DIVISIONS and dtype in INTEGERS and last in (None, 0, -1):
+            dividend = self.const(1, dtype)
+            if INTEGERS[dtype][0] < 0:  # The dividend matters only in INT_MIN / −1.
+                by_minus_one = self.apply("eq", "bool", (args[1], self.const(-1, dtype)))
+                dividend = self.apply("select", dtype, (by_minus_one, args[0], dividend))
+            self._trap(
+                self.apply("cast", "int64", (self._intern(("div", dtype, (dividend, args[1]), None)),))
+            )
+        return self._intern((op, dtype, args, None))
+
+    def _trap(self, step: Term) -> None:
+        zero = self.const(0, "int64")
+        term = self.apply("mul", "int64", (step, zero))
+        for guard in reversed(self.guards):
+            term = self.apply("select", "int64", (guard, term, zero))
+        self.traps[term] = None
 
     def cone(self, roots: Iterable[Term], known: Collection[Term] = ()) -> list[Term]:
         """Everything that the roots are computed from, operands first, stopping at `known` terms."""
@@ -85,7 +133,7 @@ class Terms:
             if op == "input" or term in opaque:
                 steps.append((op == "input", dtype))
             else:
-                steps.append((op, dtype, len(args), payload))
+                steps.append((op, dtype, len(args), str(payload) if payload == 0 else payload))
                 stack += args
         return tuple(steps)
 

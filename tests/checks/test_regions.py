@@ -25,7 +25,7 @@ def layers(fused, count=3, zeroed=None, signature=SQUARE):
 def test_each_form_is_judged_once_and_an_unknown_operator_stops_the_proof():
     verdict = fv.check(layers(False), layers(True))
     assert verdict.verdict == "tested"
-    assert "3 of 3 changed regions are proved, from 1 distinct forms" in verdict.detail
+    assert "3 of 3 changed regions are proved, from 2 distinct forms" in verdict.detail
 
 
 def test_the_nodes_of_the_wrong_region_are_named():

@@ -13,17 +13,41 @@ from fusionverify.adapters.form import Feed, Runner
 from fusionverify.adapters.onnx import emit as emitting
 from fusionverify.adapters.onnx import lift as lifting
 from fusionverify.adapters.onnx.probing import noise_feed, probed
-from fusionverify.adapters.onnx.running import parse, session
+from fusionverify.adapters.onnx.running import Session, in_onnxruntime, parse, reference
+from fusionverify.ir.backend import Results
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, UsageError, one_line
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.limits import MAX_BINARY_BYTES, check_count, check_size
 from fusionverify.ir.programs import Program
 from fusionverify.ir.storage import read_bytes
 
 SUFFIX = ".onnx"
 _LARGEST_SHOWN = 200_000
-lift, thaw = lifting.lift, parse
+thaw = parse
+
+
+def lift(native: Any, entry: str = "main") -> Graph:
+    return lifting.lift(native)
+
+
+def interface(native: Any) -> Interface:
+    return Interface({"main": ""}, by_name=True)
+
+
+def objection(native: Any) -> Objection | None:
+    """onnxruntime has operators of its own in the standard's domain, so it gets the last word."""
+    try:
+        onnx.checker.check_model(native, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        detail = f"onnx.checker rejects it: {one_line(error)}"
+    else:
+        return None
+    try:
+        return Objection(detail, fatal=in_onnxruntime(native) is None and "No Op registered" not in detail)
+    except Exception:
+        return Objection(detail)
 
 
 def _graph(program: Program) -> Graph:
@@ -138,28 +162,37 @@ def declines(error: Exception) -> bool:
     return "[ONNXRuntimeError]" in str(error) and "NOT_IMPLEMENTED" in str(error)
 
 
-def build(native: Any) -> Runner:
-    model = lifting.without_functions(native)
-    declared = {each.name for each in model.graph.output}
+def build(native: Any, entry: str = "main") -> Runner:
+    declared = {each.name for each in native.graph.output}
 
     @lru_cache(1)
-    def variant(extra: tuple[str, ...], dtypes: tuple[tuple[str, Any], ...]) -> Any:
+    def variant(
+        extra: tuple[str, ...], dtypes: tuple[tuple[str, Any], ...], literally: bool
+    ) -> tuple[Session, bool]:
         variant.cache_clear()  # Before the next is built, since a session holds a copy of the weights.
+        model = probed(native, extra, dict(dtypes)) if extra or dtypes else native
+        if not literally and (real := in_onnxruntime(model)):
+            return real, False
         try:
-            return session(probed(model, extra, dict(dtypes)) if extra or dtypes else model)
-        except NotImplementedError as error:
-            raise Unsupported(str(error)) from None
+            return reference(model), True
+        except Exception as error:
+            raise Unsupported(f"neither onnxruntime nor onnx.reference runs it: {one_line(error)}") from None
 
-    def run(inputs: Sequence[Array]) -> list[Array]:
+    def run(inputs: Sequence[Array]) -> Results:
         feed = inputs if isinstance(inputs, Feed) else Feed(inputs)
-        names = feed.names or [each.name for each in model.graph.input]
+        names = feed.names or [each.name for each in native.graph.input]
         extra = tuple(name for name in feed.wanted if name not in declared)
-        runner = variant(extra, tuple((name, pair[0].dtype) for name, pair in feed.shaken.items()))
+        dtypes = tuple((name, pair[0].dtype) for name, pair in feed.shaken.items())
+        runner, by_stand_in = variant(extra, dtypes, feed.literally)
         with np.errstate(all="ignore"):
-            results = runner(
+            found = runner(
                 list(feed.wanted) or None, dict(zip(names, feed, strict=False)) | noise_feed(feed.shaken)
             )
-        return [np.asarray(each if isinstance(each, np.ndarray | np.generic) else None) for each in results]
+        results = Results(
+            np.asarray(each if isinstance(each, np.ndarray | np.generic) else None) for each in found
+        )
+        results.by_stand_in = by_stand_in
+        return results
 
-    variant((), ())
+    variant((), (), False)
     return run

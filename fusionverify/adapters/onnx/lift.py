@@ -1,15 +1,17 @@
 """ONNX models as graphs. An operator without a model keeps its name, and stops any proof that needs it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, inliner, numpy_helper
+from onnx import helper, numpy_helper
 
-from fusionverify.adapters.onnx.ops import ATTRIBUTES, ORIGINS, PLAIN
+from fusionverify.adapters.onnx.fields import unread_fields
+from fusionverify.adapters.onnx.functions import Inliner, domain_of
+from fusionverify.adapters.onnx.ops import ATTRIBUTES, LAST_CHECKED, ORIGINS, PLAIN
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Input, Node
 from fusionverify.ir.layers import with_origins
@@ -80,12 +82,33 @@ def captured(node: Any) -> Iterator[str]:
         yield from (name for name in used if name and name not in own)
 
 
-def nodes_of(node: Any, opset: int) -> list[Node]:
+@cache
+def _is_checked(domain: str, op_type: str, version: int | None) -> bool:
+    """Whether our models were held against this version of the operator."""
+    if domain:
+        return domain != "com.microsoft" or version == 1
+    if version is None or version > onnx.defs.onnx_opset_version():
+        return False
+    return (
+        not onnx.defs.has(op_type, version)
+        or onnx.defs.get_schema(op_type, version).since_version <= LAST_CHECKED
+    )
+
+
+def nodes_of(node: Any, opsets: Mapping[str, int]) -> list[Node]:
     """One node for each output."""
     domain = "onnx" if node.domain in ("", "ai.onnx") else node.domain
     attrs = {attribute.name: _attribute(attribute) for attribute in node.attribute}
     op, inputs = f"{domain}.{node.op_type}", [*node.input, *captured(node)]
-    if domain == "onnx" and (node.op_type in PLAIN or node.op_type == "Sum") and opset >= 7:
+    opset = opsets.get(domain_of(node))
+    is_plain = (
+        len(attrs) == len(node.attribute)
+        and not node.overload
+        and not any(a.ref_attr_name for a in node.attribute)
+    )
+    if not (is_plain and _is_checked(domain_of(node), node.op_type, opset)) or opset is None:
+        op = f"{op}@{opset}"
+    elif domain == "onnx" and (node.op_type in PLAIN or node.op_type == "Sum") and opset >= 7:
         op, attrs = (
             PLAIN.get(node.op_type, "add"),
             {ATTRIBUTES.get(key, key): value for key, value in attrs.items()},
@@ -93,7 +116,8 @@ def nodes_of(node: Any, opset: int) -> list[Node]:
         if op == "leaky_relu":
             attrs.setdefault("alpha", LEAKY_ALPHA)
         if op == "cast":  # Its other attributes matter only for 8-bit floats, which are not modelled.
-            attrs = {"dtype": _dtype(attrs["dtype"])}
+            attrs = {key: value for key, value in attrs.items() if key not in ("saturate", "round_mode")}
+            attrs["dtype"] = _dtype(attrs["dtype"])
     elif domain == "onnx":
         defaults = _defaults(node.op_type, opset)
         attrs = {key: value for key, value in attrs.items() if (key, value) not in defaults}
@@ -118,18 +142,21 @@ def opset_of(model: Any) -> int:
     return int(next(versions, onnx.defs.onnx_opset_version()))
 
 
-def without_functions(model: Any) -> Any:
-    return inliner.inline_local_functions(model) if model.functions else model
-
-
 def lift(model: Any) -> Graph:
-    model = without_functions(model)
     if model.graph.sparse_initializer:
         raise Unsupported("a sparse initializer")
-    opset, nodes = opset_of(model), list[Node]()
+    inliner, nodes = Inliner(model), list[Node]()
+    inlined = list(inliner.nodes(model.graph.node))
+    opset = inliner.opsets.get("", opset_of(model))
     stored = [_constant(each.name, numpy_helper.to_array(each)) for each in model.graph.initializer]
-    for node in model.graph.node:
-        kind = node.attribute[0].name if node.op_type == "Constant" and len(node.attribute) == 1 else None
+    for node in inlined:
+        is_constant = (domain_of(node), node.op_type, len(node.attribute), len(node.output)) == (
+            "",
+            "Constant",
+            1,
+            1,
+        )
+        kind = node.attribute[0].name if is_constant else None
         if kind == "value" or kind in _LITERALS:
             value = helper.get_attribute_value(node.attribute[0])
             stored.append(
@@ -139,7 +166,7 @@ def lift(model: Any) -> Graph:
                 )
             )
         else:
-            nodes += nodes_of(node, opset)
+            nodes += nodes_of(node, inliner.opsets)
     # Before IR version 4, every initializer had to be listed as an input, and none could be overridden.
     fixed = {each.name for each in stored} if model.ir_version < 4 else set()
     inputs = tuple(_input(each) for each in model.graph.input if each.name not in fixed)
@@ -148,7 +175,14 @@ def lift(model: Any) -> Graph:
         tuple(each for each in stored if (each.name in names) == overridable) for overridable in (False, True)
     )
     graph = Graph(
-        inputs, constants, tuple(nodes), tuple(each.name for each in model.graph.output), (), defaults, opset
+        inputs,
+        constants,
+        tuple(nodes),
+        tuple(each.name for each in model.graph.output),
+        (),
+        defaults,
+        opset,
+        tuple(dict.fromkeys(unread_fields(model))),
     )
     text = next((entry.value for entry in model.metadata_props if entry.key == ORIGINS), None)
     return with_origins(graph, text) if text else graph

@@ -21,3 +21,5 @@ PLAIN = {
 }
 ATTRIBUTES = {"perm": "axes", "to": "dtype"}
 ORIGINS = "fusionverify.origins"
+LAST_CHECKED = 28
+"""An operator that was revised in a later opset has no model."""

@@ -12,27 +12,23 @@ from fusionverify.adapters.standalone import blame, compare, witness
 Session = Callable[[Sequence[str] | None, Mapping[str, Any]], Sequence[Any]]
 
 
-def _reference(model: Any) -> Session:
+_CANNOT = (
+    "NOT_IMPLEMENTED",
+    "is not a registered function/op",
+    "under development",
+    "Unsupported model IR version",
+)
+
+
+def reference(model: Any) -> Session:
     from onnx.reference import ReferenceEvaluator
 
     run: Session = ReferenceEvaluator(model).run
     return run
 
 
-def _has_float16(graph: Any) -> bool:
-    types = [each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)]
-    types += [
-        each.i
-        for node in graph.node
-        if node.op_type == "Cast"
-        for each in node.attribute
-        if each.name == "to"
-    ]
-    return bool({onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}.intersection(types))
-
-
-def session(model: Any) -> Session:
-    """Raises `NotImplementedError` for a legal model that neither runtime has kernels for."""
+def in_onnxruntime(model: Any) -> Session | None:
+    """None for a legal model that it has no kernels for."""
     options = onnxruntime.SessionOptions()
     # A default session would rewrite *before* in the same wrong way, and the two would agree.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -42,30 +38,31 @@ def session(model: Any) -> Session:
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         ).run
     except Exception as error:
-        if not any(
-            sign in str(error)
-            for sign in ("NOT_IMPLEMENTED", "is not a registered function/op", "under development")
-        ):
-            raise
-        return _reference(model)
-    # onnxruntime computes float16 graphs in float32, which would hide a loss of precision.
-    if _has_float16(model.graph) and len(model.graph.node) < 100:
-        try:
-            return _reference(model)
-        except (NotImplementedError, RuntimeError):
-            return run
+        if any(sign in str(error) for sign in _CANNOT):
+            return None
+        raise
     return run
+
+
+def session(model: Any, literally: bool) -> Session:
+    """onnxruntime computes float16 graphs in float32, which hides a loss of precision."""
+    return (None if literally else in_onnxruntime(model)) or reference(model)
 
 
 def parse(content: bytes | str) -> Any:
     return onnx.load_from_string(content.encode() if isinstance(content, str) else content)
 
 
-def _run(model: Any, inputs: Mapping[str, Any]) -> list[Any]:
+def _run(model: Any, inputs: Mapping[str, Any], outputs: Sequence[str], literally: bool) -> list[Any]:
     names = {each.name for each in model.graph.input}
+    feed = {name: x for name, x in inputs.items() if name in names}
+    return [np.asarray(each) for each in session(model, literally)(outputs, feed)]
+
+
+def _interface(model: Any) -> object:
+    stored = {each.name for each in model.graph.initializer}
     return [
-        np.asarray(each)
-        for each in session(model)(None, {name: x for name, x in inputs.items() if name in names})
+        sorted({each.name for each in ports} - stored) for ports in (model.graph.input, model.graph.output)
     ]
 
 
@@ -85,4 +82,9 @@ def examine(finding: dict[str, Any], before: Any, rewrite: Any) -> str | None:
                 [d.dim_value or 2 for d in kind.shape.dim],
                 onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type),
             )
-    return compare(finding, _run(before, inputs), blame("loading or running the result", _run, after, inputs))
+    if finding["reason"] == "interface" and _interface(before) != _interface(after):
+        return f"the inputs and outputs change from {_interface(before)} to {_interface(after)}"
+    if finding["reason"] == "ill-formed":
+        blame("checking the result", onnx.checker.check_model, after)
+    how = inputs, [each.name for each in before.graph.output], finding["reason"] == "precision"
+    return compare(finding, _run(before, *how), blame("loading or running the result", _run, after, *how))

@@ -10,12 +10,14 @@ from fusionverify.adapters.form import Runner
 from fusionverify.adapters.tvm import running
 from fusionverify.adapters.tvm.emit_relax import emit_relax
 from fusionverify.adapters.tvm.emit_tir import emit_tir
+from fusionverify.adapters.tvm.fields import unknown
 from fusionverify.adapters.tvm.lift_relax import lift_relax
 from fusionverify.adapters.tvm.lift_tir import lift_tir
 from fusionverify.adapters.tvm.relax_ops import ORIGINS
 from fusionverify.adapters.tvm.script import read_script
 from fusionverify.adapters.tvm.versions import SBlock
-from fusionverify.ir.errors import Malformed, Unsupported, UsageError
+from fusionverify.ir.errors import Malformed, Unsupported, UsageError, one_line
+from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
 
@@ -29,10 +31,44 @@ def emit(program: Program) -> Any:
     return tvm.IRModule({"main": emit_tir(program)})
 
 
-def lift(native: Any) -> Program:
-    if "main" not in native:
-        raise Malformed("interface", "the module has no function named main")
-    return lift_relax(native) if isinstance(native["main"], tvm.relax.Function) else lift_tir(native["main"])
+def lift(native: Any, entry: str = "main") -> Program:
+    if entry not in native:
+        raise Malformed("interface", f"the module has no function named {entry}")
+    return (
+        lift_relax(native, entry)
+        if isinstance(native[entry], tvm.relax.Function)
+        else lift_tir(native[entry])
+    )
+
+
+def _nesting(kind: Any) -> str:
+    if not isinstance(kind, tvm.ir.TupleType):
+        return "_"
+    return f"({', '.join(map(_nesting, kind.fields))}{',' * (len(kind.fields) == 1)})"
+
+
+def interface(native: Any) -> Interface:
+    functions = running.exported(native)
+    return Interface(
+        {
+            name: _nesting(f.body.ty) if isinstance(f, tvm.relax.Function) else ""
+            for name, f in functions.items()
+        },
+        attributes=unknown(native.attrs)
+        | {
+            f"{key} of {name}": value
+            for name, f in functions.items()
+            for key, value in unknown(f.attrs).items()
+        },
+    )
+
+
+def objection(native: Any) -> Objection | None:
+    try:
+        running.verify(native)
+    except Exception as error:
+        return Objection(f"TVM's check of well-formedness rejects it: {one_line(error)}")
+    return None
 
 
 def read(path: Path, entry: str | None) -> Any:
@@ -69,7 +105,7 @@ def same(a: Any, b: Any) -> bool:
     return bool(tvm_ffi.structural_equal(a, b))
 
 
-def build(native: Any) -> Runner:
+def build(native: Any, entry: str = "main") -> Runner:
     """Raises `Unsupported` for what only an accelerator can run, so that LLVM's refusal is not held against it."""
     needs: list[str] = []
 
@@ -82,7 +118,7 @@ def build(native: Any) -> Runner:
     tvm_ffi.structural_walk(list(native.functions.values()), [(tvm.tirx.For, loop), (SBlock, block)])
     if needs:
         raise Unsupported(f"{needs[0]} needs an accelerator")
-    return running.build(native)
+    return running.build(native, entry)
 
 
 def declines(error: Exception) -> bool:

@@ -8,7 +8,7 @@ import tvm_ffi
 from tvm import tirx
 
 from fusionverify.adapters.standalone import blame, compare, witness
-from fusionverify.adapters.tvm.running import as_module, build, copy_module, is_buffer, parse_script
+from fusionverify.adapters.tvm.running import as_module, build, copy_module, is_buffer, parse_script, verify
 from fusionverify.adapters.tvm.versions import LOAD, SBlock, analyzer, buffer_of
 
 
@@ -27,6 +27,8 @@ def examine(finding: dict[str, Any], before: Any, rewrite: Any) -> str | None:
     print(blame("printing the result", after.script))
     if _interface(before) != _interface(after):
         return f"the interface changes from {_interface(before)} to {_interface(after)}"
+    if finding["reason"] == "ill-formed":
+        blame("checking the result", verify, after)
     if finding["reason"] == "regions":
         return _undeclared_access(after["main"])
     if finding["reason"] in ("out-of-bounds", "unwritten") and isinstance(after["main"], tirx.PrimFunc):

@@ -94,9 +94,9 @@ def _operator(builder: Any, node: Node, args: list[Any]) -> Any:
         case "concat":
             return op.concat(args, attrs.get("axis", -1))
         case "slice":
-            return op.strided_slice(
-                x, [attrs["axis"]], [attrs["start"]], [attrs.get("stop", 2**31)], [attrs.get("step", 1)]
-            )
+            step = attrs.get("step", 1)
+            stop = attrs.get("stop", 2**31 if step > 0 else -(2**31))
+            return op.strided_slice(x, [attrs["axis"] % x.ty.ndim], [attrs["start"]], [stop], [step])
         case "take" if attrs.get("mode") != "signed":
             return op.take(x, args[1], attrs.get("axis", 0), attrs.get("mode", "fast"))
         case "einsum":

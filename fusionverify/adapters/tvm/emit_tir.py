@@ -49,7 +49,7 @@ def _type(dtype: str) -> Any:
 
 @lru_cache(maxsize=1024)
 def _constant(value: Number, dtype: str) -> Any:
-    return tirx.FloatImm(dtype, float(value)) if dtype in FLOATS else tirx.IntImm(dtype, int(value))
+    return tirx.IntImm(dtype, int(value))
 
 
 @lru_cache(maxsize=1024)
@@ -86,7 +86,8 @@ class _Emitter:
         if isinstance(expr, Var):
             return self._vars[expr.name] if expr.name in self._vars else self._bind(expr)
         if isinstance(expr, Const):
-            return _constant(expr.value, expr.dtype)
+            is_float = expr.dtype in FLOATS  # The cache would take −0.0 for 0.0.
+            return tirx.FloatImm(expr.dtype, expr.value) if is_float else _constant(expr.value, expr.dtype)
         if isinstance(expr, Load):
             native = self._buffers[expr.buffer]
             return (

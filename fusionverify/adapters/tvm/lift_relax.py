@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
 from msgspec.structs import replace
 from tvm import relax
 
+from fusionverify.adapters.tvm.fields import field_names, unread_keys
 from fusionverify.adapters.tvm.lift_tir import lift_tir
 from fusionverify.adapters.tvm.relax_ops import FROM_PLAIN, FROM_REDUCTIONS, ORIGINS
 from fusionverify.adapters.tvm.versions import constant_data
@@ -22,16 +23,38 @@ from fusionverify.ir.wellformed import check_dtype
 _DEEPEST_CALL = 50
 
 
-def lift_relax(module: Any) -> Graph:
-    main, lifter = module["main"], _Lifter(module)
+class _Closure(NamedTuple):
+    function: Any
+    env: dict[int, Any]
+
+
+# The attributes that the rows read. An operator with any other is left to TVM's own definition.
+_READ = {
+    "axis",
+    "axes",
+    "keepdims",
+    "out_dtype",
+    "dtype",
+    "alpha",
+    "subscripts",
+    "mode",
+    "indices_or_sections",
+}
+
+
+def lift_relax(module: Any, entry: str) -> Graph:
+    main, lifter = module[entry], _Lifter(module)
     inputs = [lifter.parts.input(str(p.name), _shape(p.ty), _dtype(p.ty)) for p in main.params]
+    graph = lifter.parts.graph(*_flat(lifter.function(_Closure(main, {}), inputs, 0)))
     graph = replace(
-        lifter.parts.graph(*_flat(lifter.function(main, inputs, 0))), notes=tuple(dict.fromkeys(lifter.notes))
+        graph, notes=tuple(dict.fromkeys(lifter.notes)), unread=tuple(dict.fromkeys(lifter.unread))
     )
     return with_origins(graph, str(main.attrs[ORIGINS])) if main.attrs and ORIGINS in main.attrs else graph
 
 
 def _flat(value: Any) -> list[str]:
+    if isinstance(value, _Closure):
+        raise Unsupported("a function as a result")
     return [name for part in value for name in _flat(part)] if isinstance(value, list) else [value]
 
 
@@ -57,11 +80,14 @@ class _Lifter:
     def __init__(self, module: Any) -> None:
         self._module, self.parts = module, Assembly()
         self.notes: list[str] = []
+        self.unread: list[str] = []
 
-    def function(self, function: Any, args: Sequence[Any], depth: int) -> Any:
+    def function(self, closure: _Closure, args: Sequence[Any], depth: int) -> Any:
+        function = closure.function
         if depth > _DEEPEST_CALL or not isinstance(function, relax.Function):
             raise Unsupported("a recursive or external call")
-        env = {hash(param): arg for param, arg in zip(function.params, args, strict=True)}
+        self.unread += unread_keys(function.attrs, "attribute") if depth else ()
+        env = closure.env | {hash(param): arg for param, arg in zip(function.params, args, strict=True)}
         for binding in (binding for block in function.body.blocks for binding in block.bindings):
             if not isinstance(binding, relax.VarBinding):
                 raise Unsupported("match_cast")
@@ -82,7 +108,7 @@ class _Lifter:
             case "TupleGetItem":
                 return self._value(node.tuple_value, env, depth)[node.index]
             case "Function":
-                return node
+                return _Closure(node, env)
             case "Call":
                 return self._call(node, env, depth, name)
         raise Unsupported(f"the Relax expression {kind}")
@@ -90,7 +116,7 @@ class _Lifter:
     def _call(self, call: Any, env: dict[int, Any], depth: int, name: str | None) -> Any:
         if not isinstance(call.op, tvm.ir.Op):
             callee = (
-                self._module[call.op]
+                _Closure(self._module[call.op], {})
                 if isinstance(call.op, tvm.ir.GlobalVar)
                 else self._value(call.op, env, depth)
             )
@@ -106,6 +132,7 @@ class _Lifter:
 
     def _kernel(self, call: Any, args: list[str], name: str | None) -> Any:
         program = lift_tir(self._module[call.args[0]])
+        self.unread += [*program.unread, *unread_keys(self._module[call.args[0]].attrs, "attribute")]
         results = []
         for position in range(len(program.params) - len(args)):
             results.append(self.parts.node("call", *args, name=name, result=position or None))
@@ -115,6 +142,8 @@ class _Lifter:
     def _operator(self, op: str, call: Any, args: list[Any], name: str | None) -> Any:
         """None if the operator has no row."""
         attrs, node = call.attrs, self.parts.node
+        if attrs is not None and not _READ.issuperset(field_names(attrs)):
+            return None
         if op in FROM_PLAIN and len(args) == len(call.args):
             return node(FROM_PLAIN[op], *args, name=name)
         if op in FROM_REDUCTIONS:
@@ -187,7 +216,7 @@ class _Lifter:
         self.notes.append(f"{op} has no model of its own, and was lowered by TVM's LegalizeOps")
         outer, self._module = self._module, lowered
         result = self.function(
-            lowered["main"],
+            _Closure(lowered["main"], {}),
             list({hash(t): a for t, a in zip(tensors, args, strict=True)}.values()),
             depth + 1,
         )

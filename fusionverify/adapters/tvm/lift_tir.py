@@ -1,10 +1,12 @@
 """PrimFuncs as loop programs. Any node that is not modelled raises `Unsupported`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import tvm
+import tvm_ffi
 
+from fusionverify.adapters.tvm.fields import unread_keys
 from fusionverify.adapters.tvm.tir_ops import FROM_CALLS, FROM_NODES, LOOP_KINDS, THREAD_BINDING
 from fusionverify.adapters.tvm.versions import buffer_of
 from fusionverify.ir.build import cast, const, integer
@@ -29,7 +31,15 @@ from fusionverify.ir.loops import (
     Var,
 )
 from fusionverify.ir.scalars import COMPARISONS
-from fusionverify.ir.walk import fresh
+from fusionverify.ir.walk import (
+    buffers_read,
+    buffers_written,
+    fresh,
+    loads,
+    may_trap,
+    statements,
+    subexpressions,
+)
 from fusionverify.ir.wellformed import check_dtype
 
 _AXES: dict[int, Literal["spatial", "reduce", "opaque"]] = {0: "spatial", 2: "reduce"}
@@ -55,22 +65,30 @@ def _dtype(node: Any) -> str:
     return name
 
 
-def _annotations(node: Any) -> Annotations:
-    found = node.annotations
-    if not found:
-        return ()
-    plain = ((str(key), getattr(value, "value", value)) for key, value in found.items())
-    return tuple(
-        sorted((k, str(v) if isinstance(v, str) else v) for k, v in plain if isinstance(v, int | float | str))
-    )
-
-
 def _promoted(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """A pass can leave operands of two types, which TVM then promotes while it lowers them."""
     if a.dtype == b.dtype:
         return a, b
     dtype = _dtype(tvm.tirx.Var("a", a.dtype) + tvm.tirx.Var("b", b.dtype))
     return cast(a, dtype), cast(b, dtype)
+
+
+def _across_kernels(allocs: Sequence[Buffer], body: Sequence[Stmt]) -> Iterator[str]:
+    """On a GPU, local and shared memory end with the nest of thread loops that uses them."""
+    scoped = [buffer for buffer in allocs if not buffer.scope.startswith("global")]
+    if scoped and any(isinstance(stmt, For) and stmt.kind not in LOOP_KINDS for stmt in statements(body)):
+        used = [buffers_read([stmt]) | buffers_written([stmt]) for stmt in body]
+        yield from (
+            f"the {b.scope} buffer {b.name} in two kernels"
+            for b in scoped
+            if sum(b.name in each for each in used) > 1
+        )
+
+
+def _is_row_major(kind: Any) -> bool:
+    if (layout := getattr(kind, "layout", None)) is None:
+        return True
+    return bool(tvm_ffi.structural_equal(layout, tvm.tirx.decl_buffer(kind.shape, kind.dtype).ty.layout))
 
 
 class _Lifter:
@@ -80,6 +98,18 @@ class _Lifter:
         self._views: dict[int, _View] = {}
         self._buffer_names: set[str] = set()
         self._in_signature = False
+        self._unread: list[str] = []
+
+    def _annotations(self, node: Any) -> Annotations:
+        if not (found := node.annotations):
+            return ()
+        self._unread += unread_keys(found, "annotation")
+        plain = ((str(key), getattr(value, "value", value)) for key, value in found.items())
+        return tuple(
+            sorted(
+                (k, str(v) if isinstance(v, str) else v) for k, v in plain if isinstance(v, int | float | str)
+            )
+        )
 
     def function(self, function: Any) -> Loops:
         natives = list(function.params)
@@ -88,10 +118,12 @@ class _Lifter:
         self._in_signature = False
         params = tuple(buffers.get(i) or self._scalar(native) for i, native in enumerate(natives))
         body = self._body(function.body)
+        allocs: tuple[Buffer, ...] = ()
         match body:
             case (Block(axes=(), init=(), where=None) as root,):
-                return Loops(params, root.allocs, root.body)
-        return Loops(params, (), body)
+                allocs, body = root.allocs, root.body
+        unread = (*self._unread, *_across_kernels(allocs, body))
+        return Loops(params, allocs, body, tuple(dict.fromkeys(unread)))
 
     def _scalar(self, native: Any) -> Buffer:
         """An integer parameter that sizes a buffer is a size, and any other is data."""
@@ -112,6 +144,8 @@ class _Lifter:
         kind = native.ty
         if len(kind.strides) or getattr(kind.elem_offset, "value", 0):
             raise Unsupported("a buffer with strides or an offset")
+        if not _is_row_major(kind) or len(getattr(kind, "allocated_addr", ())):
+            self._unread.append(f"the layout or address of {native.name}")
         sizes = self._all(kind.shape)
         shape = tuple(int(size.value) if isinstance(size, Const) else size for size in sizes)
         buffer = Buffer(
@@ -177,7 +211,8 @@ class _Lifter:
                     "select", self._all((node.condition, node.true_value, node.false_value)), _dtype(node)
                 )
             case "Let":
-                self._vars[hash(node.var)] = self._expr(node.value)
+                self._vars[hash(node.var)] = value = self._expr(node.value)
+                self._lose_place(value)
                 return self._expr(node.body)
             case "Call":
                 return self._call(node)
@@ -187,6 +222,13 @@ class _Lifter:
         if op not in ("and", "or"):
             operands = _promoted(*operands)
         return Op(op, operands, "bool" if op in COMPARISONS or op in ("and", "or") else operands[0].dtype)
+
+    def _lose_place(self, value: Expr) -> None:
+        """This value is computed where it is used, or not at all, which moves any trap in it."""
+        if any(map(may_trap, subexpressions(value))) or not all(
+            is_static(i) for each in loads(value) for i in each.indices
+        ):
+            self._unread.append("a bound or unused value that can trap")
 
     def _complement(self, value: Expr) -> Expr:
         return Op("bitxor", (value, const(-1, value.dtype)), value.dtype)
@@ -217,8 +259,10 @@ class _Lifter:
             match type(node).__name__:
                 case "AllocBuffer":
                     buffer, first = self._declare(node.buffer), list[Stmt]()
+                    self._annotations(node)
                 case "Bind" if is_static(value := self._expr(node.value)):
                     self._vars[hash(node.var)] = value
+                    self._lose_place(value)
                     continue
                 case "Bind":
                     buffer = Buffer(self._buffer_name(node.var.name), (), value.dtype, "local")
@@ -249,7 +293,7 @@ class _Lifter:
                     If(self._expr(node.condition), self._body(node.then_case), self._body(node.else_case)),
                 )
             case "Evaluate":
-                self._expr(node.value)
+                self._lose_place(self._expr(node.value))
                 return ()
         raise Unsupported(f"the TIR statement {kind}")
 
@@ -266,13 +310,28 @@ class _Lifter:
         var = self._bind(native)
         body = self._body(node.body)
         self._release(native, var)
-        return For(var, extent, body, start, kind, _annotations(node))
+        return For(var, extent, body, start, kind, self._annotations(node))
 
     def _region(self, node: Any) -> Region:
         spans = list(node.region)
         buffer, starts = self._access(buffer_of(node), self._all(span.min for span in spans))
         extents = (Const(1),) * (len(starts) - len(spans)) + self._all(span.extent for span in spans)
         return Region(buffer.name, tuple(zip(starts, extents, strict=True)))
+
+    def _match(self, window: Any, source: Any) -> None:
+        """A size of the window that is a new variable takes the extent of the region."""
+        spans, kind = list(source.region), window.ty
+        view = self._views[hash(window)] = _View(
+            *self._access(buffer_of(source), self._all(s.min for s in spans))
+        )
+        extents = self._all(span.extent for span in spans[len(spans) - len(kind.shape) :])
+        for size, extent in zip(kind.shape, extents, strict=False):
+            if type(size).__name__ in ("Var", "SizeVar") and hash(size) not in self._vars:
+                self._vars[hash(size)] = cast(extent, _dtype(size))
+        if _dtype(window) != view.buffer.dtype:
+            raise Unsupported("a match_buffer that changes the type")
+        if any(hasattr(stride, "value") for stride in kind.strides) or not _is_row_major(kind):
+            self._unread.append(f"the strides or layout of {window.name}")
 
     def _block(self, node: Any) -> Block:
         block, bindings, where = node.block, self._all(node.iter_values), self._expr(node.predicate)
@@ -284,13 +343,12 @@ class _Lifter:
         )
         allocs = tuple(map(self._declare, block.alloc_buffers))
         for match in block.match_buffers:
-            starts = self._all(span.min for span in match.source.region)
-            self._views[hash(match.buffer)] = _View(*self._access(buffer_of(match.source), starts))
+            self._match(match.buffer, match.source)
         reads, writes = tuple(map(self._region, block.reads)), tuple(map(self._region, block.writes))
         body, init = self._body(block.body), self._body(block.init)
         for (var, _, _), axis in zip(natives, axes, strict=True):
             self._release(var, axis.var)
         predicate = None if isinstance(where, Const) and where.dtype in INTEGERS and where.value else where
         return Block(
-            str(block.name_hint), axes, body, init, predicate, reads, writes, allocs, _annotations(block)
+            str(block.name_hint), axes, body, init, predicate, reads, writes, allocs, self._annotations(block)
         )

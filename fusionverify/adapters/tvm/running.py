@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import tvm
 import tvm.relax
+import tvm_ffi
 from tvm.script.parser.core.entry import _default_globals
+
+from fusionverify.adapters.tvm.versions import verify_function
 
 
 def as_module(value: Any) -> Any:
@@ -18,8 +21,47 @@ def as_module(value: Any) -> Any:
         return tvm.IRModule({"main": value.with_attr("global_symbol", "main")})
     if not isinstance(value, tvm.IRModule):
         return None
-    names = [str(var.name_hint) for var in value.get_global_vars()]
-    return as_module(value[names[0]]) if len(names) == 1 and names != ["main"] else value
+    entries = {} if "main" in value else exported(value) or _functions(value)
+    if len(entries) != 1:
+        return value
+    ((name, function),) = entries.items()
+    module = copy_module(value)
+    module["main"] = function.with_attr("global_symbol", "main")
+    del module[name]
+    return module
+
+
+def _functions(module: Any) -> dict[str, Any]:
+    return {str(var.name_hint): function for var, function in module.functions.items()}
+
+
+def exported(module: Any) -> dict[str, Any]:
+    """What a caller can call, `main` first. A kernel of another function is judged as a part of that one."""
+    functions, kernels = _functions(module), set[str]()
+    if len(functions) > 1:
+        tvm_ffi.structural_walk(
+            list(functions.values()), (tvm.ir.GlobalVar, lambda var: kernels.add(var.name_hint))
+        )
+
+    def is_public(name: str, function: Any) -> bool:
+        attrs = function.attrs or ()
+        is_own = isinstance(function, tvm.relax.Function) or (
+            isinstance(function, tvm.tirx.PrimFunc) and name not in kernels
+        )
+        return name == "main" or (is_own and "global_symbol" in attrs and "Codegen" not in attrs)
+
+    ordered = sorted(functions.items(), key=lambda item: (item[0] != "main", item[0]))
+    return {name: function for name, function in ordered if is_public(name, function)}
+
+
+def verify(module: Any) -> None:
+    """Raises if TVM's own checks reject the module."""
+    functions = list(module.functions.values())
+    for function in functions:
+        if isinstance(function, tvm.tirx.PrimFunc):
+            verify_function(function)
+    if any(isinstance(function, tvm.relax.Function) for function in functions):
+        tvm.relax.analysis.well_formed(module)
 
 
 def parse_script(text: str) -> Any:
@@ -54,11 +96,20 @@ def _arrays(value: Any) -> list[Any]:
     )
 
 
-def build(module: Any) -> Callable[[Sequence[Any]], list[Any]]:
-    if isinstance(module["main"], tvm.relax.Function):
-        machine = tvm.relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())
-        return lambda inputs: _arrays(machine["main"](*map(_tensor, inputs)))
-    main = module["main"].with_attr("global_symbol", "main")
+def _for_the_cpu(module: Any) -> Any:
+    """Functions for another code generator run as they are written, and local ones are lifted out."""
+    module = copy_module(module)
+    for name, function in _functions(module).items():
+        if "Codegen" in (function.attrs or ()):
+            module[name] = function.without_attr("Codegen").without_attr("global_symbol")
+    return tvm.relax.transform.LambdaLift()(module)
+
+
+def build(module: Any, entry: str = "main") -> Callable[[Sequence[Any]], list[Any]]:
+    if isinstance(module[entry], tvm.relax.Function):
+        machine = tvm.relax.VirtualMachine(tvm.compile(_for_the_cpu(module), "llvm"), tvm.cpu())
+        return lambda inputs: _arrays(machine[entry](*map(_tensor, inputs)))
+    main = module[entry].with_attr("global_symbol", "main")
     compiled = tvm.compile(tvm.IRModule({"main": main}), "llvm")["main"]
 
     def run(inputs: Sequence[Any]) -> list[Any]:

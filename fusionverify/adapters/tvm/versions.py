@@ -8,6 +8,7 @@ from tvm import s_tir, tirx
 _RECENT = hasattr(s_tir, "SBlock")
 SBlock = (s_tir if _RECENT else tirx).SBlock
 SBlockRealize = (s_tir if _RECENT else tirx).SBlockRealize
+verify_function = (s_tir if _RECENT else tirx).analysis.verify_well_formed
 LOAD = tvm.ir.TensorLoad if _RECENT else tirx.BufferLoad
 
 

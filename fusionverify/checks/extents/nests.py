@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fusionverify.ir.loops import Block, Const, Expr, For, Load, Loops, Stmt, Store, Var
-from fusionverify.ir.walk import loads, rewrite, substitute, variables
+from fusionverify.ir.walk import loads, may_trap, rewrite, subexpressions, substitute, variables
 from fusionverify.semantics.accesses import is_concurrent, regions_in_doubt
 
 
@@ -75,6 +75,7 @@ def _update(loops: tuple[For, ...], shared: int, body: Sequence[Stmt]) -> Update
         require(not any(any(regions_in_doubt([block], access)) for access in accesses))
         require(all(isinstance(i, Var) or is_zero(i) for access in accesses for i in access.indices))
         require(not variables(rewrite(each.value, lambda e: Const(0) if isinstance(e, Load) else e)))
+        require(not any(map(may_trap, subexpressions(each.value))))
         require((each.buffer, each.indices) == (store.buffer, store.indices))
     bindings = {axis.var.name: axis.binding for axis in block.axes}
     indices = tuple(substitute(index, bindings) for index in store.indices)

@@ -41,7 +41,7 @@ class Cutter:
         self,
         graphs: tuple[Graph, Graph],
         samples: tuple[Mapping[str, Array], Mapping[str, Array]],
-        judge: Callable[[Graph, Graph], Verdict],
+        judge: Callable[[Graph, Graph, frozenset[int]], Verdict],
     ) -> None:
         (self._before, self._after), self._samples, self._judge = graphs, samples, judge
         self._values = values = Values()
@@ -117,13 +117,16 @@ class Cutter:
         if is_enlarged and self.differs_on_sample(tensors):
             return Region(tensors, ((), ()), {}, _STILL_DIFFERS)
         region = self._cut(old, new, stops, tensors)
-        for _ in range(_REACH if region.verdict.failed and not self.differs_on_sample(tensors) else 0):
+        is_open = region.verdict.failed or region.verdict.verdict == "tested"
+        for _ in range(_REACH if is_open and not self.differs_on_sample(tensors) else 0):
             edge = stops.intersection(values.cone(old, stops) + values.cone(new, stops))
             if not (opened := {at for at in edge if (node := values[at].node) and is_modelled(node)}):
                 break
             stops = stops - opened
             if (wider := self._cut(old, new, stops, tensors)).verdict.verdict == "proved":
                 return wider
+            if wider.verdict.failed:  # Its witness is nearer to the model's inputs.
+                region = wider._replace(nodes=region.nodes) if region.verdict.failed else wider
         return region
 
     def _cut(self, old: int, new: int, stops: Collection[int], tensors: tuple[str, str]) -> Region:
@@ -145,14 +148,15 @@ class Cutter:
         ]
         verdict = _UNSEEN
         if all(values[at].sample is not None for at in free):
-            verdict = self._judge(*self._graphs(cones, free + shared))
+            partial = frozenset(k for k, at in enumerate(free) if values[at].may_be_nan)
+            verdict = self._judge(*self._graphs(cones, free + shared), partial)
             if shared and verdict.failed:
-                verdict = self._judge(*self._graphs(cones, free))
+                verdict = self._judge(*self._graphs(cones, free), partial)
         a, b = ([node for at in cone if at not in stops and (node := values[at].node)] for cone in cones)
         return Region(tensors, (a, b), {f"i{k}": values[at].name for k, at in enumerate(free)}, verdict)
 
-    def _graphs(self, cones: Sequence[Sequence[int]], free: Sequence[int]) -> Iterator[Graph]:
-        values, inputs = self._values, []
+    def _graphs(self, cones: Sequence[Sequence[int]], free: Sequence[int]) -> tuple[Graph, Graph]:
+        values, inputs, graphs = self._values, [], []
         for k, at in enumerate(free):
             like = values[at].constant or np.asarray(values[at].sample)
             inputs.append(Input(f"i{k}", like.shape, str(like.dtype)))
@@ -166,4 +170,7 @@ class Cutter:
                 for name, v in own
                 if v.node
             )
-            yield Graph(tuple(inputs), tuple(constants), tuple(nodes), (names[cone[-1]],), opset=whole.opset)
+            graphs.append(
+                Graph(tuple(inputs), tuple(constants), tuple(nodes), (names[cone[-1]],), opset=whole.opset)
+            )
+        return graphs[0], graphs[1]

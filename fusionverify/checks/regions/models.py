@@ -32,10 +32,10 @@ def judge_models(before: Graph, after: Graph, backend: Backend, effort: Effort, 
     runs = ModelRuns(graphs, backend, effort)
 
     @cache
-    def judge_form(old: Graph, new: Graph) -> Verdict:
+    def judge_form(old: Graph, new: Graph, partial: frozenset[int]) -> Verdict:
         try:
             deadline = time.monotonic() + _SHARE * effort.remaining()
-            verdict = judge(old, new, None, Effort(False, effort.strict_ieee, deadline))
+            verdict = judge(old, new, None, Effort(False, effort.strict_ieee, deadline, partial=partial))
         except BadBefore as defect:
             return Verdict("unknown", "not-modelled", str(defect))
         return verdict if verdict.verdict != "invalid" else Verdict("unknown", "not-modelled", verdict.detail)

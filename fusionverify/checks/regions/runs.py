@@ -37,6 +37,7 @@ def draws(graph: Graph, given: Mapping[str, Array]) -> Iterator[dict[str, Array]
         (lambda n: random.random(n) + 0.05, lambda n: np.ones(n)),
         (lambda n: random.integers(-3, 4, n), lambda n: random.integers(0, 2, n)),
         (lambda n: random.standard_normal(n) * 10, lambda n: random.integers(-3, 4, n)),
+        (lambda n: -random.random(n) - 0.05, lambda n: np.zeros(n)),
         (lambda n: np.zeros(n), lambda n: np.zeros(n)),
     ]
     for number, way in enumerate(ways):

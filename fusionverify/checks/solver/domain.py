@@ -11,7 +11,7 @@ import z3
 from fusionverify.ir.dtypes import FLOATS, INTEGERS, Number, bits, limits
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.scalars import COMPARISONS
-from fusionverify.semantics.loops import Element
+from fusionverify.semantics.domain import Element
 
 _RING: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul")},
@@ -70,7 +70,9 @@ class SolverTerms:
         return self.inputs[element]
 
     def const(self, value: Number, dtype: str) -> Symbolic:
-        if not math.isfinite(value):
+        if math.isnan(value):
+            return self.undefined(dtype, "NaN", "")
+        if math.isinf(value):
             return Symbolic(dtype, None, True, value)
         term = z3.RealVal(Fraction(value)) if dtype in FLOATS else z3.BitVecVal(value, bits(dtype))
         return Symbolic(dtype, term, True, value)

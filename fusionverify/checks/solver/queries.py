@@ -8,7 +8,7 @@ from fusionverify.checks.solver.process import ask
 from fusionverify.ir.dtypes import Number
 from fusionverify.ir.facts import Step
 from fusionverify.ir.loops import Expr
-from fusionverify.semantics.loops import Element
+from fusionverify.semantics.domain import Element
 from fusionverify.semantics.terms import Term, Terms
 
 Group = tuple[str, ...]

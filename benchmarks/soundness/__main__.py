@@ -1,0 +1,70 @@
+"""Look for false proofs and false alarms. docs/benchmarks.md has the method."""
+
+import argparse
+import multiprocessing
+import os
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+import fusionverify as fv
+from benchmarks.measure import table
+from benchmarks.soundness.mutants import Held, hold, sources
+from benchmarks.soundness.standard import evaluator_agrees, expansions, node_tests
+from fusionverify.checks.verdict import Verdict
+from fusionverify.workers import Worker, WorkerDied
+
+_AT_ONCE = 250
+
+
+def _mutants(numbers: range) -> tuple[Counter[str], list[str]]:
+    counts, faults = Counter[str](), []
+    with Worker(hold) as worker:
+        for number in numbers:
+            try:
+                held = worker(number, 120)
+            except (WorkerDied, RuntimeError, fv.UsageError) as error:
+                held = Held("", Verdict("unknown", detail=str(error)[-300:]), "no answer")
+            counts[held.fault or held.verdict.verdict] += 1
+            faults += [f"- mutant {number} of {held.source}: {held.fault}: {held.verdict}"] * bool(held.fault)
+    return counts, faults
+
+
+def _expansion(position: int) -> tuple[str, Verdict]:
+    plain, expanded = list(expansions())[position]
+    try:
+        return expanded.name, fv.check(plain.model, expanded.model, timeout=20)
+    except fv.UsageError as error:
+        return expanded.name, Verdict("unknown", "bad-before", str(error))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soundness", description=__doc__)
+    parser.add_argument("--mutants", type=int, default=100_000)
+    parser.add_argument("--first", type=int, default=0, help="the seed of the first mutant")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1)
+    parser.add_argument("--no-expansions", action="store_true")
+    args = parser.parse_args()
+    agreement = {name: evaluator_agrees(test) for name, test in node_tests().items()}
+    print(
+        f"Node tests: {sum(filter(None, agreement.values()))} agree, {list(agreement.values()).count(None)} are not modelled."
+    )
+    print(*(f"- disagrees: {name}" for name, agrees in agreement.items() if agrees is False), sep="\n")
+    print("Programs to mutate:", {form: len(listed) for form, listed in sources(True).items()}, flush=True)
+    counts, last = Counter[str](), args.first + args.mutants
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("fork")) as pool:
+        for part, faults in pool.map(
+            _mutants, (range(at, min(at + _AT_ONCE, last)) for at in range(args.first, last, _AT_ONCE))
+        ):
+            counts += part
+            print(*faults, sep="\n", end="\n" * bool(faults), flush=True)
+        print(table(("mutants", *counts), [(counts.total(), *counts.values())]), flush=True)
+        verdicts = dict(pool.map(_expansion, range(0 if args.no_expansions else len(list(expansions())))))
+    tally = Counter(verdict.verdict for verdict in verdicts.values())
+    print("", table(("expansions", *tally), [(tally.total(), *tally.values())]), sep="\n")
+    print(*(f"- {name}: {verdict}" for name, verdict in verdicts.items() if verdict.failed), sep="\n")
+    return int(bool(counts["false proof"] + counts["false alarm"]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

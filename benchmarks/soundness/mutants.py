@@ -1,0 +1,147 @@
+"""One mutant from its number: make it, judge it without a backend, and hold the verdict against native runs."""
+
+import json
+import random
+import time
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fusionverify as fv
+from benchmarks.soundness import onnx_mutants, tvm_mutants
+from benchmarks.soundness.oracle import Run, differ, probes
+from benchmarks.soundness.standard import evaluator_agrees, node_tests
+from fusionverify.adapters.form import Obstacle, adapter, capture
+from fusionverify.adapters.onnx.running import in_onnxruntime, reference
+from fusionverify.campaign.checking import form_of, pair_in
+from fusionverify.campaign.comparing import compare
+from fusionverify.checks.effort import Effort
+from fusionverify.checks.verdict import Verdict
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.ir.programs import Port, outline, specialise, symbolic_sizes
+
+PAIRS = Path(__file__).parents[2] / "tests" / "pairs"
+_MOST_WORK = 20_000
+# Compiling with LLVM takes a hundred times as long as a session of onnxruntime.
+_TVM_SHARE = 0.03
+
+
+class Held(NamedTuple):
+    """`fault` is `false proof`, `false alarm` or empty."""
+
+    source: str
+    verdict: Verdict
+    fault: str = ""
+
+
+def _ports(form: str, native: Any) -> list[Port] | None:
+    program = capture(form, native, whole=False).program
+    try:
+        found = (
+            None
+            if isinstance(program, Obstacle)
+            else outline(specialise(program, dict.fromkeys(symbolic_sizes(program), 2)))
+        )
+    except (Malformed, Unsupported):
+        return None
+    return found.inputs if found and found.work <= _MOST_WORK else None
+
+
+@cache
+def sources(with_standard: bool) -> dict[str, list[tuple[str, Any]]]:
+    """For each form, the small programs that are modelled."""
+    found: dict[str, list[tuple[str, Any]]] = {"onnx": [], "tir": []}
+    for entry in json.loads((PAIRS / "index.json").read_text()):
+        if entry["family"] != "torch":
+            path = pair_in(PAIRS / entry["family"] / entry["name"])[0]
+            found[form_of(path)].append((entry["name"], adapter(form_of(path)).read(path, None)))
+    tests = node_tests().values() if with_standard else ()
+    found["onnx"] += [(test.name, test.model) for test in tests if evaluator_agrees(test)]
+    return {
+        form: [each for each in listed if _ports(form, each[1]) is not None] for form, listed in found.items()
+    }
+
+
+def _runner(
+    form: str, native: Any, ports: list[Port], outputs: list[str], literally: bool = False
+) -> Run | None:
+    """None for a legal program that cannot run here."""
+
+    def broken(inputs: Mapping[str, Array]) -> Any:
+        raise RuntimeError("it does not load")
+
+    try:
+        if form == "tir":
+            compiled = adapter(form).build(native)
+            return lambda inputs: compiled([inputs[port.name] for port in ports])
+        session = reference(native) if literally else in_onnxruntime(native)
+    except Unsupported:
+        return None
+    except Exception:
+        return broken
+    names = {each.name for each in native.graph.input}
+    return session and (lambda inputs: session(outputs, {k: v for k, v in inputs.items() if k in names}))
+
+
+def _pair(form: str, native: Any, chance: random.Random) -> tuple[Any, Any]:
+    if form == "onnx":
+        before = onnx_mutants.edited(native, onnx_mutants.SETTINGS, chance.choice([0, 1, 1, 2]), chance)
+        return before, onnx_mutants.edited(before, onnx_mutants.MUTATIONS, chance.choice([1, 1, 2]), chance)
+    tool = adapter(form)
+    program = tvm_mutants.masked(tool.lift(native), chance) if chance.random() < 0.4 else tool.lift(native)
+    return tool.emit(program), tool.emit(tvm_mutants.mutant(program, chance))
+
+
+def mutant_pair(number: int, with_standard: bool = True) -> tuple[str, str, Any, Any]:
+    """The first pair from this seed in which *before* is legal and *after* is another program."""
+    chance = random.Random(number)
+    form = "tir" if chance.random() < _TVM_SHARE else "onnx"
+    while True:
+        name, native = chance.choice(sources(with_standard)[form])
+        try:
+            before, after = _pair(form, native, chance)
+        except Exception:
+            continue
+        tool = adapter(form)
+        if not tool.same(before, after) and not tool.objection(before) and _ports(form, before) is not None:
+            return name, form, before, after
+
+
+def hold(number: int, with_standard: bool = True) -> Held:
+    """Run it in a child process: a wrong program can kill the backend."""
+    name, form, before, after = mutant_pair(number, with_standard)
+    verdict = compare(
+        capture(form, before), capture(form, after), None, Effort(False, deadline=time.monotonic() + 5)
+    )
+    if verdict.verdict != "proved" and not verdict.failed:
+        return Held(name, verdict)
+    ports, outputs = (
+        _ports(form, before) or [],
+        [each.name for each in before.graph.output] if form == "onnx" else [],
+    )
+    if not verdict.failed:
+        old, new = (_runner(form, side, ports, outputs) for side in (before, after))
+        fixed = (
+            {each.name for each in before.graph.initializer} - {each.name for each in after.graph.input}
+            if form == "onnx"
+            else ()
+        )
+        free = [port for port in ports if port.name not in fixed]
+        is_wrong = old and new and any(differ(old, new, inputs) for inputs in probes(free, number))
+        return Held(name, verdict, "false proof" * bool(is_wrong))
+    if form == "tir" and (verdict.verdict == "invalid" or verdict.reason == "undefined"):
+        return Held(name, verdict)  # It is not safe to run, and a run need not show anything.
+    for literally in (False, True)[: 1 + (form == "onnx" and verdict.reason == "precision")]:
+        old, new = (_runner(form, side, ports, outputs, literally) for side in (before, after))
+        trials = [verdict.witness] if verdict.witness else probes(ports, number)
+        with np.errstate(all="ignore"):
+            if old and new and any(differ(old, new, inputs, exactly=True) for inputs in trials):
+                return Held(name, verdict)
+    # The backend has the last word, so only what survives it is an alarm.
+    verdict = fv.check(before, after)
+    is_shown = verdict.replayed or adapter(form).objection(after) or verdict.reason == "interface"
+    return Held(name, verdict, "false alarm" * (verdict.failed and not is_shown))

@@ -1,0 +1,95 @@
+"""The node tests of the installed `onnx` package."""
+
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from fusionverify.adapters.onnx.lift import lift
+from fusionverify.ir.dtypes import widest
+from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.semantics.graphs import run_machine
+
+
+class NodeTest(NamedTuple):
+    name: str
+    model: Any
+    inputs: list[Any]
+    outputs: list[Any]
+
+
+def _array(value: Any) -> Any:
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def _with_constants(model: Any, inputs: list[Any]) -> tuple[Any, list[Any]]:
+    """Shapes, axes and other small operands are inputs in the tests, and constants in a real model."""
+    fixed, free = onnx.ModelProto(), []
+    fixed.CopyFrom(model)
+    fixed.graph.ClearField("input")
+    fixed.ir_version = max(fixed.ir_version, 4)
+    for position, (port, values) in enumerate(zip(model.graph.input, inputs, strict=True)):
+        is_setting = values.dtype == np.int64 or (
+            position and (values.size == 1 or values.shape == (inputs[0].ndim,))
+        )
+        if is_setting and (position or len(inputs) > 1):
+            fixed.graph.initializer.append(numpy_helper.from_array(values, port.name))
+        else:
+            fixed.graph.input.append(port)
+            free.append(values)
+    return fixed, free
+
+
+@cache
+def node_tests() -> dict[str, NodeTest]:
+    """Those whose inputs and outputs are all tensors of numbers."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases(None)
+    found = {}
+    for case in cases:
+        inputs, outputs = ([_array(each) for each in side] for side in case.data_sets[0])
+        if all(
+            isinstance(each, np.ndarray | np.generic) and each.dtype.kind not in "OUS"
+            for each in inputs + outputs
+        ):
+            model, free = _with_constants(case.model, [np.asarray(each) for each in inputs])
+            found[case.name] = NodeTest(case.name, model, free, [np.asarray(each) for each in outputs])
+    return found
+
+
+def expansions() -> Iterator[tuple[NodeTest, NodeTest]]:
+    """Each test of an operator that has a function body, with the same test of that body."""
+    tests = node_tests()
+    for name, expanded in tests.items():
+        plain, marker, _ = name.partition("_expanded")
+        if marker and plain in tests:
+            yield tests[plain], expanded
+
+
+def evaluator_agrees(test: NodeTest) -> bool | None:
+    """None if something in the test is not modelled."""
+    try:
+        results = run_machine(lift(test.model), test.inputs)
+    except Unsupported:
+        return None
+    except Malformed:
+        return False
+    narrow = any(each.dtype.itemsize == 2 and each.dtype.kind not in "iu" for each in test.outputs)
+    tolerance = 2e-2 if narrow else 1e-3
+    return all(
+        (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        and np.allclose(
+            widest(ours),
+            widest(theirs),
+            tolerance * (ours.dtype.kind not in "iub"),
+            tolerance / 10,
+            equal_nan=True,
+        )
+        for ours, theirs in zip(results, test.outputs, strict=True)
+    )
