@@ -46,9 +46,8 @@ def main() -> int:
     parser.add_argument("--no-expansions", action="store_true")
     args = parser.parse_args()
     agreement = {name: evaluator_agrees(test) for name, test in node_tests().items()}
-    print(
-        f"Node tests: {sum(filter(None, agreement.values()))} agree, {list(agreement.values()).count(None)} are not modelled."
-    )
+    agreeing = Counter(agreement.values())
+    print(f"Node tests: {agreeing[True]} agree, and {agreeing[None]} are not modelled.")
     print(*(f"- disagrees: {name}" for name, agrees in agreement.items() if agrees is False), sep="\n")
     print("Programs to mutate:", {form: len(listed) for form, listed in sources(True).items()}, flush=True)
     counts, last = Counter[str](), args.first + args.mutants

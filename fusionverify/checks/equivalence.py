@@ -146,7 +146,7 @@ def _judge_pair(pair: Pair, backend: Backend | None, effort: Effort, generalisin
         and (special := special_difference(pair, runs, effort.strict_ieee))
     ):
         note = f"at NaN, infinity or a signed zero, {special.detail} (a finding under --strict-ieee)"
-        verdict = special if effort.strict_ieee else verdict.noting(note)
+        verdict = special if effort.strict_ieee else verdict.noting(note) if special.failed else verdict
     if runs.fault and not verdict.failed:
         verdict = Verdict(
             "unknown", "backend-disagrees", f"a bug in the backend or in fusionverify: {runs.fault}"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from fusionverify.ir.dtypes import FLOATS, bits
 from fusionverify.ir.scalars import COMPARISONS
@@ -11,6 +11,14 @@ from fusionverify.semantics.terms import Node, Term, Terms
 
 Guard: TypeAlias = frozenset[Hashable]
 _MOST_PATHS = 200_000
+
+
+_MIRRORED = {"gt": "lt", "ge": "le"}
+
+
+class _Test(NamedTuple):
+    op: str
+    operands: tuple[int, ...]
 
 
 class Hazards:
@@ -47,6 +55,25 @@ class Hazards:
             for root in after
         ]
 
+    def tests(self, before: Iterable[Term], after: Iterable[Term]) -> tuple[set[Hashable], set[Hashable]]:
+        """The tests to which each side puts a value that may be NaN or infinite, such as `q == q`.
+
+        Such a test gives a defined result, of which neither polynomials nor the solver say anything.
+        """
+        old, new = list(self._reached(before)), self._reached(after)
+        certain = {need for need, guard in old if not guard}
+
+        def of(side: Iterable[tuple[Hashable, Guard]]) -> set[Hashable]:
+            return {
+                (need, test)
+                for need, guard in side
+                if need not in certain
+                for test in guard
+                if isinstance(test, _Test)
+            }
+
+        return of(old), of(new)
+
     def _equivalents(self, need: Hashable, granted: Iterable[Hashable]) -> Iterator[Hashable]:
         """The need itself, and then the same need of an operand that differs by a folded constant."""
         yield need
@@ -75,7 +102,7 @@ class Hazards:
             yield from ((need, guard) for need in self._own[term])
             if term in self._opaque:
                 continue
-            op, _, args, _ = self._terms[term]
+            op, dtype, args, _ = self._terms[term]
             if op == "select":
                 condition = self._forms[args[0]]
                 negation = self._algebra.apply("not", "bool", (condition,))
@@ -84,6 +111,9 @@ class Hazards:
             elif op == "pick":
                 index = self._algebra.key(self._forms[args[0]])
                 stack.extend((arg, guard | {("picked", index, k)}) for k, arg in enumerate(args[1:]))
+            elif args and dtype == "bool" and self._terms[args[0]].dtype in FLOATS:
+                keys = tuple(self._algebra.key(self._forms[arg]) for arg in args)
+                guard |= {_Test(_MIRRORED[op], keys[::-1]) if op in _MIRRORED else _Test(op, keys)}
             stack.extend((arg, guard) for arg in (args[:1] if op in ("select", "pick") else args))
 
     def _holds(self, op: str, p: Poly, bound: int = 0) -> Hashable:

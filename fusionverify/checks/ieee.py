@@ -33,14 +33,17 @@ def _of_each_pattern(pair: Pair, elements: list[Element]) -> list[Element]:
 
 
 def special_difference(pair: Pair, runs: Runs, exhaustive: bool) -> Verdict | None:
+    """It is `unknown` if the evaluator sees a difference that the backend does not show."""
     changed = [element for element, (old, new) in pair.roots.items() if old != new]
     if pair.terms.dtypes.isdisjoint(FLOATS):
         return None
+    found = None
     for element in _of_each_pattern(pair, changed) if exhaustive else spread(changed, 2):
         cone = pair.terms.cone(pair.roots[element])
-        if len(cone) <= _LARGEST_CONE and (found := _at(pair, runs, element, cone)):
-            return found
-    return None
+        found = (_at(pair, runs, element, cone) if len(cone) <= _LARGEST_CONE else None) or found
+        if found and found.failed:
+            break
+    return found
 
 
 def _at(pair: Pair, runs: Runs, element: Element, cone: list[int]) -> Verdict | None:
@@ -58,7 +61,8 @@ def _at(pair: Pair, runs: Runs, element: Element, cone: list[int]) -> Verdict | 
     found = pair.terms.replay(cone, Machine(), lambda at, _: values[at])
     old, new = (np.broadcast_to(found[term], _TRIALS) for term in pair.roots[element])
     special = sum(~np.isfinite(widest(column)) for column in values.values()) > 0
-    for trial in np.flatnonzero(_differ(old, new) & (special | (old == new)))[:8]:
+    trials = np.flatnonzero(_differ(old, new) & (special | (old == new)))[:8]
+    for trial in trials:
         inputs = pair.filled(1 if pair.may_be_undefined else 0)
         for (position, index), column in values.items():
             inputs[position][index] = column[trial]
@@ -75,4 +79,5 @@ def _at(pair: Pair, runs: Runs, element: Element, cone: list[int]) -> Verdict | 
                 )
         elif runs.backend is None:
             return runs.refuted(Candidate(inputs, element, 0.0, "ieee"), before, after)
-    return None
+    detail = f"{pair.name(element)} differs at NaN, infinity or a signed zero as written, and no run shows it"
+    return Verdict("unknown", "not-shown", detail) if len(trials) else None

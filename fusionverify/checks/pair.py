@@ -1,5 +1,6 @@
 """Two programs of concrete sizes, run symbolically into one record."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, reduce
@@ -13,12 +14,14 @@ from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import Outline, Port, Program, outline
+from fusionverify.ir.scalars import COMPARISONS, STEPS
 from fusionverify.semantics import graphs
 from fusionverify.semantics.accesses import Uncovered
 from fusionverify.semantics.bounds import UNDEFINED, Bounded, Bounds
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.engines import BoundsEngine, Elementwise, element_of, objects
 from fusionverify.semantics.loops import LoopEvaluator
+from fusionverify.semantics.machine import Machine
 from fusionverify.semantics.slicing import sliced
 from fusionverify.semantics.terms import Term, Terms
 
@@ -126,6 +129,15 @@ class Pair:
                 for values in (old, new)
             ]
             self.roots[element] = (sides[0], sides[1])
+
+        if fixed := _constants_under_steps(self.terms):
+            terms = self.terms
+            known = {term: terms.const(value, terms[term].dtype) for term, value in fixed.items()}
+            known = terms.replay(
+                terms.cone(self.side("before") + self.side("after"), known), terms, terms.input, known
+            )
+            self.roots = {element: (known[a], known[b]) for element, (a, b) in self.roots.items()}
+            terms.traps = {}
 
     def _add_traps(self, premises: list[Term], traps: list[Term]) -> None:
         terms, readers = self.terms, dict[Term, list[Term]]()
@@ -293,3 +305,25 @@ def _weight_sizes(graph: Graph) -> Iterator[tuple[float, ...]]:
             sizes = np.sort(np.abs(widest(constant.array)), axis=None)
             if sizes[0] != sizes[-1]:
                 yield tuple(sizes.tolist())
+
+
+def _constants_under_steps(terms: Terms) -> dict[Term, Number]:
+    """Before a floor or the like, a constant that the program computes counts as the machine rounds it."""
+    nodes = terms.nodes
+    if terms.ops.isdisjoint((*STEPS, *COMPARISONS, "cast")) or terms.dtypes.isdisjoint(FLOATS):
+        return {}
+    steps = [
+        term
+        for term, (op, dtype, args, _) in enumerate(nodes)
+        if op in STEPS or (args and dtype not in FLOATS and nodes[args[0]][1] in FLOATS)
+    ]
+    constant: dict[Term, None] = {}
+    for term in terms.cone(steps):
+        op, _, args, _ = nodes[term]
+        if op == "const" or (args and op != "pick" and all(arg in constant for arg in args)):
+            constant[term] = None
+    values = terms.replay(constant, Machine(), lambda at, dtype: np.zeros(()))
+    numbers = {
+        term: widest(values[term]).item() for term in constant if nodes[term][2] and nodes[term][1] in FLOATS
+    }
+    return {term: number for term, number in numbers.items() if math.isfinite(number)}

@@ -1,20 +1,18 @@
 """Proof by canonical form, at the sizes of the pair."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-
-import numpy as np
 
 from fusionverify.checks.effort import Effort
 from fusionverify.checks.hazards import Hazards
 from fusionverify.checks.pair import Pair
-from fusionverify.ir.dtypes import FLOATS, Number, holds, limits, widest
+from fusionverify.ir.dtypes import FLOATS, holds, limits
 from fusionverify.ir.scalars import COMPARISONS, STEPS
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.folding import FoldedPolynomials
-from fusionverify.semantics.machine import Machine
-from fusionverify.semantics.polynomials import Polynomials
+from fusionverify.semantics.polynomials import Poly, Polynomials
 from fusionverify.semantics.terms import Term, Terms
 
 _NEVER_ROUND = frozenset({"input", "const", "undefined", "select", "pick", "min", "max", "abs"})
@@ -26,12 +24,9 @@ _MOST_OVERLAP = 8
 class Forms:
     """The canonical forms of terms, computed on demand."""
 
-    def __init__(
-        self, terms: Terms, algebra: Polynomials, effort: Effort, fixed: Mapping[Term, Number]
-    ) -> None:
-        """The terms in `fixed` are taken to be these constants."""
+    def __init__(self, terms: Terms, algebra: Polynomials, effort: Effort) -> None:
         self._terms, self.algebra, self._effort = terms, algebra, effort
-        self.known = {term: algebra.const(value, terms[term].dtype) for term, value in fixed.items()}
+        self.known: dict[Term, Poly] = {}
 
     def compute(self, roots: Iterable[Term]) -> None:
         cone = self._terms.cone(roots, self.known)
@@ -52,20 +47,20 @@ class Prover:
         self._algebras: list[FoldedPolynomials] = []
         # If every constant is still there, none was folded, and no rounding is excused.
         self.folded = bool(self.changed) and bool(pair.lost_constants)
-        self._fixed = _constants_under_steps(pair.terms) if self.changed else {}
         self._partial = {
             term
             for term, (op, _, _, element) in enumerate(pair.terms.nodes if effort.partial else ())
             if op == "input" and element[0] in effort.partial
         }
         self.real = self._forms(exact_casts=True)
+        self.tests_nan = False
 
     def _forms(self, exact_casts: bool, counted: bool = True) -> Forms:
         algebra = Polynomials(exact_casts)
         if self.folded:
             algebra = FoldedPolynomials(exact_casts, self._pair.lost_constants)
             self._algebras += [algebra] * counted
-        return Forms(self._pair.terms, algebra, self._effort, self._fixed)
+        return Forms(self._pair.terms, algebra, self._effort)
 
     @property
     def epsilon(self) -> float:
@@ -86,11 +81,11 @@ class Prover:
         if not self.changed or self._mixed or self._has_infinity or pair.traps or self._partial:
             return False
         old, new = (pair.side(side, self.changed) for side in ("before", "after"))
-        common = range(max(pair.side("before")) + 1)  # Operands are older than their users.
+        common = set(pair.terms.cone(pair.side("before")))
         only_new = pair.terms.cone(new, common)
         edge = {arg for term in only_new for arg in nodes[term][2] if arg in common}
         forms = self._forms(exact_casts=True, counted=False)
-        algebra, shared = forms.algebra, {term for term in edge if nodes[term][2] and term not in self._fixed}
+        algebra, shared = forms.algebra, {term for term in edge if nodes[term][2]}
         distinct, seen = self._distinct(list(zip(old, new, strict=True)), shared), set(shared)
         for roots in distinct:
             seen.update(cone := pair.terms.cone(roots, seen))
@@ -103,7 +98,7 @@ class Prover:
             hazards = Hazards(pair.terms, algebra, forms.known, shared)
             # An element that stands for others may rely only on what its own *before* needs.
             groups = [(old, new)] if len(distinct) == len(old) else [([a], [b]) for a, b in distinct]
-            if any(any(hazards.added(*group)) for group in groups):
+            if any(any(hazards.added(*group)) or operator.ne(*hazards.tests(*group)) for group in groups):
                 return False
         self._algebras += [algebra] if isinstance(algebra, FoldedPolynomials) else []
         return True
@@ -137,7 +132,13 @@ class Prover:
             return []
         old, new = pair.side("before") + pair.premises, pair.side("after", elements)
         self.real.compute(old + new)
-        added = Hazards(pair.terms, self.real.algebra, self.real.known, self._partial).added(old, new)
+        hazards = Hazards(pair.terms, self.real.algebra, self.real.known, self._partial)
+        may_test = not pair.terms.ops.isdisjoint((*COMPARISONS, "cast"))
+        old_tests, new_tests = (
+            hazards.tests(pair.side("before"), pair.side("after")) if may_test else (set(), set())
+        )
+        self.tests_nan = bool(old_tests)
+        added = [old_tests != new_tests or is_added for is_added in hazards.added(old, new)]
         return [element for element, is_added in zip(elements, added, strict=True) if is_added]
 
     def narrowed(self, integers_too: bool) -> dict[Element, set[Term]]:
@@ -188,28 +189,6 @@ class Prover:
                 nearest = min(probes, key=lambda each: abs(each[0] - at), default=None)
                 if nearest is None or not algebra.equal(nearest[1], forms[term]):
                     yield term
-
-
-def _constants_under_steps(terms: Terms) -> dict[Term, Number]:
-    """Before a floor or the like, a constant that the program computes counts as the machine rounds it."""
-    nodes = terms.nodes
-    if terms.ops.isdisjoint((*STEPS, *COMPARISONS, "cast")) or terms.dtypes.isdisjoint(FLOATS):
-        return {}
-    steps = [
-        term
-        for term, (op, dtype, args, _) in enumerate(nodes)
-        if op in STEPS or (args and dtype not in FLOATS and nodes[args[0]][1] in FLOATS)
-    ]
-    constant: dict[Term, None] = {}
-    for term in terms.cone(steps):
-        op, _, args, _ = nodes[term]
-        if op == "const" or (args and op != "pick" and all(arg in constant for arg in args)):
-            constant[term] = None
-    values = terms.replay(constant, Machine(), lambda at, dtype: np.zeros(()))
-    numbers = {
-        term: widest(values[term]).item() for term in constant if nodes[term][2] and nodes[term][1] in FLOATS
-    }
-    return {term: number for term, number in numbers.items() if math.isfinite(number)}
 
 
 def _inexact_integers(terms: Terms) -> set[Term]:

@@ -32,7 +32,7 @@ def spread(elements: Sequence[Element], count: int) -> list[Element]:
 class Search:
     def __init__(self, pair: Pair, runs: Runs, effort: Effort) -> None:
         self._pair, self._runs, self._effort = pair, runs, effort
-        self.slack = False
+        self.slack = self.past_nan = False
         self.usable = 0
         self.unconfirmed = False
 
@@ -46,7 +46,9 @@ class Search:
         self, elements: Sequence[Element], quick: bool = False, narrowed: frozenset[Term] = frozenset()
     ) -> Verdict | None:
         size = len(self._pair.terms.cone(self._pair.both(elements[0])))
-        probe = Probe(self._pair, spread(elements, max(_LARGEST_PROBE // size, 2)), self.slack, narrowed)
+        probe = Probe(
+            self._pair, spread(elements, max(_LARGEST_PROBE // size, 2)), self.slack, narrowed, self.past_nan
+        )
         return self._confirm(probe, probe.batches(self._random, quick))
 
     def _confirm(self, probe: Probe, batches: Iterator[Array]) -> Verdict | None:

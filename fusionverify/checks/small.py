@@ -49,11 +49,13 @@ def _decide(pair: Pair, prover: Prover, search: Search, effort: Effort) -> Verdi
     less_defined = prover.less_defined()
     doubtful, by_solver = list(dict.fromkeys(doubtful + less_defined)), False
     search.slack = prover.folding_rounds
+    search.past_nan = prover.tests_nan
     if doubtful:
         answer = search.by_trials(doubtful) or search.by_solver(doubtful)
         if isinstance(answer, Verdict):
             return answer
-        if answer and not (less_defined and effort.partial):  # To the solver, every input is defined.
+        # To the solver every input is defined, and a test of NaN is not.
+        if answer and not (less_defined and effort.partial) and not prover.tests_nan:
             doubtful, method, by_solver = [], "Z3 found the forms equal", True
     narrowed = prover.narrowed(by_solver or bool(doubtful))
     if narrowed and (

@@ -11,6 +11,7 @@ from fusionverify.checks.pair import Pair
 from fusionverify.ir.dtypes import FLOATS, Array, Number, widest
 from fusionverify.semantics.bounds import OUT_OF_BOUNDS, UNDEFINED, UNWRITTEN, Bounded, Bounds
 from fusionverify.semantics.domain import Element
+from fusionverify.semantics.folding import LARGEST_ROUNDING
 from fusionverify.semantics.machine import Machine
 from fusionverify.semantics.terms import Term
 
@@ -48,12 +49,19 @@ class Probe:
     """Evaluates some output elements of both sides on batches of trials.
 
     With `narrowed`, it looks for lost precision: those steps get no allowance for their rounding.
+    With `past_nan`, it also takes inputs on which *before* tests a NaN or an infinity and gives a number.
     """
 
     def __init__(
-        self, pair: Pair, elements: Sequence[Element], slack: bool, narrowed: frozenset[Term] = frozenset()
+        self,
+        pair: Pair,
+        elements: Sequence[Element],
+        slack: bool,
+        narrowed: frozenset[Term] = frozenset(),
+        past_nan: bool = False,
     ) -> None:
         self._pair, self.elements, self._narrowed = pair, elements, narrowed
+        self._past_nan = past_nan
         self._domain = Bounds(bool(narrowed), pair.new_constants if slack else ())
         terms = pair.terms
         self._before, self._after = pair.side("before", elements), pair.side("after", elements)
@@ -142,7 +150,25 @@ class Probe:
             flags[i] = after.flags | broken * UNDEFINED
         self.tried += len(defined)
         self.usable += int(defined.sum())
-        return hits & defined, bounds, flags
+        hits &= defined
+        if self._past_nan:
+            actual = terms.replay(
+                self.cone + terms.cone(self._after, self.cone), Machine(), lambda at, _: typed[at]
+            )
+            finite = ~defined
+            for guard in self._guards:
+                finite &= np.isfinite(widest(actual[guard])) & (
+                    guard not in self._pair.premises or is_defined(found[guard])
+                )
+            for i, (old, new) in enumerate(zip(self._before, self._after, strict=True)):
+                margin = LARGEST_ROUNDING * np.abs(widest(actual[old]))
+                shown = finite & ~(distance(actual[old], actual[new]) <= margin)
+                hits[i], bounds[i], flags[i] = (
+                    hits[i] | shown,
+                    np.where(shown, margin, bounds[i]),
+                    flags[i] * ~shown,
+                )
+        return hits, bounds, flags
 
     def search(self, batch: Array) -> Iterator[tuple[int, Array]]:
         """The witnesses in a batch, exact ones first, each as (which element, column)."""

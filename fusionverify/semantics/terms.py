@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from fusionverify.ir.dtypes import FLOATS, INTEGERS, Number, stored
+from fusionverify.ir.dtypes import FLOATS, INTEGERS, Number, bits, holds, stored
 from fusionverify.ir.scalars import DIVISIONS
 from fusionverify.semantics.domain import Domain, Element, V
 
@@ -86,6 +86,8 @@ class Terms:
             return self.apply("mul", dtype, (args[0], args[0]))
         if op == "cast" and first is not None and (dtype in FLOATS or self.nodes[args[0]][1] in INTEGERS):
             return self.const(stored(first, dtype), dtype)
+        if op == "cast" and dtype in INTEGERS and (source := self._whole_number(args[0], dtype)) is not None:
+            return source if self.nodes[source][1] == dtype else self._intern((op, dtype, (source,), None))
         if op == "pick" and first not in range(len(args) - 1):
             self._trap(
                 self._intern((op, "int64", (args[0], *[self.const(0, "int64")] * (len(args) - 1)), None))
@@ -99,6 +101,13 @@ class Terms:
                 self.apply("cast", "int64", (self._intern(("div", dtype, (dividend, args[1]), None)),))
             )
         return self._intern((op, dtype, args, None))
+
+    def _whole_number(self, term: Term, wanted: str) -> Term | None:
+        """The integer that this float is a cast of, if it passes through the float and into `wanted` unharmed."""
+        op, dtype, args, _ = self.nodes[term]
+        if op != "cast" or dtype not in FLOATS or (source := self.nodes[args[0]][1]) not in INTEGERS:
+            return None
+        return args[0] if bits(source) <= FLOATS[dtype].precision and holds(wanted, source) else None
 
     def _trap(self, step: Term) -> None:
         zero = self.const(0, "int64")

@@ -40,7 +40,7 @@ def objection(native: Any) -> Objection | None:
     """onnxruntime has operators of its own in the standard's domain, so it gets the last word."""
     try:
         onnx.checker.check_model(native, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         detail = f"onnx.checker rejects it: {one_line(error)}"
     else:
         return None

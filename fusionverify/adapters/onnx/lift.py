@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 
 from fusionverify.adapters.onnx.fields import unread_fields
 from fusionverify.adapters.onnx.functions import Inliner, domain_of
-from fusionverify.adapters.onnx.ops import ATTRIBUTES, LAST_CHECKED, ORIGINS, PLAIN
-from fusionverify.ir.errors import Unsupported
+from fusionverify.adapters.onnx.ops import ATTRIBUTES, FLAGS, LAST_CHECKED, ORIGINS, PLAIN
+from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Input, Node
 from fusionverify.ir.layers import with_origins
 from fusionverify.ir.onnx_operators import LEAKY_ALPHA
@@ -25,7 +25,9 @@ _LITERALS = {
 }
 
 
-def _dtype(code: int) -> str:
+def _dtype(code: object) -> str:
+    if code not in helper.get_all_tensor_dtypes():
+        raise Malformed("ill-formed", f"{code} is not the number of a type")
     return str(helper.tensor_dtype_to_np_dtype(code).name)
 
 
@@ -106,6 +108,7 @@ def nodes_of(node: Any, opsets: Mapping[str, int]) -> list[Node]:
         and not node.overload
         and not any(a.ref_attr_name for a in node.attribute)
     )
+    is_plain &= all(attrs.get(flag, 0) in (0, 1) for flag in FLAGS)
     if not (is_plain and _is_checked(domain_of(node), node.op_type, opset)) or opset is None:
         op = f"{op}@{opset}"
     elif domain == "onnx" and (node.op_type in PLAIN or node.op_type == "Sum") and opset >= 7:
@@ -117,7 +120,7 @@ def nodes_of(node: Any, opsets: Mapping[str, int]) -> list[Node]:
             attrs.setdefault("alpha", LEAKY_ALPHA)
         if op == "cast":  # Its other attributes matter only for 8-bit floats, which are not modelled.
             attrs = {key: value for key, value in attrs.items() if key not in ("saturate", "round_mode")}
-            attrs["dtype"] = _dtype(attrs["dtype"])
+            attrs["dtype"] = _dtype(attrs.get("dtype"))
     elif domain == "onnx":
         defaults = _defaults(node.op_type, opset)
         attrs = {key: value for key, value in attrs.items() if (key, value) not in defaults}

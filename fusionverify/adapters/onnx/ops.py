@@ -23,3 +23,5 @@ ATTRIBUTES = {"perm": "axes", "to": "dtype"}
 ORIGINS = "fusionverify.origins"
 LAST_CHECKED = 28
 """An operator that was revised in a later opset has no model."""
+FLAGS = ("keepdims", "noop_with_empty_axes", "transA", "transB", "transBatchA", "transBatchB", "allowzero")
+"""Runtimes disagree on what these mean unless they are 0 or 1."""

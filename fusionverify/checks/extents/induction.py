@@ -55,6 +55,13 @@ class _Induction:
         risky = {term for term in new if self._can_fail(term)}
         accumulators = {fold.accumulator for fold in self._folds.values()}
         guarded = any(self._terms[term].op == "select" for term in old)
+        tests = [
+            t
+            for t in old
+            if (n := self._terms[t]).dtype == "bool" and n.args and self._terms[n.args[0]].dtype in FLOATS
+        ]
+        if any(self._can_fail(term) for test in tests for term in self._everything(test)):
+            return False  # A test of NaN has a result, which the solver's reals do not give.
         return not risky or (
             risky <= old and not guarded and accumulators.isdisjoint(self._terms.cone(risky))
         )

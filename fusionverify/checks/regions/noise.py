@@ -26,7 +26,9 @@ _OUTLIER = 1e4
 def _spread(values: Array, deviation: Array) -> Array:
     size = np.abs(widest(values))
     usual = size <= _OUTLIER * np.median(size[size > 0]) if size.any() else np.ones(size.shape, bool)
-    return np.asarray(ORDER_MARGIN * np.maximum(deviation, deviation[usual].max(initial=0)))
+    return np.asarray(
+        ORDER_MARGIN * np.maximum(deviation, deviation[usual & np.isfinite(deviation)].max(initial=0))
+    )
 
 
 def least_noise(values: Array) -> Array:

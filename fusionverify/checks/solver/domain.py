@@ -23,10 +23,11 @@ _RING: dict[str, Callable[..., Any]] = {
     "bitxor": operator.xor,
 }
 _UNSIGNED = {"lt": z3.ULT, "le": z3.ULE, "gt": z3.UGT, "ge": z3.UGE}
+# The limits are included, since rounding reaches them, and a floor or a comparison would show that.
 _RANGES: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("exp", "exp2", "rsqrt"), lambda y: y > 0),
+    **dict.fromkeys(("exp", "exp2", "rsqrt"), lambda y: y >= 0),
     **dict.fromkeys(("tanh", "erf", "sin", "cos"), lambda y: z3.And(y >= -1, y <= 1)),
-    "sigmoid": lambda y: z3.And(y > 0, y < 1),
+    "sigmoid": lambda y: z3.And(y >= 0, y <= 1),
     "sqrt": lambda y: y >= 0,
 }
 _DOMAINS: dict[str, Callable[[Any], Any]] = {
