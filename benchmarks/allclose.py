@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fusionverify.adapters.form import Runner
+from fusionverify.adapters.protocol import Runner
 from fusionverify.ir.dtypes import FLOATS, Array, numpy_type
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from functools import cache
 
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.batch import Batch, Harvest, Tally
+from fusionverify.adapters.targets import resolve_one, rewrite_of, strategy_of
+from fusionverify.campaign.batch import Batch, Harvest, Job
 from fusionverify.campaign.drawing import draw
-from fusionverify.campaign.job import Job
-from fusionverify.campaign.plan import Plan, Progress
-from fusionverify.campaign.search import WINDOW
-from fusionverify.campaign.targets import resolve_one, rewrite_of, strategy_of
+from fusionverify.campaign.plan import WINDOW, Plan, Progress
+from fusionverify.findings.run import Tally
 from fusionverify.ir.errors import Declined
 from fusionverify.ir.programs import Program
 from fusionverify.strategies.space import Recipe, Space, space_of

@@ -13,10 +13,10 @@ from benchmarks.cases import planned
 from benchmarks.measure import table
 from benchmarks.planted import BUGS
 from benchmarks.scores import MOST_CASES, Score, score_bug, score_correct
-from fusionverify.adapters.form import adapter
+from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.targets import resolve
-from fusionverify.checks.verdict import FAILURES
+from fusionverify.adapters.targets import resolve
+from fusionverify.judge.verdict import FAILURES
 
 CORRECT = ("reference.fuse_reduction_epilogue", "reference.fuse_linear")
 _BATCHES_AT_ONCE = 40
@@ -109,7 +109,7 @@ def _arguments() -> argparse.Namespace:
 def main() -> int:
     args = _arguments()
     # Imported before the fork, so that the worker of each replay need not import TVM again.
-    adapter("tir")
+    compiler("tir")
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("fork")) as pool:
         bugs = dict(zip(BUGS, pool.map(partial(_score_named_bug, seed=args.seed), BUGS), strict=True))
         print(_bug_table(bugs), end="\n\n", flush=True)

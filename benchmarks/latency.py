@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.cases import CAUSE_OF_KIND
 from benchmarks.measure import COMMAND, Row, run
 from benchmarks.pairs import INDEX
-from fusionverify.campaign.finding import finding_id, folder_name
+from fusionverify.findings.finding import finding_id, folder_name
 
 _TARGET = "tvm.fuse_reduction_epilogue"
 _PATIENCE = 60

@@ -13,8 +13,9 @@ from onnxsim.certify import REFUTED, certify
 import fusionverify as fv
 from benchmarks.allclose import drawn_inputs, natively_close
 from benchmarks.measure import Row
-from fusionverify.adapters.form import Obstacle, adapter
-from fusionverify.campaign.checking import form_of, load, pair_in
+from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.subject import Obstacle
+from fusionverify.trial.sources import form_of, load, pair_in
 from fusionverify.workers import Worker, WorkerDied
 
 _PAIRS = Path(__file__).parent.parent / "tests" / "pairs"
@@ -30,7 +31,7 @@ def _ours(before: Path, after: Path) -> bool | None:
 
 def _allclose(distribution: str, count: int, before: Path, after: Path) -> bool:
     """A result that does not load or run counts as caught. Inputs that have a default keep it."""
-    program, tool = load(before, whole=False).program, adapter(form_of(before))
+    program, tool = load(before, whole=False).program, compiler(form_of(before))
     assert not isinstance(program, Obstacle)
     if isinstance(program, fv.Graph):
         program = program.with_defaults_fixed([each.name for each in program.defaults])
@@ -54,7 +55,7 @@ def _score(method: Method, families: tuple[str, ...], if_killed: bool | None = N
     counts: Counter[str] = Counter()
     for entry in (each for each in INDEX if each["family"] in families):
         sides = pair_in(_PAIRS / entry["family"] / entry["name"])
-        adapter(form_of(sides[0]))
+        compiler(form_of(sides[0]))
         try:
             with Worker(lambda paths: method(*paths)) as worker:
                 equal = worker(sides, 90)

@@ -6,14 +6,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from benchmarks.cases import named_space
-from fusionverify.adapters.form import Subject, adapter, capture
-from fusionverify.campaign.batch import Batch
-from fusionverify.campaign.comparing import compare
-from fusionverify.campaign.job import Job
-from fusionverify.campaign.steering import steered
-from fusionverify.campaign.targets import rewrite_of
-from fusionverify.checks.effort import Effort
+from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.subject import Subject, capture
+from fusionverify.adapters.targets import rewrite_of
+from fusionverify.campaign.batch import Batch, Job
+from fusionverify.campaign.drawing import steered
+from fusionverify.judge.effort import Effort
 from fusionverify.strategies.space import Recipe
+from fusionverify.trial.comparison import Comparison
 
 FLOOR = ("draw", "emit", "rewrite")
 CHECKING = ("lift", "judge")
@@ -46,7 +46,7 @@ class Profile:
 def profiled(job: Job, batch: Batch) -> Profile:
     """Take a batch through the phases in this process, one phase after the other."""
     (target,), profile, pairs = job.targets, Profile(), []
-    tool, rewrite, space = adapter(target.form), rewrite_of(target), named_space(target.name)
+    tool, rewrite, space = compiler(target.form), rewrite_of(target), named_space(target.name)
     with profile.timing("draw"):
         cases = [(recipe, space.build(recipe)) for recipe in batch.recipes or steered(job, space, batch)]
     with profile.timing("emit"):
@@ -61,5 +61,5 @@ def profiled(job: Job, batch: Batch) -> Profile:
         lifted = [(Subject(target.form, old), capture(target.form, new, whole=False)) for old, new in pairs]
     with profile.timing("judge"):
         for sides in lifted:
-            compare(*sides, None, Effort(thorough=False, remarks=False))
+            Comparison(*sides, None, Effort(patient=False)).decide()
     return profile

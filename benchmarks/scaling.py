@@ -9,11 +9,11 @@ from pathlib import Path
 
 import fusionverify as fv
 from benchmarks.measure import Row
-from fusionverify.api.analyzing import study
-from fusionverify.api.models import of_widths
-from fusionverify.checks.effort import Effort
-from fusionverify.checks.equivalence import judge
 from fusionverify.ir.programs import Program, outline
+from fusionverify.judge.effort import Effort
+from fusionverify.judge.ladder import judge
+from fusionverify.linear.models import of_widths
+from fusionverify.linear.study import study
 
 Task = tuple[Callable[[], bool], int]
 """Something that returns whether it passed, and the scalar operations of the programs that it is about."""

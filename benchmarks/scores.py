@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from benchmarks.allclose import TOLERANCES, alarms
 from benchmarks.cases import default_space, in_order, recipes, rewritten
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.batch import Batch, digest
-from fusionverify.campaign.finding import Finding
-from fusionverify.campaign.job import Job
+from fusionverify.campaign.batch import Batch, Job, digest
 from fusionverify.campaign.lane import Lane
-from fusionverify.checks.effort import Effort
-from fusionverify.checks.equivalence import judge
+from fusionverify.findings.finding import Finding
 from fusionverify.ir.programs import Program
+from fusionverify.judge.effort import Effort
+from fusionverify.judge.ladder import judge
 from fusionverify.strategies.space import Recipe
 
 MOST_CASES = 20_000
@@ -71,7 +70,7 @@ def score_bug(target: Target, seed: int) -> Score:
     for recipe in in_order(target, seed, max(singles, score.cases)):
         before = space.build(recipe)
         after = rewritten(target, before)
-        if after is not None and judge(before, after, None, Effort(thorough=False)).failed:
+        if after is not None and judge(before, after, None, Effort(patient=False)).failed:
             score.compare(before, after, digest((seed, recipe)))
     return score
 

@@ -12,12 +12,12 @@ from benchmarks.allclose import drawn_inputs, natively_close
 from benchmarks.cases import named_space
 from benchmarks.measure import Row, cpu_seconds
 from benchmarks.phases import CHECKING, FLOOR, Profile, profiled
-from fusionverify.adapters.form import adapter
-from fusionverify.api.fuzzing import Fuzzing
-from fusionverify.campaign.batch import Batch
+from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.targets import resolve_one, rewrite_of
+from fusionverify.campaign.batch import Batch, Job
 from fusionverify.campaign.executors import Pool
-from fusionverify.campaign.job import Job
-from fusionverify.campaign.targets import resolve_one, rewrite_of
+from fusionverify.campaign.fuzzing import Fuzzing
+from fusionverify.findings.recorder import Recorder
 from fusionverify.strategies.space import Recipe
 from fusionverify.workers import Worker, WorkerDied
 
@@ -28,7 +28,7 @@ _BATCHES_PER_NATIVE_RUN = 2
 def _natively(job: Job, recipe: Recipe) -> float:
     """The CPU time to build and run both sides of one pair, and to compare them."""
     (target,) = job.targets
-    tool, program = adapter(target.form), named_space(target.name).build(recipe)
+    tool, program = compiler(target.form), named_space(target.name).build(recipe)
     before = tool.emit(program)
     after, started = rewrite_of(target)(before), time.process_time()
     with suppress(Exception):
@@ -76,7 +76,7 @@ class _Rates(NamedTuple):
 
 def _rates(name: str) -> _Rates:
     job = Job((resolve_one(name, None),), 1, _CASES[name])
-    fuzzing, beside, started = Fuzzing(job, None), _Beside(job), cpu_seconds()
+    fuzzing, beside, started = Fuzzing(job, Recorder(None)), _Beside(job), cpu_seconds()
     ours = fuzzing.run(beside).targets[0].decided / (cpu_seconds() - started - beside.aside)
     native = 1 / (beside.profile.per_case(*FLOOR) + float(np.mean(beside.native_seconds)))
     return _Rates(ours, native, beside.profile)

@@ -86,7 +86,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 def _watched(place: context.Context, strict: bool) -> Generator[None, None, None]:
     from fusionverify.api.settings import read_settings
     from fusionverify.api.watching import watching
-    from fusionverify.report.run import Run
+    from fusionverify.findings.run import Run
 
     __tracebackhide__ = True
     settings = read_settings(place.root, place.overrides)
@@ -95,7 +95,7 @@ def _watched(place: context.Context, strict: bool) -> Generator[None, None, None
         try:
             yield
         finally:
-            place.runs.append(Run(watched=True, targets=list(watch.targets.values())))
+            place.runs.append(Run(watched=True, targets=watch.recorder.run().targets))
     if strict and watch.findings:
         pytest.fail(str(watch), pytrace=False)
 

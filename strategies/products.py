@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.graph import Graph
-from fusionverify.ir.shapes import infer
+from fusionverify.ir.inference import types_of
 from fusionverify.strategies.space import Trait, check_names, from_traits, in_category
 from fusionverify.strategies.weights import Weights
 
@@ -100,10 +100,10 @@ class _Product:
         self._seeds = itertools.count()
 
     def _shape(self, value: str) -> tuple[int, ...]:
-        return infer(self._parts.graph(value))[value].shape
+        return types_of(self._parts.graph(value))[value].shape
 
     def _type(self, value: str) -> str:
-        return infer(self._parts.graph(value))[value].dtype
+        return types_of(self._parts.graph(value))[value].dtype
 
     def _leaf(self, name: str, shape: Sequence[int], dtype: str | None = None) -> str:
         kind, dtype = self._traits.get("constant-weights"), dtype or self._dtype

@@ -8,11 +8,11 @@ import hypothesis
 import pytest
 
 from fusionverify import strategies
-from fusionverify.checks.effort import Effort
-from fusionverify.checks.equivalence import judge
 from fusionverify.ir.build import load, with_regions
 from fusionverify.ir.loops import Block, Buffer, Const, For, Loops, Store, Var
 from fusionverify.ir.walk import map_statements
+from fusionverify.judge.effort import Effort
+from fusionverify.judge.ladder import judge
 from fusionverify.strategies.space import space_of
 
 ROOT = Path(__file__).parent.parent

@@ -1,10 +1,10 @@
 """Reports to render, built without running a compiler."""
 
-from fusionverify.campaign.finding import Finding, Tensor
-from fusionverify.checks.verdict import Difference
+from fusionverify.findings.finding import Finding, Tensor
+from fusionverify.findings.run import Entry, Run, TargetRun
+from fusionverify.judge.verdict import Difference
+from fusionverify.linear.records import CheckRecord, FactRecord, Study
 from fusionverify.report.model import Report
-from fusionverify.report.run import Entry, Run, TargetRun
-from fusionverify.report.study import CheckRecord, FactRecord, Study
 
 HOSTILE = (
     "</script><img src=x onerror=window.injected=1>\"'><script>window.injected=1</script>"

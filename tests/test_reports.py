@@ -5,8 +5,8 @@ import pytest
 from helpers import ROOT
 
 from fusionverify.adapters.tvm import defects, rewrites
-from fusionverify.campaign.baseline import Baseline
-from fusionverify.report.folders import finding_folders, read_finding
+from fusionverify.findings.baseline import Baseline
+from fusionverify.findings.folders import finding_folders, read_finding
 
 FINDINGS = ROOT / "reports" / "findings"
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from fusionverify.fusion.epilogue.conditions import (
+from fusionverify.epilogue.conditions import (
     FOLDING,
     LEGALITY,
     NESTING,
@@ -15,8 +15,8 @@ from fusionverify.fusion.epilogue.conditions import (
     no_recomputation,
     require,
 )
-from fusionverify.fusion.epilogue.site import Site, locate
-from fusionverify.fusion.epilogue.transform import accumulate_then_apply, fold_into_init, substitute
+from fusionverify.epilogue.site import Site, locate
+from fusionverify.epilogue.transform import accumulate_then_apply, fold_into_init, substitute
 from fusionverify.ir.build import cast, const, op, with_regions
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.loops import Block, Const, Expr, For, Load, Loops, Op, Stmt, Store

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from msgspec.structs import replace
 
-from fusionverify.fusion.linear import fuse_linear, linear_runs
 from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import Declined
 from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.walk import fresh
+from fusionverify.linear.fusion import fuse_linear, linear_runs
 
 
 class Layers(NamedTuple):

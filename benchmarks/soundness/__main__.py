@@ -11,7 +11,7 @@ import fusionverify as fv
 from benchmarks.measure import table
 from benchmarks.soundness.mutants import Held, hold, sources
 from benchmarks.soundness.standard import evaluator_agrees, expansions, node_tests
-from fusionverify.checks.verdict import Verdict
+from fusionverify.judge.verdict import Verdict
 from fusionverify.workers import Worker, WorkerDied
 
 _AT_ONCE = 250

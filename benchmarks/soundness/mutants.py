@@ -14,15 +14,16 @@ import fusionverify as fv
 from benchmarks.soundness import onnx_mutants, tvm_mutants
 from benchmarks.soundness.oracle import Run, differ, probes
 from benchmarks.soundness.standard import evaluator_agrees, node_tests
-from fusionverify.adapters.form import Obstacle, adapter, capture
 from fusionverify.adapters.onnx.running import in_onnxruntime, reference
-from fusionverify.campaign.checking import form_of, pair_in
-from fusionverify.campaign.comparing import compare
-from fusionverify.checks.effort import Effort
-from fusionverify.checks.verdict import Verdict
+from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.subject import Obstacle, capture
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.programs import Port, outline, specialise, symbolic_sizes
+from fusionverify.judge.effort import Effort
+from fusionverify.judge.verdict import Verdict
+from fusionverify.trial.comparison import Comparison
+from fusionverify.trial.sources import form_of, pair_in
 
 PAIRS = Path(__file__).parents[2] / "tests" / "pairs"
 _MOST_WORK = 20_000
@@ -58,7 +59,7 @@ def sources(with_standard: bool) -> dict[str, list[tuple[str, Any]]]:
     for entry in json.loads((PAIRS / "index.json").read_text()):
         if entry["family"] != "torch":
             path = pair_in(PAIRS / entry["family"] / entry["name"])[0]
-            found[form_of(path)].append((entry["name"], adapter(form_of(path)).read(path, None)))
+            found[form_of(path)].append((entry["name"], compiler(form_of(path)).read(path, None)))
     tests = node_tests().values() if with_standard else ()
     found["onnx"] += [(test.name, test.model) for test in tests if evaluator_agrees(test)]
     return {
@@ -76,7 +77,7 @@ def _runner(
 
     try:
         if form == "tir":
-            compiled = adapter(form).build(native)
+            compiled = compiler(form).build(native)
             return lambda inputs: compiled([inputs[port.name] for port in ports])
         session = reference(native) if literally else in_onnxruntime(native)
     except Unsupported:
@@ -91,7 +92,7 @@ def _pair(form: str, native: Any, chance: random.Random) -> tuple[Any, Any]:
     if form == "onnx":
         before = onnx_mutants.edited(native, onnx_mutants.SETTINGS, chance.choice([0, 1, 1, 2]), chance)
         return before, onnx_mutants.edited(before, onnx_mutants.MUTATIONS, chance.choice([1, 1, 2]), chance)
-    tool = adapter(form)
+    tool = compiler(form)
     program = tvm_mutants.masked(tool.lift(native), chance) if chance.random() < 0.4 else tool.lift(native)
     return tool.emit(program), tool.emit(tvm_mutants.mutant(program, chance))
 
@@ -106,7 +107,7 @@ def mutant_pair(number: int, with_standard: bool = True) -> tuple[str, str, Any,
             before, after = _pair(form, native, chance)
         except Exception:
             continue
-        tool = adapter(form)
+        tool = compiler(form)
         if not tool.same(before, after) and not tool.objection(before) and _ports(form, before) is not None:
             return name, form, before, after
 
@@ -114,9 +115,8 @@ def mutant_pair(number: int, with_standard: bool = True) -> tuple[str, str, Any,
 def hold(number: int, with_standard: bool = True) -> Held:
     """Run it in a child process: a wrong program can kill the backend."""
     name, form, before, after = mutant_pair(number, with_standard)
-    verdict = compare(
-        capture(form, before), capture(form, after), None, Effort(False, deadline=time.monotonic() + 5)
-    )
+    effort = Effort(patient=False, deadline=time.monotonic() + 5)
+    verdict = Comparison(capture(form, before), capture(form, after), None, effort).decide()
     if verdict.verdict != "proved" and not verdict.failed:
         return Held(name, verdict)
     ports, outputs = (
@@ -143,5 +143,5 @@ def hold(number: int, with_standard: bool = True) -> Held:
                 return Held(name, verdict)
     # The backend has the last word, so only what survives it is an alarm.
     verdict = fv.check(before, after)
-    is_shown = verdict.replayed or adapter(form).objection(after) or verdict.reason == "interface"
+    is_shown = verdict.replayed or compiler(form).objection(after) or verdict.reason == "interface"
     return Held(name, verdict, "false alarm" * (verdict.failed and not is_shown))

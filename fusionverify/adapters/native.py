@@ -1,11 +1,14 @@
 """Native runs in a child process, since a wrong program can corrupt the heap."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
-from fusionverify.adapters.form import Feed, Runner, Subject, adapter
-from fusionverify.ir.backend import Backend, BackendFailure, Results, Shaken, Side
+from fusionverify.adapters.protocol import Feed, Runner
+from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.subject import Subject
+from fusionverify.ir.backend import BackendFailure, Results, Shaken, Side
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, one_line
 from fusionverify.ir.graph import Graph
@@ -25,7 +28,7 @@ class _Server:
         building = isinstance(payload, tuple)
         try:
             if isinstance(payload, tuple):
-                tool = adapter(payload[0])
+                tool = compiler(payload[0])
                 self._built.pop(side, None)
                 self._built[side] = tool.build(tool.thaw(payload[1]), payload[2])
                 return Results()
@@ -40,41 +43,53 @@ class _Server:
 class NativeRunner:
     def __init__(self) -> None:
         self._worker = Worker(_Server())
-        self._loaded: dict[Side, Subject] = {}
+        self._loaded: dict[Side, tuple[str, bytes, str]] = {}
 
     def close(self) -> None:
         self._worker.close()
         self._loaded.clear()
 
-    def backend(self, before: Subject, after: Subject, deadline: float) -> Backend:
-        def run(
-            side: Side,
-            inputs: Sequence[Array],
-            wanted: Sequence[str] = (),
-            shaken: Shaken | None = None,
-            literally: bool = False,
-        ) -> Results:
-            subject, feed = before if side == "before" else after, Feed(inputs)
-            if isinstance(subject.program, Graph):
-                feed.names, feed.wanted = (
-                    [each.name for each in subject.program.inputs],
-                    wanted or subject.program.outputs,
-                )
-                feed.shaken, feed.literally = shaken or {}, literally
-            try:
-                if self._loaded.get(side) is not subject:
-                    self._loaded.pop(side, None)
-                    self._worker((side, (subject.form, subject.frozen, subject.entry)), _left(deadline))
-                    self._loaded[side] = subject
-                return self._worker((side, feed), _left(deadline))
-            except WorkerDied as death:
-                was_loaded = side in self._loaded
-                self._loaded.clear()
-                if isinstance(death, WorkerTimedOut) or "SIGKILL" in death.cause:
-                    raise BackendFailure("unavailable", f"the backend was stopped: {death}") from None
-                raise BackendFailure("run" if was_loaded else "load", f"the backend {death}") from None
+    def run(self, side: Side, subject: Subject, feed: Feed, deadline: float) -> Results:
+        try:
+            if self._loaded.get(side) != (key := (subject.form, subject.frozen, subject.entry)):
+                self._loaded.pop(side, None)
+                self._worker((side, key), _left(deadline))
+                self._loaded[side] = key
+            return self._worker((side, feed), _left(deadline))
+        except WorkerDied as death:
+            was_loaded = side in self._loaded
+            self._loaded.clear()
+            if isinstance(death, WorkerTimedOut) or "SIGKILL" in death.cause:
+                raise BackendFailure("unavailable", f"the backend was stopped: {death}") from None
+            raise BackendFailure("run" if was_loaded else "load", f"the backend {death}") from None
 
-        return run
+
+class NativeBackend:
+    """The two sides of one pair on their compilers. `subjects` is asked for them at the first run."""
+
+    def __init__(
+        self,
+        runner: NativeRunner,
+        forms: Sequence[str],
+        subjects: Callable[[], Sequence[Subject]],
+        deadline: float,
+    ) -> None:
+        self._runner, self._subjects, self._deadline = runner, cache(subjects), deadline
+        self.shows_values = all(compiler(form).shows_values for form in forms)
+
+    def __call__(
+        self,
+        side: Side,
+        inputs: Sequence[Array],
+        wanted: Sequence[str] = (),
+        shaken: Shaken | None = None,
+        literally: bool = False,
+    ) -> Results:
+        subject, feed = self._subjects()[side == "after"], Feed(inputs)
+        if isinstance(graph := subject.program, Graph):
+            feed.names, feed.wanted = [each.name for each in graph.inputs], wanted or graph.outputs
+            feed.shaken, feed.literally = shaken or {}, literally
+        return self._runner.run(side, subject, feed, self._deadline)
 
 
 def _left(deadline: float) -> float:

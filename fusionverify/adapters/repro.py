@@ -7,15 +7,6 @@ from importlib import resources
 from typing import Any
 
 LARGEST_EMBEDDED = 2**20
-_PARTS = {
-    **dict.fromkeys(
-        ("tir", "relax"), ("standalone.py", "tvm/versions.py", "tvm/running.py", "tvm/defects.py")
-    ),
-    "loops": ("standalone.py", "own_defects.py"),
-    "onnx": ("standalone.py", "onnx/running.py"),
-    "analyzer": ("standalone.py", "own_audit.py"),
-    "graph": ("standalone.py", "own_defects.py"),
-}
 _HEADER = '''"""Reproduces one finding of fusionverify.
 
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run.
@@ -37,9 +28,9 @@ def _split(source: str) -> tuple[list[str], str]:
     return [ast.unparse(node) for node in imports if not _is_ours(node)], "\n".join(rest).strip()
 
 
-def _literal(content: bytes, form: str) -> str:
+def _literal(content: bytes, is_text: bool) -> str:
     if len(content) > LARGEST_EMBEDDED:
-        text = "bytes()" if form == "onnx" else 'text(encoding="utf-8")'
+        text = 'text(encoding="utf-8")' if is_text else "bytes()"
         return f'next(Path(__file__).parent.glob("before.*")).read_{text}'
     try:
         lines: Sequence[object] = content.decode().splitlines(keepends=True)
@@ -62,15 +53,17 @@ def _rewrite(spec: str) -> tuple[str, str]:
     return "\n\n\n".join(ast.get_source_segment(text, functions[each]) or "" for each in needed), name
 
 
-def repro_script(form: str, before: bytes, rewrite: str, facts: Mapping[str, Any]) -> str:
-    parts = [_split(_source(name)) for name in _PARTS[form]]
+def repro_script(
+    sources: Sequence[str], is_text: bool, before: bytes, rewrite: str, facts: Mapping[str, Any]
+) -> str:
+    parts = [_split(_source(name)) for name in ("standalone.py", *sources)]
     definitions, expression = _rewrite(rewrite)
     imports = sorted(
         {line for lines, _ in parts for line in lines}
         | {"from math import inf, nan", "from pathlib import Path"}
     )
     sections = [
-        f"{_HEADER}\n\n" + "\n".join(imports) + f"\n\nBEFORE = {_literal(before, form)}",
+        f"{_HEADER}\n\n" + "\n".join(imports) + f"\n\nBEFORE = {_literal(before, is_text)}",
         definitions,
         f"FINDING = {pprint.pformat(dict(facts), width=110, compact=True, sort_dicts=False)}",
         *(body for _, body in parts),

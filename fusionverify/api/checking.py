@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fusionverify.campaign.checking import check_pair
-from fusionverify.campaign.comparing import Given
-from fusionverify.campaign.examine import Limits
-from fusionverify.checks.verdict import Verdict
+from fusionverify.findings.text import show_verdict
 from fusionverify.ir.errors import UsageError
-from fusionverify.report.text import show_verdict
+from fusionverify.judge.verdict import Verdict
+from fusionverify.trial.isolated import check_pair
+from fusionverify.trial.outcome import Limits
+from fusionverify.trial.supplied import Supplied
 
 
 def check(
@@ -30,7 +30,7 @@ def check(
     """
     if not timeout > 0:
         raise UsageError(f"timeout must be a positive number of seconds, and is {timeout!r}")
-    given = Given(
+    given = Supplied(
         {
             name: (shape,) if isinstance(shape, int) else tuple(shape)
             for name, shape in (shapes or {}).items()
@@ -38,7 +38,7 @@ def check(
         {name: np.asarray(values) for name, values in (inputs or {}).items()},
     )
     return check_pair(
-        before, after, Limits(check=timeout, strict_ieee=strict_ieee, by_position=by_position), given
+        before, after, Limits(check=timeout, strict_ieee=strict_ieee, by_position=by_position, supplied=given)
     ).verdict
 
 

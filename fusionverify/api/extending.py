@@ -7,10 +7,11 @@ from typing import Any
 
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError, one_line
 from fusionverify.ir.graph import Attribute
-from fusionverify.ir.operators import OPERATORS
+from fusionverify.ir.ops import OPERATORS, Operator
+from fusionverify.ir.ops.schema import load_all
 from fusionverify.ir.tensors import Tensor, Tensors
 
-_BUILT_IN = frozenset(OPERATORS)
+_BUILT_IN = frozenset(name for name in OPERATORS if "." not in name)
 
 
 class _Operators:
@@ -23,25 +24,28 @@ class _Operators:
                 f"; did you mean {each!r}?" for each in difflib.get_close_matches(name, OPERATORS, 1)
             )
             raise AttributeError(f"there is no operator {name!r}{close}")
-        return partial(OPERATORS[name], self._tensors)
+        return partial(OPERATORS[name].define, self._tensors)
 
 
 def register_operator(name: str, definition: Callable[..., Any]) -> None:
     """Define an operator as `definition(ops, *inputs, **attributes)`, where `ops.matmul(a, b)` and so on are ours."""
+    load_all()  # Or an adapter that is loaded later would replace this definition with its own.
     if name in _BUILT_IN:
         raise UsageError(f"{name!r} is a built-in operator")
     if not callable(definition):
         raise UsageError(f"the definition of {name!r} must be a function, and is {definition!r}")
 
-    def apply(tensors: Tensors, *inputs: Tensor | None, **attributes: Attribute) -> Tensor:
+    def apply(tensors: Tensors, *inputs: Tensor | None, **attributes: Attribute) -> Any:
         try:
             result = definition(_Operators(tensors), *inputs, **attributes)
         except (Malformed, Unsupported, UsageError, MemoryError):
             raise
         except Exception as error:
             raise UsageError(f"the definition of the operator {name!r} raised {one_line(error)}") from None
-        if not isinstance(result, Tensor):
+        if not all(
+            isinstance(each, Tensor) for each in (result if type(result) in (list, tuple) else [result])
+        ):
             raise UsageError(f"the definition of the operator {name!r} returned {result!r}, not a tensor")
         return result
 
-    OPERATORS[name] = apply
+    OPERATORS[name] = Operator(apply)

@@ -1,33 +1,31 @@
 """Our own fusions, for our programs and for a compiler's alike."""
 
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from fusionverify.adapters import weights as weight_files
-from fusionverify.adapters.form import adapter, form_of_object
-from fusionverify.api.analyzing import as_graph
-from fusionverify.api.models import Model, check_modelled, encode, read_model
-from fusionverify.campaign.checking import check_pair, form_of, split_entry
-from fusionverify.campaign.examine import Limits
-from fusionverify.checks.effort import Effort
-from fusionverify.checks.equivalence import judge
-from fusionverify.checks.verdict import Verdict
-from fusionverify.fusion import epilogue as epilogue_fusion
-from fusionverify.fusion import linear
-from fusionverify.fusion.cost import Cost, graph_cost
+from fusionverify import epilogue as epilogue_fusion
+from fusionverify.adapters.registry import compiler, form_of_object
 from fusionverify.ir.errors import Declined, Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
-from fusionverify.report.files import write_file
+from fusionverify.judge.effort import Effort
+from fusionverify.judge.ladder import judge
+from fusionverify.judge.verdict import Verdict
+from fusionverify.linear import fusion as linear
+from fusionverify.linear import weights as weight_files
+from fusionverify.linear.cost import Cost, graph_cost
+from fusionverify.linear.models import Model, check_modelled, encode, read_model, write_verified
+from fusionverify.linear.study import as_graph
+from fusionverify.trial.isolated import check_pair
+from fusionverify.trial.outcome import Limits
+from fusionverify.trial.sources import form_of, split_entry
 
 
 def _lifted(program: object, partial: bool = False) -> Program:
-    tool = adapter(form_of_object(program))
+    tool = compiler(form_of_object(program))
     try:
         lifted = tool.lift(tool.adopt(program))
         check_modelled(lifted, partial)
@@ -47,7 +45,7 @@ def fuse_reduction_epilogue(program: Any, reduction: str = "reduce", epilogue: s
     if not isinstance(lifted, Loops):
         raise UsageError("fuse_reduction_epilogue takes a loop program or a PrimFunc, and got a graph")
     fused = epilogue_fusion.fuse_reduction_epilogue(lifted, reduction, epilogue)
-    return adapter(form_of_object(program)).replace_entry(program, fused)
+    return compiler(form_of_object(program)).replace_entry(program, fused)
 
 
 def fuse_linear(graph: Any, *, when: Literal["always", "pays"] = "always", batch: int = 1) -> Any:
@@ -57,7 +55,7 @@ def fuse_linear(graph: Any, *, when: Literal["always", "pays"] = "always", batch
     """
     lifted = as_graph(_lifted(graph, partial=True))
     fused = linear.fuse_linear(lifted, when, batch)
-    return graph if fused is lifted else adapter(form_of_object(graph)).replace_entry(graph, fused)
+    return graph if fused is lifted else compiler(form_of_object(graph)).replace_entry(graph, fused)
 
 
 def cost(graph: Any, batch: int = 1) -> Cost:
@@ -65,22 +63,10 @@ def cost(graph: Any, batch: int = 1) -> Cost:
     return graph_cost(as_graph(_lifted(graph)), batch)
 
 
-def write_verified(content: bytes, out: Path, verify: Callable[[Path], Verdict]) -> Verdict:
-    """Judge the very bytes that will be written, and write them only if they pass."""
-    with tempfile.TemporaryDirectory() as scratch:
-        draft = Path(scratch) / f"fused{out.suffix}"
-        write_file(draft, content)
-        verdict = verify(draft)
-    if verdict.verdict not in ("proved", "tested", "declined"):
-        return verdict.noting("nothing was written")
-    write_file(out, content)
-    return verdict
-
-
 def write_fused_loops(
     source: str, program: Loops, reduction: str | None, epilogue: str | None, out: Path
 ) -> Verdict:
-    native = adapter(form_of(source)).read(*split_entry(source))
+    native = compiler(form_of(source)).read(*split_entry(source))
     fused = fuse_reduction_epilogue(native, *epilogue_fusion.block_names(program, reduction, epilogue))
     return write_verified(encode(fused, out), out, lambda draft: check_pair(source, draft, Limits()).verdict)
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.checking import check_target
-from fusionverify.campaign.examine import Limits
-from fusionverify.campaign.finding import Finding
-from fusionverify.campaign.targets import locate, registered, resolve
-from fusionverify.checks.verdict import Verdict
+from fusionverify.adapters.targets import locate, registered, resolve
+from fusionverify.campaign.trials import check_target
+from fusionverify.findings.finding import Finding
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.steps import Scheduled
+from fusionverify.judge.verdict import Verdict
+from fusionverify.trial.outcome import Limits
 
 
 def target_of(finding: Finding, folder: Path) -> Target:

@@ -2,25 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace as replace_fields
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from fusionverify import analysis
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.batch import Tally
-from fusionverify.campaign.examine import Outcome
-from fusionverify.campaign.finding import Finding, evidence, folder_name
-from fusionverify.fusion.cost import graph_cost
+from fusionverify.findings.finding import Finding, evidence, folder_name
+from fusionverify.findings.folders import finding_folders, read_finding
+from fusionverify.findings.recorder import Recorder
+from fusionverify.findings.run import Entry, Run, TargetRun, merged
 from fusionverify.ir import storage
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
+from fusionverify.ir.files import UNFINISHED, write_file, write_folder
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.walk import fresh
-from fusionverify.report.files import UNFINISHED, write_file, write_folder
-from fusionverify.report.folders import finding_folders, read_finding, save_finding
+from fusionverify.linear import analyzer as analysis
+from fusionverify.linear.cost import graph_cost
+from fusionverify.linear.records import Study, study_of
 from fusionverify.report.model import Report
-from fusionverify.report.run import Entry, Run, TargetRun, merged
-from fusionverify.report.study import Study, study_of
+from fusionverify.trial.outcome import Outcome
 
 
 def _chain_study(finding: Finding) -> Study | None:
@@ -66,26 +67,19 @@ def write_reports(run: Run, out: Path, studies: Mapping[str, Study] | None = Non
         write_file(out / name, render(report))
 
 
-def record_check(run: TargetRun, name: str, outcome: Outcome, target: Target | None, out: Path) -> None:
-    """Count one checked pair, and give it a finding folder if it failed."""
-    verdict = outcome.verdict
-    run.add(
-        Tally(
-            1,
-            verdicts={verdict.verdict: 1},
-            undecided={verdict.detail: 1} if verdict.verdict == "unknown" else {},
-        )
-    )
-    if verdict.failed and outcome.before:
-        name = fresh(name, {entry.cause[0] for entry in run.findings})
+def record_check(recorder: Recorder, name: str, outcome: Outcome, target: Target) -> None:
+    """Count one checked pair, and give it a finding if it failed."""
+    found = None
+    if outcome.verdict.failed and outcome.before:
+        name = fresh(name, {finding.cause[0] for finding in recorder.findings.values()})
         found = evidence(
-            target or Target(run.name, outcome.before.form, ""),
+            replace_fields(target, form=target.form or outcome.before.form),
             outcome.before,
             outcome,
             {name: True},
             "checked",
         )
-        run.findings.append(Entry.of(found.finding, save_finding(out / "findings", found)))
+    recorder.record(target.name, outcome.verdict, found)
 
 
 def _run_in(folder: Path) -> Run:

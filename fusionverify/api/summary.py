@@ -7,11 +7,11 @@ from typing import Any
 
 from fusionverify.api.reporting import write_reports
 from fusionverify.api.settings import read_settings
+from fusionverify.findings.run import Run, merged
+from fusionverify.findings.text import harmless
 from fusionverify.ir import storage
 from fusionverify.ir.errors import UsageError
-from fusionverify.report.run import Run, merged
 from fusionverify.report.terminal import caveats, one_line, verdict_counts
-from fusionverify.report.text import harmless
 
 
 def close_session(texts: Sequence[str], root: Path, overrides: Mapping[str, Any]) -> Iterator[str]:

@@ -8,22 +8,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fusionverify.adapters.form import FORMS
+from fusionverify.adapters.registry import adapter_of
 from fusionverify.adapters.target import Target
 from fusionverify.api import context
-from fusionverify.api.corpus import Corpus
-from fusionverify.api.fuzzing import Fuzzing
 from fusionverify.api.settings import PROFILES, Settings, read_settings
-from fusionverify.campaign.audit import OUR_FUSION
-from fusionverify.campaign.baseline import Baseline
-from fusionverify.campaign.examine import Limits
+from fusionverify.campaign.batch import Job
 from fusionverify.campaign.executors import Inline
-from fusionverify.campaign.finding import Finding, folder_name
-from fusionverify.campaign.job import Job
+from fusionverify.campaign.fuzzing import Fuzzing
+from fusionverify.findings.baseline import Baseline
+from fusionverify.findings.corpus import Corpus
+from fusionverify.findings.finding import Finding, folder_name
+from fusionverify.findings.recorder import Recorder
+from fusionverify.findings.run import Entry, Run
+from fusionverify.findings.text import harmless, indent, show_finding, show_tensor
 from fusionverify.ir.errors import UsageError
-from fusionverify.report.run import Entry, Run
+from fusionverify.linear.audit import OUR_FUSION
 from fusionverify.report.terminal import caveats
-from fusionverify.report.text import harmless, indent, show_finding, show_tensor
+from fusionverify.trial.outcome import Limits
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., None]]
 _USUAL_NAMES = ("mod", "module", "program", "model", "graph", "chain", "func")
@@ -31,8 +32,7 @@ _USUAL_NAMES = ("mod", "module", "program", "model", "graph", "chain", "func")
 
 def verify_rewrite(strategy: Any = None, *, form: str = "tir", examples: int | None = None) -> Decorator:
     """Fuzz the decorated function, which gets a program in this form and returns the rewritten one."""
-    if form not in FORMS:
-        raise UsageError(f"unknown form {form!r}: choose from {', '.join(FORMS)}")
+    adapter_of(form)
     return _decorator(strategy, form, examples, None)
 
 
@@ -133,9 +133,7 @@ def _run(
     store = place.store and place.store / folder_name(f"{place.test}/saved")
     baseline = Baseline(Path(settings.baseline) if settings.baseline else None)
     saved = Corpus(store, steering=False) if store else None
-    fuzzing = Fuzzing(
-        job, Path(settings.report) if settings.report else store, baseline=baseline, corpus=saved
-    )
+    fuzzing = Fuzzing(job, Recorder(Path(settings.report) if settings.report else store, baseline, saved))
     run = fuzzing.run(Inline(job))
     if saved and not run.interrupted:
         saved.forget_all_but(fuzzing.findings)

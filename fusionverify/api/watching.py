@@ -4,26 +4,24 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from fusionverify.adapters.form import adapter
+from fusionverify.adapters.loading import load_object
+from fusionverify.adapters.protocol import Adapter, Call
+from fusionverify.adapters.registry import adapters
 from fusionverify.adapters.target import Target
-from fusionverify.adapters.tvm.targets import TARGETS
-from fusionverify.campaign.checking import check_pair
-from fusionverify.campaign.examine import Limits, Outcome
-from fusionverify.campaign.finding import Finding, evidence
-from fusionverify.checks.verdict import Verdict
+from fusionverify.findings.finding import Evidence, Finding, evidence
+from fusionverify.findings.recorder import Recorder
+from fusionverify.findings.run import Tally
+from fusionverify.findings.text import harmless, show_finding
 from fusionverify.ir.errors import UsageError, one_line
-from fusionverify.report.folders import save_finding
-from fusionverify.report.run import Entry, TargetRun
-from fusionverify.report.text import harmless, show_finding
-
-if TYPE_CHECKING:
-    from fusionverify.adapters.tvm.watch import Call
+from fusionverify.judge.verdict import Verdict
+from fusionverify.trial.isolated import check_pair
+from fusionverify.trial.outcome import Limits, Outcome
 
 STEP_SECONDS = 10.0
 _REMEMBERED: dict[tuple[bytes, bytes], Outcome] = {}
@@ -33,17 +31,19 @@ class Watch:
     """`verdicts` counts the steps, `undecided` says what stopped some, and `findings` holds the wrong ones."""
 
     def __init__(self, label: str, out: Path | None, timeout: float) -> None:
-        self._label, self._out, self._limits = label, out, Limits(check=timeout)
-        self.targets: dict[str, TargetRun] = {}
-        self.findings: list[Finding] = []
+        self._label, self._limits, self.recorder = label, Limits(check=timeout), Recorder(out)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self.recorder.findings.values())
 
     @property
     def verdicts(self) -> Counter[str]:
-        return sum((Counter(target.verdicts) for target in self.targets.values()), Counter())
+        return sum((Counter(target.verdicts) for target in self.recorder.targets.values()), Counter())
 
     @property
     def undecided(self) -> Counter[str]:
-        return sum((Counter(target.undecided) for target in self.targets.values()), Counter())
+        return sum((Counter(target.undecided) for target in self.recorder.targets.values()), Counter())
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in self.verdicts.items()) or "none"
@@ -52,14 +52,13 @@ class Watch:
             [f"fusionverify watched these steps: {counts}", *reasons, *map(show_finding, self.findings)]
         )
 
-    def _judge(self, call: "Call") -> Outcome:
-        tool = adapter("tir")
+    def _judge(self, adapter: Adapter, call: Call) -> Outcome:
         try:
-            key = (tool.write(call.before), tool.write(call.after))
+            key = (adapter.compiler.write(call.before), adapter.compiler.write(call.after))
             if key not in _REMEMBERED:
                 if len(_REMEMBERED) > 200:
                     _REMEMBERED.clear()
-                _REMEMBERED[key] = check_pair(call.before, call.after, self._limits, keep=True)
+                _REMEMBERED[key] = check_pair(call.before, call.after, self._limits, keep=True, briefly=True)
             return _REMEMBERED[key]
         except UsageError as error:
             return Outcome(Verdict("unknown", "bad-before", str(error)))
@@ -68,41 +67,36 @@ class Watch:
                 Verdict("unknown", "internal-error", f"an error in fusionverify: {one_line(error)}")
             )
 
-    def _see(self, call: "Call") -> None:
-        name = f"tvm.{call.name}"
-        target = self.targets.setdefault(name, TargetRun(name=name))
-        outcome = None if call.outcome else self._judge(call)
-        verdict = outcome.verdict.verdict if outcome else call.outcome
-        target.cases += 1
-        target.verdicts[verdict] = target.verdicts.get(verdict, 0) + 1
-        if outcome and verdict == "unknown":
-            target.undecided[outcome.verdict.detail] = target.undecided.get(outcome.verdict.detail, 0) + 1
-        if outcome and outcome.verdict.failed and outcome.before:
-            known = next(
-                (str(each.rewrite) for each in TARGETS if each.name == name and each.form == "relax"), ""
-            )
-            rewrite = "fusionverify.adapters.tvm.rewrites:apply_step" if call.step else known
-            where = f"{self._label} step {self.verdicts.total()}"
-            found = evidence(
-                Target(name, "tir", rewrite),
-                outcome.before,
-                outcome._replace(step=call.step),
-                {where: True},
-                "watched",
-            )
-            found = found._replace(finding=replace(found.finding, id=f"{name}/{where.replace('/', '.')}"))
-            self.findings.append(found.finding)
-            target.findings.append(
-                Entry.of(found.finding, self._out and save_finding(self._out / "findings", found))
-            )
+    def _evidence(self, call: Call, outcome: Outcome) -> Evidence | None:
+        if not (outcome.verdict.failed and outcome.before):
+            return None
+        where, target = (
+            f"{self._label} step {self.verdicts.total() + 1}",
+            Target(call.name, outcome.before.form, call.rewrite),
+        )
+        found = evidence(target, outcome.before, outcome._replace(step=call.step), {where: True}, "watched")
+        return found._replace(finding=replace(found.finding, id=f"{call.name}/{where.replace('/', '.')}"))
+
+    def _see(self, adapter: Adapter, call: Call) -> None:
+        if call.outcome:
+            self.recorder.target(call.name).add(Tally(1, verdicts={call.outcome: 1}))
+        else:
+            outcome = self._judge(adapter, call)
+            self.recorder.record(call.name, outcome.verdict, self._evidence(call, outcome))
 
 
 @contextmanager
 def watching(label: str, out: Path | None, timeout: float) -> Iterator[Watch]:
-    from fusionverify.adapters.tvm import watch as tvm_watch
-
+    """A compiler that is an extra is watched only if it has been imported, since that can take seconds."""
     result = Watch(label, out, timeout)
-    with tvm_watch.watching(result._see):
+    with ExitStack() as stack:
+        for adapter in adapters():
+            if (
+                adapter.watcher
+                and not adapter.missing()
+                and (not adapter.extra or adapter.packages[0] in sys.modules)
+            ):
+                stack.enter_context(load_object(adapter.watcher)(partial(result._see, adapter)))
         yield result
 
 
@@ -113,7 +107,7 @@ def watch(
     out: str | os.PathLike[str] | None = "reports/watch",
     timeout: float = STEP_SECONDS,
 ) -> Iterator[Watch]:
-    """Check each TVM schedule primitive and Relax pass that is called inside, in at most `timeout` seconds.
+    """Check each step of a compiler that is called inside, in at most `timeout` seconds.
 
     Prints a summary at the end. With `strict`, a wrong step raises `AssertionError` then.
     """

@@ -1,14 +1,16 @@
 """The unit of work that a lane gets, and what comes back."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from msgspec import Meta, Struct
-
-from fusionverify.campaign.finding import Evidence, Finding
+from fusionverify.adapters.target import Target
+from fusionverify.adapters.targets import strategy_of
+from fusionverify.findings.finding import Evidence, Finding
+from fusionverify.findings.run import Tally
+from fusionverify.strategies.space import Space, check_names, space_of
+from fusionverify.trial.outcome import Limits
 
 Cause: TypeAlias = tuple[str, ...]
 
@@ -38,50 +40,38 @@ class Batch:
     seconds: float = float("inf")
 
 
-class Tally(Struct):
-    """Counts for one target. `traits` maps a trait, or a pair `a+b`, to [cases, cases that fired]."""
-
-    cases: int = 0
-    cpu_seconds: float = 0.0
-    verdicts: dict[str, int] = {}
-    repeats: int = 0
-    native_runs: int = 0
-    undecided: dict[str, int] = {}
-    refusals: dict[str, int] = {}
-    backend_faults: dict[str, str] = {}
-    traits: dict[str, Annotated[list[int], Meta(min_length=2, max_length=2)]] = {}
-
-    @property
-    def fired(self) -> int:
-        return self.cases - self.verdicts.get("declined", 0)
-
-    @property
-    def decided(self) -> int:
-        return self.fired - self.verdicts.get("unknown", 0)
-
-    def add(self, other: "Tally") -> None:
-        self.cases += other.cases
-        self.cpu_seconds += other.cpu_seconds
-        self.repeats += other.repeats
-        self.native_runs += other.native_runs
-        self.verdicts = _added(self.verdicts, other.verdicts)
-        self.undecided = _added(self.undecided, other.undecided)
-        self.refusals = dict(list(_added(self.refusals, other.refusals).items())[:5])
-        self.backend_faults = dict(list((self.backend_faults | other.backend_faults).items())[:20])
-        for key, (cases, fired) in other.traits.items():
-            self.reached(key, cases, fired)
-
-    def reached(self, key: str, cases: int, fired: int) -> None:
-        old = self.traits.get(key, (0, 0))
-        self.traits[key] = [old[0] + cases, old[1] + fired]
-
-
-def _added(a: Mapping[str, int], b: Mapping[str, int]) -> dict[str, int]:
-    return dict((Counter(a) + Counter(b)).most_common(100))
-
-
 @dataclass
 class Harvest:
     tally: Tally = field(default_factory=Tally)
     found: list[Evidence] = field(default_factory=list)
     replayed: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    """`examples` counts the cases of each target. `shard` is (which, of how many), from 1."""
+
+    targets: tuple[Target, ...]
+    seed: int
+    examples: int | None = None
+    seconds: float | None = None
+    only: tuple[str, ...] | None = None
+    without: tuple[str, ...] = ()
+    shard: tuple[int, int] = (1, 1)
+    limits: Limits = field(default_factory=Limits)
+
+    def source(self, target: Target) -> tuple[Any, Space | None]:
+        """The target's strategy, and its space of traits if it has one."""
+        strategy = strategy_of(target)
+        space = space_of(strategy)
+        return strategy, space and space.narrowed(self.only, self.without)
+
+    def check(self) -> None:
+        spaces = [space_of(strategy_of(target)) for target in self.targets]
+        check_names(
+            (*(self.only or ()), *self.without), (t for space in spaces if space for t in space.known)
+        )
+
+    def owns(self, case: object) -> bool:
+        """Every case belongs to exactly one shard."""
+        return self.shard[1] == 1 or digest(("shard", case)) % self.shard[1] == self.shard[0] - 1

@@ -11,9 +11,8 @@ from typing import Any
 
 import msgspec
 
-from fusionverify.campaign.batch import Batch, Harvest
+from fusionverify.campaign.batch import Batch, Harvest, Job
 from fusionverify.campaign.executors import lost
-from fusionverify.campaign.job import Job
 from fusionverify.campaign.lane import Lane
 from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.ir.storage import read_bytes

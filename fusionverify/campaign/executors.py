@@ -4,9 +4,9 @@ from collections import Counter
 from multiprocessing.connection import wait
 from typing import Protocol
 
-from fusionverify.campaign.batch import Batch, Harvest, Tally
-from fusionverify.campaign.job import Job
+from fusionverify.campaign.batch import Batch, Harvest, Job
 from fusionverify.campaign.lane import Lane
+from fusionverify.findings.run import Tally
 from fusionverify.workers import Worker, WorkerDied
 
 # A lane starts afresh this often, which gives back whatever it, the compiler or the target has kept.

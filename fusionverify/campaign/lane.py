@@ -3,27 +3,26 @@
 import itertools
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.batch import Batch, Cause, Harvest, Tally, cause_within, digest
-from fusionverify.campaign.drawing import draw, smallest
-from fusionverify.campaign.examine import Examiner, Outcome
-from fusionverify.campaign.examiners import examiner_for
-from fusionverify.campaign.finding import Evidence, Finding, evidence
-from fusionverify.campaign.job import Job
+from fusionverify.campaign.batch import Batch, Cause, Harvest, Job, cause_within, digest
+from fusionverify.campaign.drawing import draw, smallest, steered
 from fusionverify.campaign.shrink import shrink
-from fusionverify.campaign.steering import steered
-from fusionverify.checks.effort import OutOfTime
-from fusionverify.checks.pair import BadBefore
-from fusionverify.checks.verdict import Verdict
+from fusionverify.campaign.trials import trial_for
+from fusionverify.findings.blame import guilty_passes
+from fusionverify.findings.finding import Evidence, Finding, evidence
 from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.ir.steps import Case
+from fusionverify.judge.effort import OutOfTime
+from fusionverify.judge.pair import BadBefore
+from fusionverify.judge.verdict import Verdict
+from fusionverify.linear.audit import AuditTrial
 from fusionverify.strategies.space import Recipe, Space
+from fusionverify.trial.outcome import Attempt, Outcome, Trial
 from fusionverify.workers import cpu_seconds
 
 # A failure seen just before the end of the run may still be confirmed.
@@ -45,7 +44,7 @@ class Lane:
             self._hunts[batch.target] = _Hunt(
                 self._job,
                 target,
-                examiner_for(target, replace(self._job.limits, remarks=False), self._native),
+                trial_for(target, self._job.limits, self._native),
             )
         harvest = self._hunts[batch.target].run(batch)
         harvest.tally.cpu_seconds = cpu_seconds() - started
@@ -54,12 +53,12 @@ class Lane:
     def close(self) -> None:
         self._native.close()
         for hunt in self._hunts.values():
-            hunt.examiner.close()
+            hunt.trial.restart()
 
 
 class _Hunt:
-    def __init__(self, job: Job, target: Target, examiner: Examiner) -> None:
-        self._job, self._target, self.examiner = job, target, examiner
+    def __init__(self, job: Job, target: Target, trial: Trial) -> None:
+        self._job, self._target, self.trial = job, target, trial
         self._strategy, self._space = job.source(target)
         self._deadline, self._is_sweep = 0.0, False
         self._known: list[Cause] = []
@@ -85,9 +84,9 @@ class _Hunt:
         return self._harvest
 
     def _replay(self, stored: Finding) -> None:
-        self.examiner.close()
-        outcome = self._examine(stored.program, thorough=True, grace=GRACE)
-        _count(self._harvest.tally, outcome.verdict, [])
+        self.trial.restart()
+        outcome = self._explained(stored.program)
+        self._harvest.tally.count(outcome.verdict, [])
         self._harvest.replayed[stored.id] = outcome.verdict.verdict
         if outcome.verdict.failed:
             variants = {name: stored.variants.get(name, True) for name in stored.cause}
@@ -97,7 +96,7 @@ class _Hunt:
         passes: tuple[str, ...] = ()
         # A finding is worth having without the name of its pass.
         with suppress(OutOfTime):
-            passes = self.examiner.guilty_passes(outcome, self._deadline + GRACE)
+            passes = guilty_passes(self._target, self.trial, outcome, self._deadline + GRACE)
         return evidence(self._target, case, outcome, variants, category, passes)
 
     def _build(self, space: Space, recipe: Recipe) -> Any:
@@ -108,7 +107,8 @@ class _Hunt:
                 f"building the program with traits {dict(recipe)} raised {one_line(error)}"
             ) from None
 
-    def _examine(self, case: Any, thorough: bool, grace: float = 0.0) -> Outcome:
+    def _tried(self, case: Any, then: Callable[[Attempt], Outcome], grace: float = 0.0) -> Outcome:
+        """Decide a case, and `then` go as far with it as is wanted."""
         if time.monotonic() > self._deadline + grace:
             raise OutOfTime
         if not isinstance(case, Case):
@@ -116,7 +116,7 @@ class _Hunt:
                 f"the strategy must give fusionverify programs, and gave a {type(case).__name__}"
             )
         try:
-            outcome = self.examiner.examine(case, thorough, self._deadline + grace)
+            outcome = then(self.trial.decide(case, self._deadline + grace))
         except BadBefore as defect:
             raise UsageError(f"the strategy gave a malformed program: {defect}") from None
         except (OutOfTime, UsageError):
@@ -131,24 +131,36 @@ class _Hunt:
             raise OutOfTime
         return outcome
 
+    def _explained(self, case: Any) -> Outcome:
+        return self._tried(case, lambda attempt: attempt.explain(), GRACE)
+
+    def _verdict(self, case: Any, natively: bool, grace: float = 0.0) -> Verdict:
+        return self._tried(
+            case, lambda attempt: Outcome(attempt.confirm() if natively else attempt.verdict), grace
+        ).verdict
+
     def _first_look(self, case: Any, key: object) -> tuple[Verdict, bool]:
         """The verdict, and whether it took the backend to see it. A fixed sample of passing cases is run."""
-        verdict = self._examine(case, thorough=False).verdict
         plain = self._is_sweep and isinstance(key, tuple) and len(key) <= self._target.native_traits
-        sampled = plain or digest(key) % self._target.native_every == 0
-        only_natively = verdict.reason == "not-modelled"
-        if not only_natively and (verdict.verdict not in ("proved", "tested") or not sampled):
-            return verdict, False
-        self._harvest.tally.native_runs += 1
-        verdict = self._examine(case, thorough=True).verdict
+        sampled, natively = plain or digest(key) % self._target.native_every == 0, False
+
+        def look(attempt: Attempt) -> Outcome:
+            nonlocal natively
+            natively = attempt.verdict.reason in ("not-modelled", "too-large") or (
+                attempt.verdict.passed and sampled
+            )
+            return Outcome(attempt.confirm() if natively else attempt.verdict)
+
+        verdict = self._tried(case, look).verdict
+        self._harvest.tally.native_runs += natively
         if verdict.backend_fault:
             self._harvest.tally.backend_faults[str(key)[:200]] = verdict.backend_fault
-        return verdict, True
+        return verdict, natively
 
     def _run_recipes(self, space: Space, recipes: Iterator[Recipe]) -> None:
         while chunk := list(itertools.islice(recipes, _PREPARED)):
             cases = [self._build(space, recipe) for recipe in chunk]
-            self.examiner.prepare(cases, self._deadline)
+            self.trial.prepare(cases, self._deadline)
             for recipe, case in zip(chunk, cases, strict=True):
                 self._run_recipe(space, recipe, case)
 
@@ -161,9 +173,7 @@ class _Hunt:
 
             def fails(smaller: Recipe) -> bool:
                 if repr(smaller) not in seen:
-                    seen[repr(smaller)] = self._examine(
-                        self._build(space, smaller), natively, GRACE
-                    ).verdict.failed
+                    seen[repr(smaller)] = self._verdict(self._build(space, smaller), natively, GRACE).failed
                 return seen[repr(smaller)]
 
             cause = shrink(space, recipe, fails)
@@ -171,7 +181,7 @@ class _Hunt:
             verdict = self._confirm(
                 self._build(space, cause), dict(cause), next(iter(categories), "base"), verdict
             )
-        _count(self._harvest.tally, verdict, [name for name, _ in recipe])
+        self._harvest.tally.count(verdict, [name for name, _ in recipe])
 
     def _run_drawn(self, batch: Batch) -> None:
         """A strategy without traits: Hypothesis shrinks, and the reason of the failure stands for its cause."""
@@ -184,12 +194,12 @@ class _Hunt:
             elif verdict.failed:
                 shrunk = self._shrink_drawn(batch, verdict.reason, natively) or case
                 verdict = self._confirm(shrunk, {str(verdict.reason): True}, "other", verdict)
-            _count(self._harvest.tally, verdict, [])
+            self._harvest.tally.count(verdict, [])
 
     def _shrink_drawn(self, batch: Batch, reason: str | None, natively: bool) -> Any:
         def fails(case: Any) -> bool:
             with suppress(OutOfTime):
-                verdict = self._examine(case, natively).verdict
+                verdict = self._verdict(case, natively)
                 return verdict.failed and verdict.reason == reason
             return False
 
@@ -197,9 +207,9 @@ class _Hunt:
 
     def _confirm(self, case: Any, variants: dict[str, Any], category: str, suspected: Verdict) -> Verdict:
         with suppress(OutOfTime):
-            case = self.examiner.minimise(case, self._deadline)
-        self.examiner.close()
-        outcome = self._examine(case, thorough=True, grace=GRACE)
+            case = self.trial.minimised(case, self._deadline) if isinstance(self.trial, AuditTrial) else case
+        self.trial.restart()
+        outcome = self._explained(case)
         if not outcome.verdict.failed:
             detail = (
                 f"{suspected.verdict} ({suspected.reason}) did not recur in a fresh process on the backend"
@@ -209,14 +219,3 @@ class _Hunt:
         self._harvest.found.append(found)
         self._known.append(found.finding.cause)
         return suspected
-
-
-def _count(tally: Tally, verdict: Verdict, traits: list[str]) -> None:
-    tally.cases += 1
-    tally.verdicts[verdict.verdict] = tally.verdicts.get(verdict.verdict, 0) + 1
-    if verdict.reason == "refused" and (verdict.detail in tally.refusals or len(tally.refusals) < 3):
-        tally.refusals[verdict.detail] = tally.refusals.get(verdict.detail, 0) + 1
-    if verdict.verdict == "unknown":
-        tally.undecided[verdict.detail] = tally.undecided.get(verdict.detail, 0) + 1
-    for key in (*traits, *map("+".join, itertools.combinations(traits, 2))):
-        tally.reached(key, 1, verdict.verdict != "declined")

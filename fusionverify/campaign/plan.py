@@ -5,14 +5,18 @@ Results are taken in in the order of the batches, and each batch sees the causes
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from msgspec import Struct, field
 
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.batch import Batch, Cause, Harvest, Tally, cause_within, digest
-from fusionverify.campaign.finding import Evidence, Finding
-from fusionverify.campaign.job import Job
+from fusionverify.campaign.batch import Batch, Cause, Harvest, Job, cause_within, digest
+from fusionverify.campaign.executors import Executor
+from fusionverify.campaign.lane import GRACE
+from fusionverify.findings.finding import Evidence, Finding
+from fusionverify.findings.run import Tally
 from fusionverify.strategies.space import Recipe, Trait
 
 _MOST_PAIRS = 2500
@@ -161,3 +165,44 @@ class Plan:
         ]
         pairs.sort(key=lambda entry: entry[:2])
         return (recipe for _, _, recipe in pairs[:_MOST_PAIRS])
+
+
+WINDOW = 8
+
+
+def search(
+    plans: Sequence[Plan],
+    executor: Executor,
+    deadline: float,
+    on_finding: Callable[[Evidence], None],
+    on_progress: Callable[[], None],
+    head_start: Mapping[str, float] | None = None,
+) -> None:
+    """`on_finding` hears of a cause at once, and again if an earlier batch turns out to have it too.
+
+    Work goes to the target that has had the least CPU time, counting its `head_start`.
+    """
+    by_name = {plan.target.name: plan for plan in plans}
+    told: dict[str, Evidence] = {}
+    running = 0
+
+    def spent(plan: Plan) -> float:
+        return plan.progress.tally.cpu_seconds + (head_start or {}).get(plan.target.name, 0.0)
+
+    while time.monotonic() < deadline + GRACE + 0.5:
+        while executor.has_room and (left := deadline - time.monotonic()) > 0:
+            batch = next(filter(None, (plan.next_batch() for plan in sorted(plans, key=spent))), None)
+            if batch is None:
+                break
+            executor.submit(replace(batch, seconds=left))
+            running += 1
+        if not running:
+            return
+        for batch, harvest in executor.collect(0.2):
+            running -= 1
+            unheard = [found for found in harvest.found if found.finding.id not in told]
+            for found in (*unheard, *by_name[batch.target].absorb(batch, harvest)):
+                if told.get(found.finding.id) is not found:
+                    told[found.finding.id] = found
+                    on_finding(found)
+        on_progress()

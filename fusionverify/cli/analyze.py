@@ -16,8 +16,7 @@ from fusionverify.cli.models import (
 from fusionverify.cli.options import Json, Reports
 
 if TYPE_CHECKING:
-    from fusionverify.report.study import Study
-    from fusionverify.report.survey import Survey
+    from fusionverify.linear.records import Study, Survey
 
 
 def analyze(
@@ -32,8 +31,7 @@ def analyze(
 ) -> int:
     """State and check what a chain of Linear layers guarantees once it is fused."""
     from fusionverify.adapters.arrays import read_arrays
-    from fusionverify.api.analyzing import as_graph, study
-    from fusionverify.api.surveying import survey
+    from fusionverify.linear.study import as_graph, study, survey
 
     model, arrays = given_model(source, dims, activations), read_arrays(inputs)[0] if inputs else None
     result: Study | Survey
@@ -45,8 +43,8 @@ def analyze(
         studies = {result.name: result}
     if out is not None:
         from fusionverify.api.reporting import write_reports
-        from fusionverify.campaign.finding import versions
-        from fusionverify.report.run import Run
+        from fusionverify.findings.finding import versions
+        from fusionverify.findings.run import Run
 
         write_reports(Run(versions=versions()), out, studies)
     show_result(result, json)

@@ -10,7 +10,7 @@ from fusionverify.cli.output import complain, say, say_json
 from fusionverify.ir.errors import UsageError
 
 if TYPE_CHECKING:
-    from fusionverify.checks.verdict import Verdict
+    from fusionverify.judge.verdict import Verdict
 
 
 def check(
@@ -34,31 +34,31 @@ def check(
 ) -> int:
     """Judge whether two programs are equal."""
     from fusionverify.adapters.arrays import read_arrays
+    from fusionverify.adapters.target import Target
+    from fusionverify.adapters.targets import resolve_one
     from fusionverify.api.reporting import record_check, write_reports
-    from fusionverify.campaign.checking import check_pair, check_target, form_of, pair_in
-    from fusionverify.campaign.comparing import Given
-    from fusionverify.campaign.examine import Limits
-    from fusionverify.campaign.finding import versions
-    from fusionverify.campaign.targets import resolve_one
-    from fusionverify.checks.verdict import exit_code
-    from fusionverify.report.run import Run, TargetRun
+    from fusionverify.campaign.trials import check_target
+    from fusionverify.findings.recorder import Recorder
+    from fusionverify.judge.verdict import exit_code
+    from fusionverify.trial.isolated import check_pair
+    from fusionverify.trial.outcome import Limits
+    from fusionverify.trial.sources import form_of, pair_in
+    from fusionverify.trial.supplied import Supplied
 
     limit = seconds(timeout, "--timeout")
-    limits = Limits(limit / 2, limit, strict_ieee, by_position=by_position)
-    given = Given(shapes(shape or ()), read_arrays(inputs)[0] if inputs else {})
-    if target is not None and any(given):
-        raise UsageError("--shape and --inputs go with BEFORE AFTER, not with --target")
+    supplied = Supplied(shapes(shape or ()), read_arrays(inputs)[0] if inputs else {})
+    limits = Limits(limit / 2, limit, strict_ieee, by_position=by_position, supplied=supplied)
     two_files = target is None and len(paths) == 2 and not any(Path(path).is_dir() for path in paths)
-    verdicts, bad_input, checked = [], False, TargetRun(name=target or "check")
+    verdicts, bad_input, recorder = [], False, Recorder(out)
     for path in paths[:1] if two_files else paths:
         try:
             chosen = None if target is None else resolve_one(target, form or form_of(path))
             if chosen is not None:
                 outcome = check_target(path, chosen, limits)
             elif two_files:
-                outcome = check_pair(paths[0], paths[1], limits, given, out is not None)
+                outcome = check_pair(paths[0], paths[1], limits, out is not None)
             elif Path(path).is_dir():
-                outcome = check_pair(*pair_in(Path(path)), limits, given, out is not None)
+                outcome = check_pair(*pair_in(Path(path)), limits, out is not None)
             else:
                 problem = (
                     "is a file: give BEFORE AFTER, folders, or --target"
@@ -80,14 +80,14 @@ def check(
         show(name, outcome.verdict, json)
         verdicts.append(outcome.verdict.verdict)
         if out is not None:
-            record_check(checked, name, outcome, chosen, out)
+            record_check(recorder, name, outcome, chosen or Target("check", "", ""))
     if out is not None:
-        write_reports(Run(versions=versions(), targets=[checked]), out)
+        write_reports(recorder.run(), out)
     return 2 if bad_input else exit_code(verdicts)
 
 
 def show(name: str, verdict: "Verdict", json: bool) -> None:
-    from fusionverify.report.text import harmless, indent, show_verdict
+    from fusionverify.findings.text import harmless, indent, show_verdict
 
     if json:
         fields = (
@@ -101,6 +101,7 @@ def show(name: str, verdict: "Verdict", json: bool) -> None:
             "replayed",
             "notes",
             "nodes",
+            "regions",
         )
         say_json(
             {

@@ -22,8 +22,8 @@ from fusionverify.cli.output import say
 from fusionverify.ir.errors import Declined, UsageError
 
 if TYPE_CHECKING:
-    from fusionverify.api.models import Model
-    from fusionverify.campaign.comparing import Given
+    from fusionverify.linear.models import Model
+    from fusionverify.trial.supplied import Supplied
 
 
 class When(StrEnum):
@@ -37,14 +37,13 @@ def _fuse_model(
     out: Path,
     when: Literal["always", "pays"],
     batch: int,
-    given: "Given",
+    given: "Supplied",
     measure: bool,
     json: bool,
 ) -> int:
-    from fusionverify.api.analyzing import as_graph
-    from fusionverify.api.surveying import survey, write_fused_model
-    from fusionverify.checks.verdict import Verdict, exit_code
     from fusionverify.cli.check import show
+    from fusionverify.judge.verdict import Verdict, exit_code
+    from fusionverify.linear.study import as_graph, survey, write_fused_model
 
     graph = as_graph(model.program)
     chains = survey(source, graph, when, batch, given.inputs or None, measure)
@@ -86,12 +85,12 @@ def fuse(
     """Fuse Linear layers, or a reduction and its epilogue, and verify the file before it is written."""
     from fusionverify.adapters.arrays import read_arrays
     from fusionverify.api import fusing
-    from fusionverify.api.analyzing import study
-    from fusionverify.api.models import read_model
-    from fusionverify.campaign.comparing import Given
-    from fusionverify.checks.verdict import Verdict, exit_code
     from fusionverify.cli.check import show
     from fusionverify.ir.loops import Loops
+    from fusionverify.judge.verdict import Verdict, exit_code
+    from fusionverify.linear.models import read_model
+    from fusionverify.linear.study import study
+    from fusionverify.trial.supplied import Supplied
 
     if source is not None and out.exists() and Path(source).exists() and out.samefile(source):
         raise UsageError(f"{out}: is the input too, which would be lost; choose another name")
@@ -107,7 +106,7 @@ def fuse(
     policy: Literal["always", "pays"] = when.value if when else "pays" if names_onnx(source) else "always"
     if source is not None and names_onnx(source) and names_onnx(out):
         return _fuse_model(
-            source, model, out, policy, batch, Given(shapes(shape or ()), arrays or {}), measure, json
+            source, model, out, policy, batch, Supplied(shapes(shape or ()), arrays or {}), measure, json
         )
     if names_onnx(source):
         model = read_model(source)

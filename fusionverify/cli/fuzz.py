@@ -19,10 +19,10 @@ from fusionverify.ir.errors import UsageError
 
 if TYPE_CHECKING:
     from fusionverify.adapters.target import Target
-    from fusionverify.api.fuzzing import State
-    from fusionverify.campaign.finding import Finding
-    from fusionverify.campaign.job import Job
-    from fusionverify.report.run import Run
+    from fusionverify.campaign.batch import Job
+    from fusionverify.campaign.fuzzing import State
+    from fusionverify.findings.finding import Finding
+    from fusionverify.findings.run import Run
 
 DEFAULT_OUT = Path("reports/latest")
 Time = Annotated[
@@ -71,8 +71,8 @@ def fuzz(
 ) -> int:
     """Search for programs that a rewrite gets wrong."""
     started = time.monotonic()
-    from fusionverify.api.fuzzing import read_state
-    from fusionverify.campaign.targets import resolve
+    from fusionverify.adapters.targets import resolve
+    from fusionverify.campaign.fuzzing import read_state
 
     chosen = [
         replace(target, strategy=strategy or target.strategy) for target in resolve(targets or ["*"], form)
@@ -95,8 +95,8 @@ def make_job(
     without: list[str] | None,
     strict_ieee: bool = False,
 ) -> "Job":
-    from fusionverify.campaign.examine import Limits
-    from fusionverify.campaign.job import Job
+    from fusionverify.campaign.batch import Job
+    from fusionverify.trial.outcome import Limits
 
     limit = seconds(duration or "60s", "--time") if duration is not None or examples is None else None
     # A short run must still have the time to see a hang twice.
@@ -130,13 +130,14 @@ def run_job(
     scheduler: str | None = None,
     resumed: "State | None" = None,
 ) -> int:
-    from fusionverify.api.corpus import Corpus
-    from fusionverify.api.fuzzing import Fuzzing
     from fusionverify.api.reporting import write_reports
-    from fusionverify.campaign.baseline import Baseline
     from fusionverify.campaign.cluster import Cluster
     from fusionverify.campaign.executors import Pool
-    from fusionverify.report.files import exclusive
+    from fusionverify.campaign.fuzzing import Fuzzing
+    from fusionverify.findings.baseline import Baseline
+    from fusionverify.findings.corpus import Corpus
+    from fusionverify.findings.recorder import Recorder
+    from fusionverify.ir.files import exclusive
     from fusionverify.report.terminal import ProgressDisplay
 
     known = Baseline(baseline)
@@ -145,7 +146,9 @@ def run_job(
             stack.enter_context(exclusive(folder))
         cluster = stack.enter_context(closing(Cluster(job, scheduler))) if scheduler else None
         lanes = cluster.size if cluster else jobs or _cores()
-        fuzzing = Fuzzing(job, out, lanes, started, known, Corpus(corpus) if corpus else None, resumed)
+        fuzzing = Fuzzing(
+            job, Recorder(out, known, Corpus(corpus) if corpus else None), lanes, started, resumed
+        )
         display = stack.enter_context(closing(ProgressDisplay()))
 
         def on_progress() -> None:
@@ -165,9 +168,9 @@ def _cores() -> int:
 
 
 def show_run(run: "Run", findings: Mapping[str, "Finding"], out: Path, json: bool) -> None:
+    from fusionverify.findings.text import harmless, show_finding
     from fusionverify.ir import storage
     from fusionverify.report import terminal
-    from fusionverify.report.text import harmless, show_finding
 
     if json:
         say_json({"format": storage.FORMAT, **storage.plain(run)})

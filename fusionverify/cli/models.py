@@ -10,10 +10,9 @@ from fusionverify.cli.output import say, say_json
 from fusionverify.ir.errors import UsageError
 
 if TYPE_CHECKING:
-    from fusionverify.api.models import Model
-    from fusionverify.checks.verdict import Verdict
-    from fusionverify.report.study import Study
-    from fusionverify.report.survey import Survey
+    from fusionverify.judge.verdict import Verdict
+    from fusionverify.linear.models import Model
+    from fusionverify.linear.records import Study, Survey
 
 _MOST_WEIGHTS = 2**27
 
@@ -42,7 +41,7 @@ Measure = Annotated[bool, Option("--measure", help="Also time both sides with Nu
 
 
 def given_model(source: str | None, dims: str | None, activations: str | None) -> "Model":
-    from fusionverify.api.models import of_widths, read_model
+    from fusionverify.linear.models import of_widths, read_model
 
     gaps = [name.strip().lower() for name in activations.split(",")] if activations else []
     if (source is None) == (dims is None):
@@ -66,8 +65,8 @@ def names_onnx(path: object) -> bool:
 
 def show_result(result: "Study | Survey", json: bool, verdict: "Verdict | None" = None) -> None:
     from fusionverify.ir import storage
-    from fusionverify.report.study import Study, show_study
-    from fusionverify.report.survey import as_json, show_survey
+    from fusionverify.linear.records import Study
+    from fusionverify.report.study import as_json, show_study, show_survey
 
     if json:
         data = storage.plain(result) if isinstance(result, Study) else as_json(result)

@@ -20,11 +20,11 @@ def replay(
     json: Json = False,
 ) -> int:
     """Call the target again on stored findings. Exits 1 while any still fails."""
+    from fusionverify.adapters.targets import resolve_one
     from fusionverify.api import replaying
-    from fusionverify.campaign.examine import Limits
-    from fusionverify.campaign.targets import resolve_one
-    from fusionverify.checks.verdict import exit_code
-    from fusionverify.report.folders import finding_folders, read_finding
+    from fusionverify.findings.folders import finding_folders, read_finding
+    from fusionverify.judge.verdict import exit_code
+    from fusionverify.trial.outcome import Limits
 
     limit = seconds(timeout, "--timeout")
     found = [folder for root in folders for folder in finding_folders(root)]

@@ -19,7 +19,7 @@ def report(
 ) -> int:
     """Merge runs or shards into one report, without duplicates. Exits 0 whatever they found."""
     from fusionverify.api.reporting import copy_findings, gather, write_reports
-    from fusionverify.report.files import exclusive
+    from fusionverify.ir.files import exclusive
 
     with exclusive(out):
         run = gather(folders, apart_from=None if out.resolve() in map(Path.resolve, folders) else out)
@@ -40,10 +40,10 @@ def accept(
 ) -> int:
     """Take new and changed findings into a baseline."""
     from fusionverify.api.reporting import gather
-    from fusionverify.campaign.baseline import Baseline, updated
-    from fusionverify.report.files import write_file
-    from fusionverify.report.folders import read_finding
-    from fusionverify.report.text import harmless
+    from fusionverify.findings.baseline import Baseline, updated
+    from fusionverify.findings.folders import read_finding
+    from fusionverify.findings.text import harmless
+    from fusionverify.ir.files import write_file
 
     known, entries = Baseline(baseline if baseline.exists() else None).known, gather(folders).entries
     findings = [read_finding(Path(entry.path)) for entry in entries if entry.path]

@@ -13,7 +13,7 @@ def targets(
     json: Json = False,
 ) -> int:
     """List the rewrites that can be fuzzed by name."""
-    from fusionverify.campaign.targets import registered
+    from fusionverify.adapters.targets import registered
     from fusionverify.report.terminal import console, table
 
     rows = (

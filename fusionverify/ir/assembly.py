@@ -1,25 +1,26 @@
 """Putting a graph together node by node."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.graph import Constant, Graph, Input, Node
-from fusionverify.ir.operators import ACTIVATIONS
+from fusionverify.ir.ops.elementwise import ACTIVATIONS
 from fusionverify.ir.walk import fresh
 
 
 class Assembly:
     """Each method returns the name of the new value, which is the wanted name unless that is taken."""
 
-    def __init__(self) -> None:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
         self.inputs: list[Input] = []
         self.constants: list[Constant] = []
         self.nodes: list[Node] = []
-        self._taken: set[str] = set()
+        self._taken = set(taken)
 
     def name(self, wanted: str) -> str:
         name = fresh(wanted, self._taken)
@@ -41,6 +42,12 @@ class Assembly:
         plain = ((key, tuple(v) if isinstance(v, list) else v) for key, v in attrs.items() if v is not None)
         self.nodes.append(Node(op, inputs, self.name(name or op), tuple(sorted(plain))))
         return self.nodes[-1].output
+
+    def several(self, count: int, op: str, *inputs: str, name: str | None = None, **attrs: Any) -> list[str]:
+        """A node with this many outputs."""
+        self.node(op, *inputs, name=name, **attrs)
+        self.nodes[-1] = replace(self.nodes[-1], more=tuple(self.name(name or op) for _ in range(count - 1)))
+        return list(self.nodes[-1].outputs)
 
     def activation(self, kind: str, x: str, shape: Sequence[int | str]) -> str:
         if kind == "dropout":

@@ -6,8 +6,9 @@ from typing import Literal, Protocol, TypeAlias
 from fusionverify.ir.dtypes import Array
 
 Side: TypeAlias = Literal["before", "after"]
+SIDES: tuple[Side, Side] = ("before", "after")
 Shaken: TypeAlias = Mapping[str, tuple[Array, Array]]
-"""For some values of an ONNX model, a factor and an addend to apply as soon as they are computed."""
+"""For some values of a graph, a factor and an addend to apply as soon as they are computed."""
 
 
 class Results(list[Array]):
@@ -17,6 +18,9 @@ class Results(list[Array]):
 
 
 class Backend(Protocol):
+    shows_values: bool
+    """Whether it honours `wanted` and `shaken`."""
+
     def __call__(
         self,
         side: Side,
@@ -27,7 +31,7 @@ class Backend(Protocol):
     ) -> Results:
         """Run one side on a copy of the inputs, or raise `BackendFailure`.
 
-        Returns the outputs, or for an ONNX model the `wanted` values if any are named.
+        Returns the outputs, or the `wanted` values if any are named.
         With `literally`, every step rounds to its declared type, even where the runtime would use a wider one.
         """
 

@@ -1,11 +1,12 @@
-"""The graph form: tensor operations in order, each with one output."""
+"""The graph form: tensor operations in order."""
 
 from __future__ import annotations
 
 import hashlib
 import math
 from collections.abc import Collection, Iterable, Mapping
-from typing import TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +14,9 @@ from msgspec.structs import replace
 from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.loops import Data, Loops
 
-Attribute: TypeAlias = bool | int | float | str | tuple[int, ...]
+if TYPE_CHECKING:
+    from fusionverify.ir.inference import Typing
+
 ANY_RANK = ("...",)
 
 
@@ -86,8 +89,28 @@ def digest_of(weights: Iterable[Constant]) -> str:
     return digest.hexdigest()
 
 
+class Native(Data, frozen=True, tag="native"):
+    """An attribute in the compiler's own encoding, which only its adapter reads."""
+
+    data: bytes
+
+    def __repr__(self) -> str:
+        return f"<{len(self.data)} bytes>"
+
+
+class Type(Data, frozen=True):
+    """A size that is text is a formula for `symbols.size_from`, as it is in an attribute named `shape`."""
+
+    shape: tuple[int | str, ...]
+    dtype: str
+
+
 class Node(Data, frozen=True):
-    """`op` is a row of `ir.operators`, or `call` with a loop `program`. An omitted input is named ""."""
+    """`op` names an operator, or is `call` with a loop `program`. An omitted input or output is named "".
+
+    `more` are the outputs after the first. An operator without a model may have a `body`, which is the
+    compiler's own definition of it, and otherwise the `types` of its outputs as the compiler declares them.
+    """
 
     op: str
     inputs: tuple[str, ...]
@@ -96,14 +119,28 @@ class Node(Data, frozen=True):
     origin: Origin | None = None
     program: Loops | None = None
     label: str = ""
+    more: tuple[str, ...] = ()
+    body: Graph | None = None
+    types: tuple[Type, ...] = ()
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (self.output, *self.more)
+
+    def with_attrs(self, **changes: Attribute | None) -> Node:
+        """A copy in which these attributes are set, or omitted where None."""
+        attrs = dict(self.attrs) | changes
+        return replace(
+            self, attrs=tuple(sorted((key, value) for key, value in attrs.items() if value is not None))
+        )
 
 
-class Graph(Data, frozen=True, tag="graph"):
+class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
     """A tensor program. For the analyzer, the first input is the data and any others are weights.
 
     `notes` say what was assumed in lifting it. `defaults` are the values of inputs that a caller may omit,
-    and `opset` is the version of its ONNX operators. `unread` lists what the compiler's program holds beyond
-    this one, and stops any proof.
+    and `opset` is the version of the compiler's operators. `unread` lists what the compiler's program holds
+    beyond this one, and stops any proof. With `opaque`, only the interface could be read, and that says why.
     """
 
     inputs: tuple[Input, ...]
@@ -114,6 +151,14 @@ class Graph(Data, frozen=True, tag="graph"):
     defaults: tuple[Constant, ...] = ()
     opset: int | None = None
     unread: tuple[str, ...] = ()
+    opaque: str = ""
+
+    @cached_property
+    def typing(self) -> Typing:
+        """The type of every value, inferred once. Raises `Malformed`."""
+        from fusionverify.ir.inference import infer
+
+        return infer(self)
 
     def __str__(self) -> str:
         from fusionverify.ir.printing import show_graph
@@ -135,8 +180,8 @@ class Graph(Data, frozen=True, tag="graph"):
         """A copy with these nodes, less the nodes and constants that no output needs."""
         needed, kept = set(self.outputs), []
         for node in reversed(list(nodes)):
-            if node.output in needed:
-                needed.update(node.inputs)
+            if not needed.isdisjoint(node.outputs):
+                needed.update(filter(None, node.inputs))
                 kept.append(node)
         return replace(
             self, constants=tuple(c for c in self.constants if c.name in needed), nodes=tuple(kept[::-1])
@@ -155,7 +200,9 @@ class Graph(Data, frozen=True, tag="graph"):
 
     def names(self) -> set[str]:
         return (
-            {i.name for i in self.inputs} | {c.name for c in self.constants} | {n.output for n in self.nodes}
+            {i.name for i in self.inputs}
+            | {c.name for c in self.constants}
+            | {name for n in self.nodes for name in n.outputs if name}
         )
 
     def origins(self) -> dict[str, Origin]:
@@ -168,3 +215,6 @@ class Graph(Data, frozen=True, tag="graph"):
             and all(name in constants for name in node.inputs[1:])
             and digest_of(constants[name] for name in node.inputs[1:]) == node.origin.digest
         }
+
+
+Attribute: TypeAlias = bool | int | float | str | tuple[int | float | str, ...] | Native | Graph

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fusionverify.ir import storage
+from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.graph import Graph, Node, Origin, digest_of
 from fusionverify.ir.walk import fresh
@@ -40,12 +41,38 @@ def with_origins(graph: Graph, text: str) -> Graph:
 
 def as_layers(graph: Graph) -> Graph:
     """The same function, with each product by a matrix, and the vector added to it, as one `linear` node."""
+    graph = _with_plain_bodies(graph)
     if not any(node.op in ("matmul", "onnx.Gemm") for node in graph.nodes):
         return graph
     finder = _Finder(graph)
     for node in graph.nodes:
         finder.visit(node)
     return graph.with_weights(finder.transposed).with_nodes(finder.nodes.values())
+
+
+def _with_plain_bodies(graph: Graph) -> Graph:
+    """Each node whose body holds only operators of ours becomes that body."""
+    parts, nodes = Assembly(graph.names()), list[Node]()
+    for node in graph.nodes:
+        if node.body is None or any(each.program or "." in each.op for each in node.body.nodes):
+            nodes.append(node)
+            continue
+        names = {each.name: parts.constant(each.name, each.array) for each in node.body.constants}
+        names |= {each.output: parts.name(each.output) for each in node.body.nodes}
+        names |= zip(
+            [*(each.name for each in node.body.inputs), *node.body.outputs],
+            node.inputs + node.outputs,
+            strict=True,
+        )
+        nodes += (
+            replace(each, inputs=tuple(names[n] for n in each.inputs), output=names[each.output])
+            for each in node.body.nodes
+        )
+    return (
+        graph
+        if nodes == list(graph.nodes)
+        else replace(graph, nodes=tuple(nodes), constants=(*graph.constants, *parts.constants))
+    )
 
 
 class _Finder:
@@ -99,7 +126,9 @@ class _Finder:
 
     def _with_bias(self, node: Node) -> Node | None:
         for product, bias in (
-            (node.inputs, node.inputs[::-1]) if node.op == "add" and len(node.inputs) == 2 else ()
+            (node.inputs, node.inputs[::-1])
+            if node.op in ("add", "onnx.Sum") and len(node.inputs) == 2
+            else ()
         ):
             layer = self.nodes.get(product)
             is_bare = (

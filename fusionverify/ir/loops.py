@@ -104,12 +104,13 @@ Stmt: TypeAlias = Store | For | If | Block
 
 
 class Loops(Data, frozen=True, tag="loops"):
-    """A loop program. Every parameter is both an input and an output. `unread` is as for a graph."""
+    """A loop program. Every parameter is both an input and an output. `unread` and `opaque` are as for a graph."""
 
     params: tuple[Buffer, ...]
     allocs: tuple[Buffer, ...]
     body: tuple[Stmt, ...]
     unread: tuple[str, ...] = ()
+    opaque: str = ""
 
     def __str__(self) -> str:
         from fusionverify.ir.printing import show_loops

@@ -136,7 +136,7 @@ def _node_lines(node: Node) -> Iterator[str]:
         if origin
         else ""
     )
-    yield f"{node.output} = {node.op}({', '.join(operands)}){remark}"
+    yield f"{', '.join(name or '_' for name in node.outputs)} = {node.op}({', '.join(operands)}){remark}"
     if node.program is not None:
         yield from (f"  {line}" for line in show_loops(node.program).splitlines())
 

@@ -1,15 +1,18 @@
 """What can be asked of a program of either form."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from fusionverify.ir.errors import Malformed
+from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.indices import value_of
+from fusionverify.ir.inference import graph_sizes, specialise_graph, types_of
 from fusionverify.ir.loops import Loops, Var
-from fusionverify.ir.shapes import graph_sizes, infer, specialise_graph
 from fusionverify.ir.sizes import loop_sizes, loop_work, specialise_loops
-from fusionverify.ir.tensors import Tensors
+from fusionverify.ir.symbols import is_symbolic
+from fusionverify.ir.tensors import Tensor
+from fusionverify.ir.walk import expressions, statements, subexpressions
 from fusionverify.ir.wellformed import check_loops
 
 Program: TypeAlias = Loops | Graph
@@ -22,11 +25,18 @@ class Port(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """The interface of a program of concrete sizes, and about how many scalar operations it performs."""
+    """The interface of a program of concrete sizes, and about how many scalar operations it performs.
+
+    `gap` is the first thing that is not modelled. With one, an output may have no known type and shape.
+    """
 
     inputs: list[Port]
     outputs: list[Port]
     work: int
+    gap: str = ""
+
+
+UNKNOWN = Tensor((), "")
 
 
 def check_program(program: Program) -> None:
@@ -34,7 +44,7 @@ def check_program(program: Program) -> None:
     if isinstance(program, Loops):
         check_loops(program)
     else:
-        infer(program)
+        types_of(program)
 
 
 def symbolic_sizes(program: Program) -> list[str]:
@@ -50,20 +60,24 @@ def specialise(program: Program, sizes: Mapping[str, int]) -> Program:
 
 
 def outline(program: Program) -> Outline:
-    """Checks the program too."""
+    """Checks the program too, and raises `Malformed`."""
     if isinstance(program, Loops):
-        check_loops(program)
         params = [Port(b.name, tuple(map(value_of, b.shape)), b.dtype) for b in program.params]
+        try:
+            check_loops(program)
+        except Unsupported as gap:
+            return Outline(params, params, 0, str(gap))
         return Outline(params, params, loop_work(program))
-    tensors = Tensors()
-    types = infer(program, tensors)
+    types, work, why = program.typing
+    if any(each.name not in types for each in program.inputs):
+        raise Unsupported(why)
+    known = {name: each for name, each in types.items() if not is_symbolic(*each.shape)} if why else types
     inputs, outputs = (
-        [Port(n, *types[n][:2]) for n in names]
-        for names in ([i.name for i in program.inputs], program.outputs)
+        [Port(name, *known.get(name, UNKNOWN)[:2]) for name in names]
+        for names in ([each.name for each in program.inputs], program.outputs)
     )
-    return Outline(
-        inputs, outputs, tensors.work + sum(types[name].size for name in {p.name for p in inputs + outputs})
-    )
+    ports = sum(math.prod(port.shape) for port in {*inputs, *outputs})
+    return Outline(inputs, outputs, (0 if is_symbolic(work) else work) + ports, why)
 
 
 def matching_sizes(program: Program, concrete: Program, known: Mapping[str, int]) -> dict[str, int]:
@@ -80,3 +94,17 @@ def matching_sizes(program: Program, concrete: Program, known: Mapping[str, int]
     if missing := [name for name in symbolic_sizes(program) if name not in found]:
         raise Malformed("interface", f"the size {missing[0]} is new")
     return {name: found[name] for name in symbolic_sizes(program)}
+
+
+def dtypes_in(program: Program) -> set[str]:
+    """The types of the values that a program computes with, as far as they are known."""
+    if isinstance(program, Loops):
+        parts = (
+            part
+            for stmt in statements(program.body)
+            for expr in expressions(stmt)
+            for part in subexpressions(expr)
+        )
+        return {*(buffer.dtype for buffer in program.params), *(part.dtype for part in parts)}
+    inner = (dtype for node in program.nodes if node.program for dtype in dtypes_in(node.program))
+    return {*inner, *(each.dtype for each in program.typing.types.values())}

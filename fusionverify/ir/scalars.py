@@ -1,6 +1,12 @@
 """The scalar operators that both program forms are made of."""
 
-from typing import Literal, NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from fusionverify.ir.dtypes import FLOATS, Array, numpy_type
 
 
 class Signature(NamedTuple):
@@ -47,3 +53,61 @@ SCALARS: dict[str, Signature] = {
     **{name: Signature(2, "any", symbol, 3) for name, symbol in COMPARISONS.items()},
     **dict.fromkeys(FUNCTIONS, Signature(1, "float")),
 }
+
+
+def _erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, np.ravel(x).tolist()), np.float64, np.size(x)).reshape(np.shape(x))
+
+
+REAL_FUNCTIONS: dict[str, Callable[[Array], Any]] = {
+    **{n: getattr(np, n) for n in ("exp", "exp2", "log", "log2", "log1p", "sqrt", "tanh", "sin", "cos")},
+    **{n: getattr(np, n) for n in ("floor", "ceil", "trunc")},
+    "atan": np.arctan,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "erf": _erf,
+}
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.name in FLOATS else (a - np.fmod(a, b)) // b
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "mod": np.fmod,
+    "floordiv": np.floor_divide,
+    "floormod": np.mod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "abs": np.abs,
+    "pow": np.power,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    "bitand": np.bitwise_and,
+    "bitor": np.bitwise_or,
+    "bitxor": np.bitwise_xor,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "select": np.where,
+    "cast": lambda x: x,
+}
+
+
+def compute(op: str, dtype: str, args: Sequence[Array]) -> Array:
+    """The result in machine arithmetic, rounded to its type."""
+    with np.errstate(all="ignore"):
+        result = (
+            REAL_FUNCTIONS[op](args[0].astype(np.float64)) if op in REAL_FUNCTIONS else OPERATIONS[op](*args)
+        )
+        return np.asarray(result).astype(numpy_type(dtype), copy=False)

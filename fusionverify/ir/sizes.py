@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.indices import is_static, value_of
-from fusionverify.ir.intervals import Ranges, interval, loop_range
+from fusionverify.ir.indices import Ranges, interval, is_static, loop_range, value_of
 from fusionverify.ir.loops import Block, Buffer, Const, Expr, For, If, Load, Loops, Op, Stmt, Store, Var
 from fusionverify.ir.walk import all_buffers, map_expressions, rewrite, subexpressions
 
@@ -33,11 +32,16 @@ def specialise_loops(program: Loops, sizes: Mapping[str, int]) -> Loops:
         return replace(buffer, shape=shape, scope="value" if buffer.scope == "size" else buffer.scope)
 
     body = map_expressions(program.body, lambda expr: rewrite(expr, fix))
-    return Loops(tuple(map(concrete, program.params)), tuple(map(concrete, program.allocs)), body)
+    return replace(
+        program,
+        params=tuple(map(concrete, program.params)),
+        allocs=tuple(map(concrete, program.allocs)),
+        body=body,
+    )
 
 
-def bind_sizes(program: Loops, shapes: Sequence[tuple[int, ...]]) -> Loops:
-    """The program at the sizes that these first arguments give it."""
+def bound_sizes(program: Loops, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+    """The sizes that these first arguments give a program."""
     pairs = (
         pair
         for buffer, shape in zip(program.params, shapes, strict=False)
@@ -46,7 +50,7 @@ def bind_sizes(program: Loops, shapes: Sequence[tuple[int, ...]]) -> Loops:
     sizes = {size.name: given for size, given in pairs if isinstance(size, Var)}
     if missing := set(loop_sizes(program)) - sizes.keys():
         raise Unsupported(f"a call that leaves the size {min(missing)} open")
-    return specialise_loops(program, sizes) if sizes else program
+    return sizes
 
 
 def loop_work(program: Loops) -> int:

@@ -3,6 +3,7 @@
 import json
 import math
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,13 +29,44 @@ def _finite(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _restored(record: dict[str, Any]) -> dict[str, Any]:
+    """The first release stored a node with several outputs as one node for each, with its number in `result`."""
+    if record.get("type") != "graph" or not isinstance(record.get("nodes"), list):
+        return record
+    nodes: list[Any] = []
+    with suppress(
+        TypeError, ValueError, LookupError, AttributeError
+    ):  # A damaged file gets its message later.
+        for node in record["nodes"]:
+            attrs: dict[str, Any] = {
+                key: float(value) if value in ("inf", "-inf", "nan") else value
+                for key, value in node.get("attrs", ())
+            }
+            position = attrs.pop("result", 0)
+            count = attrs.pop("results") if isinstance(attrs.get("results"), int) else position + 1
+            node = node | {"attrs": list(attrs.items())}
+            if not (
+                position
+                and nodes
+                and all(nodes[-1].get(key) == node.get(key) for key in ("op", "inputs", "attrs", "program"))
+            ):
+                nodes.append(node | {"output": "" if position else node["output"]})
+            if count > 1:
+                more = nodes[-1].get("more", [])
+                nodes[-1]["more"] = more + [""] * (count - 1 - len(more))
+            if position:
+                nodes[-1]["more"][position - 1] = node["output"]
+        return record | {"nodes": nodes}
+    return record
+
+
 def dumps(value: object, indent: int | None = 1) -> str:
     return json.dumps({"format": FORMAT, **plain(value)}, indent=indent) + "\n"
 
 
 def loads(text: str, kind: type[T] | Any, source: object) -> T:
     try:
-        data = json.loads(text)
+        data = json.loads(text, object_hook=_restored)
         if not isinstance(data, dict) or "format" not in data:
             raise UsageError(f"{source}: not a fusionverify file: it has no `format` number")
         if (found := data.pop("format")) != FORMAT:

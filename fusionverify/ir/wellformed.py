@@ -13,6 +13,8 @@ _OPERANDS = {"any": DTYPES, "float": FLOATS, "integer": INTEGERS, "bool": ("bool
 
 def check_loops(program: Loops) -> None:
     """Raise `Malformed` for an undefined name or a type error, and `Unsupported` for what is not modelled."""
+    if program.opaque:
+        raise Unsupported(program.opaque)
     scope = _Scope(set(loop_sizes(program)))
     scope.declare((*program.params, *program.allocs))
     scope.body(program.body)

@@ -10,15 +10,15 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fusionverify.campaign.finding import Finding
+from fusionverify.findings.finding import Finding
+from fusionverify.findings.run import Entry
+from fusionverify.findings.text import harmless, headline, show_cause
 from fusionverify.ir.printing import show_element
 from fusionverify.report import html_diff, html_figures, html_repros, html_tensors, html_traits
 from fusionverify.report.model import Report
 from fusionverify.report.outline import STATUSES, environment, is_web_link, lone_studies, outcome
-from fusionverify.report.run import Entry
 from fusionverify.report.study import show_value
 from fusionverify.report.terminal import caveats, firing_rate
-from fusionverify.report.text import harmless, headline, show_cause
 
 
 class Card(NamedTuple):

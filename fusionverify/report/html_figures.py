@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fusionverify.report.study import Study
+from fusionverify.linear.records import Study
 
 _LEFT, _WIDTH, _TOP, _HEIGHT = 10, 380, 20, 125
 _MOST_LABELS = 10

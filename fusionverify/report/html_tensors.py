@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusionverify.campaign.finding import Finding, Tensor
+from fusionverify.findings.finding import Finding, Tensor
 from fusionverify.ir.printing import show_number
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 10

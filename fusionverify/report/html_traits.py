@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fusionverify.report.run import TargetRun
+from fusionverify.findings.run import TargetRun
 
 
 class Reach(NamedTuple):

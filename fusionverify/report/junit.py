@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from fusionverify.findings.run import Entry, TargetRun
+from fusionverify.findings.text import harmless, show_finding
+from fusionverify.linear.records import Study
 from fusionverify.report.model import Report
 from fusionverify.report.outline import environment, lone_studies
-from fusionverify.report.run import Entry, TargetRun
-from fusionverify.report.study import Study
 from fusionverify.report.terminal import caveats, one_line
-from fusionverify.report.text import harmless, show_finding
 
 
 def render_junit(report: Report) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fusionverify.campaign.finding import Finding
-from fusionverify.report.run import Run
-from fusionverify.report.study import Study
+from fusionverify.findings.finding import Finding
+from fusionverify.findings.run import Run
+from fusionverify.linear.records import Study
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 
-from fusionverify.campaign.finding import versions
+from fusionverify.findings.finding import versions
+from fusionverify.findings.run import Run, Status
+from fusionverify.findings.text import harmless
+from fusionverify.linear.records import Study
 from fusionverify.report.model import Report
-from fusionverify.report.run import Run, Status
-from fusionverify.report.study import Study
-from fusionverify.report.text import harmless
 
 STATUSES: tuple[Status, ...] = ("new", "changed", "known", "fixed")
 

@@ -1,92 +1,11 @@
-"""The data model of `analyze` and `fuse`, and its text."""
+"""The text of `analyze` and `fuse`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from msgspec import Struct
-
-from fusionverify.checks.facts import Check
-from fusionverify.ir.dtypes import Array, widest
-from fusionverify.ir.facts import Analysis
-from fusionverify.ir.graph import Graph
-from fusionverify.ir.shapes import infer
-from fusionverify.report.text import harmless
-
-_LARGEST_LISTED = 4096
-
-
-class FactRecord(Struct):
-    value: Any
-    level: str
-    source: str
-
-
-class CheckRecord(Struct):
-    name: str
-    passed: bool | None
-    detail: str
-    lemmas: tuple[str, ...]
-
-
-class Study(Struct):
-    """`facts` are those of the fused graph. A check that decided nothing is in `undecided`, not in `checks`."""
-
-    name: str
-    widths: list[int]
-    facts: dict[str, FactRecord]
-    checks: list[CheckRecord]
-    undecided: list[CheckRecord]
-    batch: int
-    costs: dict[str, dict[str, float]]
-    fused: dict[str, Any]
-    layers: dict[str, Any]
-    notes: list[str]
-
-    @property
-    def exit_code(self) -> int:
-        if not all(check.passed for check in self.checks):
-            return 1
-        return 3 if any(check.name == "numeric" for check in self.undecided) else 0
-
-
-def _listed(values: Array, shown: bool = True) -> Any:
-    return (
-        widest(values).tolist()
-        if shown and values.size <= _LARGEST_LISTED
-        else f"{values.dtype.name}{list(values.shape)}"
-    )
-
-
-def study_of(
-    name: str,
-    graph: Graph,
-    fused: Graph,
-    facts: Analysis,
-    checks: Sequence[Check],
-    costs: dict[str, dict[str, float]],
-    batch: int,
-    layers: Mapping[str, Array],
-    notes: list[str],
-    has_weights: bool,
-) -> Study:
-    types, old = infer(graph), graph.names()
-    widths = [
-        types[value].shape[-1]
-        for value in (graph.inputs[0].name, *(n.output for n in graph.nodes if n.op == "linear"))
-    ]
-    records = [CheckRecord(*check[:4]) for check in checks]
-    return Study(
-        name,
-        widths,
-        {key: FactRecord(*fact) for key, fact in facts.items()},
-        [record for record in records if record.passed is not None],
-        [record for record in records if record.passed is None],
-        batch,
-        costs,
-        {key: _listed(values, has_weights) for key, values in fused.weights.items() if key not in old},
-        {key: _listed(values) for key, values in layers.items()},
-        notes,
-    )
+from fusionverify.findings.text import harmless
+from fusionverify.ir import storage
+from fusionverify.linear.records import Chain, Study, Survey
 
 
 def show_value(value: Any) -> str:
@@ -135,3 +54,42 @@ def show_study(study: Study) -> str:
         ]
     )
     return harmless("\n".join(lines))
+
+
+def as_json(survey: Survey) -> dict[str, Any]:
+    """Without a whole, `facts` and `checks` are those of the chains, named `<output>/<name>`."""
+    data, whole = storage.plain(survey), storage.plain(survey.whole) or {}
+    del data["whole"]
+    parts = [(chain["output"], chain["study"]) for chain in data["chains"] if chain["study"]]
+    gathered = {
+        "facts": {f"{at}/{name}": fact for at, study in parts for name, fact in study["facts"].items()},
+        "checks": [{**c, "name": f"{at}/{c['name']}"} for at, study in parts for c in study["checks"]],
+    }
+    notes = list(dict.fromkeys([*survey.notes, *whole.get("notes", ())]))
+    return {**gathered, **data, **whole, "notes": notes}
+
+
+def _fusing(chain: Chain) -> str:
+    if chain.study is None or len(chain.widths) == 2:
+        return "a single layer" if chain.study is None else "fused already"
+    before, after = (int(chain.study.costs[side]["flops"]) for side in ("before", "after"))
+    if not chain.study.fused:
+        return "the product cannot be stored"
+    whole = f"{before} → {after} flops ({(after - before) / before:+.0%})"
+    if chain.pays and chain.flops_saved > before - after:
+        return f"{whole}; fusing a part of it saves {chain.flops_saved}"
+    return f"{whole}: {'pays' if chain.pays else 'does not pay'}"
+
+
+def show_survey(survey: Survey) -> str:
+    rows = [
+        (" → ".join(map(str, chain.widths)), str(chain.bottleneck), _fusing(chain), chain.output)
+        for chain in survey.chains
+    ]
+    several = sum(len(chain.widths) > 2 for chain in survey.chains)
+    lines = [
+        f"{survey.name}: {several} chains of Linear layers, and {len(rows) - several} single layers",
+        *(f"note: {note}" for note in survey.notes),
+        *(columns([("widths", "bottleneck", "fusing", "output"), *rows]) if rows else ()),
+    ]
+    return "\n\n".join([harmless("\n".join(lines)), *map(show_study, survey.studies.values())])

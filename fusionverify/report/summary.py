@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
-from fusionverify.report.markdown import code
+from fusionverify.findings.bug_report import code
+from fusionverify.findings.run import Entry, Run, TargetRun
+from fusionverify.linear.records import Study
 from fusionverify.report.model import Report
 from fusionverify.report.outline import STATUSES, environment, is_web_link, lone_studies, outcome
-from fusionverify.report.run import Entry, Run, TargetRun
-from fusionverify.report.study import Study
 from fusionverify.report.terminal import caveats, firing_rate, verdict_counts
 
 # GitHub drops a job summary of more than 1 MiB.

@@ -9,8 +9,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from fusionverify.report.run import Run, TargetRun
-from fusionverify.report.text import harmless
+from fusionverify.findings.run import Run, TargetRun
+from fusionverify.findings.text import harmless
 
 _QUIET_SECONDS = 10.0
 

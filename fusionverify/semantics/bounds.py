@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, INTEGERS, Array, Number, bits, holds, widest
-from fusionverify.ir.scalars import COMPARISONS
-from fusionverify.semantics.machine import OPERATIONS, REAL_FUNCTIONS, pick
+from fusionverify.ir.scalars import COMPARISONS, OPERATIONS, REAL_FUNCTIONS
+from fusionverify.semantics.machine import pick
 
 UNDEFINED, WRAPPED, OUT_OF_BOUNDS, UNWRITTEN = 1, 2, 4, 8
 FLAGS = {"out-of-bounds": UNDEFINED | OUT_OF_BOUNDS, "unwritten": UNDEFINED | UNWRITTEN}
@@ -69,7 +69,7 @@ class Bounds:
     """
 
     def __init__(self, any_order: bool = False, slack: bool | Collection[Number] = False) -> None:
-        self._any_order = any_order
+        self._any_order, self._saw_infinity = any_order, False
         self._slack = slack if isinstance(slack, bool) else list(slack)
 
     def exact(self, values: Array, dtype: str, each_grain: bool = False) -> Bounded:
@@ -85,6 +85,7 @@ class Bounds:
         result = self.exact(values, dtype)
         if dtype in INTEGERS:
             return result
+        self._saw_infinity |= bool(np.isinf(result.value).any())
         if self._slack:
             kind = FLOATS[dtype]
             error = np.where(np.isfinite(result.value), result.mass, 0)
@@ -103,6 +104,24 @@ class Bounds:
         return self.const(0, dtype)._replace(flags=FLAGS[reason])
 
     def apply(self, op: str, dtype: str, args: Sequence[Bounded]) -> Bounded:
+        result = self._apply(op, dtype, args)
+        if not self._saw_infinity or dtype not in FLOATS or op in ("select", "pick", "min", "max"):
+            return result
+        # An infinite constant, as in a mask, gives an exact result whatever the rounding of the other operand.
+        absorbs = reduce(np.logical_or, (np.isinf(arg.value) & (arg.error == 0) for arg in args))
+        absorbs = absorbs & reduce(np.logical_and, (np.isfinite(arg.error) for arg in args))
+        if op in ("mul", "div"):
+            absorbs = absorbs & reduce(
+                np.logical_and, ((np.abs(arg.value) > arg.error) | (arg.error == 0) for arg in args)
+            )
+        return result._replace(
+            error=np.where(absorbs, 0.0, result.error),
+            mass=np.where(absorbs, np.abs(result.value), result.mass),
+            grain=np.where(absorbs, grain_of(result.value), result.grain),
+            flags=result.flags | (absorbs & np.isnan(result.value)) * UNDEFINED,
+        )
+
+    def _apply(self, op: str, dtype: str, args: Sequence[Bounded]) -> Bounded:
         if op == "select":
             return _select(*args)
         if op == "pick":
@@ -244,7 +263,12 @@ def _function(op: str, a: Bounded) -> Bounded:
     if op in _DOMAINS:
         flags = flags | (np.isfinite(a.value + a.error) & ~_DOMAINS[op](a.value + a.error)) * UNDEFINED
     growth = 1 + np.abs(a.value) * math.log(2) / _FUNCTION_ROUNDINGS if op in ("exp", "exp2") else 1
-    return _approximate(a.dtype, value, spread, np.abs(value) * growth + (op in _ABSOLUTE_ERROR), flags)
+    result = _approximate(a.dtype, value, spread, np.abs(value) * growth + (op in _ABSOLUTE_ERROR), flags)
+    return (
+        result._replace(error=np.where((value == 0) & (a.error == 0), 0.0, result.error))
+        if op == "sqrt"
+        else result
+    )
 
 
 def _power(a: Bounded, b: Bounded, value: Any, flags: Any) -> Bounded:

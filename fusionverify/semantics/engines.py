@@ -1,6 +1,6 @@
 """The number domains on whole tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any, Generic
 
@@ -11,17 +11,18 @@ from fusionverify.ir.errors import Malformed
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.printing import show_element
+from fusionverify.ir.scalars import OPERATIONS
 from fusionverify.ir.tensors import Tensor
 from fusionverify.semantics.bounds import FLAGS, Bounded, Bounds
 from fusionverify.semantics.domain import Domain, Element, V
 from fusionverify.semantics.loops import LoopEvaluator
-from fusionverify.semantics.machine import OPERATIONS, Machine
+from fusionverify.semantics.machine import Machine
 
 
 def _call(
-    program: Loops, domain: Domain[V], count: int, result: int, read: Callable[[Element], V]
-) -> list[V]:
-    """The elements of one result of a loop program whose first `count` parameters are arguments."""
+    program: Loops, domain: Domain[V], count: int, results: Sequence[int], read: Callable[[Element], V]
+) -> Iterator[tuple[list[V], tuple[int, ...]]]:
+    """The elements and the shape of each result of a loop program whose first `count` parameters are arguments."""
 
     def initial(element: Element, dtype: str) -> V:
         if element[0] < count:
@@ -29,15 +30,13 @@ def _call(
         return domain.undefined(dtype, "unwritten", show_element(program.params[element[0]].name, element[1]))
 
     written = LoopEvaluator(program, domain, initial).run()
-    if any(position < count for position, _ in written):
+    if any(position < count and position not in results for position, _ in written):
         raise Malformed("ill-formed", "a called loop program writes to one of its arguments")
-    buffer = program.params[count + result]
-    elements = ((count + result, index) for index in np.ndindex(*map(value_of, buffer.shape)))
-    return [written[at] if at in written else initial(at, buffer.dtype) for at in elements]
-
-
-def _result_shape(program: Loops, position: int) -> tuple[int, ...]:
-    return tuple(map(value_of, program.params[position].shape))
+    for position in results:
+        buffer = program.params[position]
+        shape = tuple(map(value_of, buffer.shape))
+        elements = ((position, index) for index in np.ndindex(shape))
+        yield [written[at] if at in written else initial(at, buffer.dtype) for at in elements], shape
 
 
 def objects(values: Sequence[Any], shape: Sequence[int]) -> Array:
@@ -49,6 +48,7 @@ class Elementwise(Generic[V]):
 
     def __init__(self, domain: Domain[V]) -> None:
         self._domain = domain
+        self.guards = getattr(domain, "guards", None)
 
     def literal(self, values: Array, dtype: str) -> Array:
         return objects(
@@ -88,9 +88,9 @@ class Elementwise(Generic[V]):
         spread = indices.data.reshape(indices.shape + (1,) * (table.rank - 1))
         return self._each("pick", table.dtype, [spread, *(table.data[k, ...] for k in range(table.shape[0]))])
 
-    def call(self, program: Loops, args: Sequence[Tensor], result: int) -> Array:
-        values = _call(program, self._domain, len(args), result, lambda at: args[at[0]].data[at[1]])
-        return objects(values, _result_shape(program, len(args) + result))
+    def call(self, program: Loops, args: Sequence[Tensor], results: Sequence[int]) -> list[Array]:
+        made = _call(program, self._domain, len(args), results, lambda at: args[at[0]].data[at[1]])
+        return [objects(values, shape) for values, shape in made]
 
 
 class MachineEngine(Machine):
@@ -117,9 +117,12 @@ class MachineEngine(Machine):
     def gather(self, table: Tensor, indices: Tensor) -> Array:
         return np.asarray(np.take(table.data, indices.data, 0, mode="clip"))
 
-    def call(self, program: Loops, args: Sequence[Tensor], result: int) -> Array:
-        values = _call(program, self, len(args), result, lambda at: np.asarray(args[at[0]].data[at[1]]))
-        return np.array(values).reshape(_result_shape(program, len(args) + result))
+    def call(self, program: Loops, args: Sequence[Tensor], results: Sequence[int]) -> list[Array]:
+        made = _call(program, self, len(args), results, lambda at: np.asarray(args[at[0]].data[at[1]]))
+        return [
+            np.array(values, numpy_type(program.params[at].dtype)).reshape(shape)
+            for at, (values, shape) in zip(results, made, strict=True)
+        ]
 
 
 def element_of(value: Bounded, shape: Sequence[int], index: Any) -> Bounded:
@@ -189,18 +192,21 @@ class BoundsEngine(Bounds):
             error=rows.error + index.error, flags=rows.flags | index.flags | outside * FLAGS["out-of-bounds"]
         )
 
-    def call(self, program: Loops, args: Sequence[Tensor], result: int) -> Bounded:
-        values = _call(
+    def call(self, program: Loops, args: Sequence[Tensor], results: Sequence[int]) -> list[Bounded]:
+        made = _call(
             program,
             self,
             len(args),
-            result,
+            results,
             lambda at: element_of(args[at[0]].data, args[at[0]].shape, at[1]),
         )
-        shape = _result_shape(program, len(args) + result)
-        return Bounded(
-            values[0].dtype, *(np.reshape(field, shape) for field in list(zip(*values, strict=True))[1:])
-        )
+        return [
+            Bounded(
+                program.params[at].dtype,
+                *(np.reshape([each[k] for each in values], shape) for k in range(1, 6)),
+            )
+            for at, (values, shape) in zip(results, made, strict=True)
+        ]
 
 
 def _along(fold: Any, field: Any, shape: Sequence[int], axis: int) -> Any:

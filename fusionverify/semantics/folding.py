@@ -14,15 +14,14 @@ from typing import Any
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, FloatType, Number
-from fusionverify.ir.scalars import STEPS
-from fusionverify.semantics.machine import REAL_FUNCTIONS
+from fusionverify.ir.scalars import REAL_FUNCTIONS, STEPS
 from fusionverify.semantics.polynomials import Poly, Polynomials, Sum, rational
 
 # Beyond this relative error, "equal modulo rounding" would say too little.
 LARGEST_ROUNDING = 2.0**-4
 # A literal such as 0.7071068 stands for a root that an operator of *after* computes in this many steps.
 _STEPS_OF_AFTER = 4
-_LARGE = 256.0
+LARGE = 256.0
 _CANDIDATES = 3
 
 
@@ -126,14 +125,15 @@ def _value(number: Any) -> Any:
 class FoldedPolynomials(Polynomials):
     """`equal(before, after)` allows for the rounding of the constants whose sizes are in `lost`.
 
-    Keys and atoms stay exact. `epsilon` is the largest relative deviation that was accepted, `rounds` tells
+    Keys and atoms stay exact. `epsilon` is the largest relative deviation that was accepted, and `gap` the
+    largest absolute one that was not. `rounds` tells
     that some coefficient had an allowance, and `flushed` that one was folded to zero.
     """
 
     def __init__(self, exact_casts: bool, lost: Collection[Number]) -> None:
         super().__init__(exact_casts)
         self._lost = lost
-        self.epsilon = 0.0
+        self.epsilon = self.gap = 0.0
         self.flushed = self.rounds = False
         self._probes: dict[int, float] = {}
         self._matches: dict[tuple[int, int], bool] = {}
@@ -199,7 +199,7 @@ class FoldedPolynomials(Polynomials):
             return super().equal(p, q)
         terms = self._in_atoms_of(p, q)
         # As in (1 − mask)·10⁹, a large constant can cancel if it is both a factor and an addend.
-        factors = {c.peak for monomial, c in terms.items() if monomial and c.peak >= _LARGE}
+        factors = {c.peak for monomial, c in terms.items() if monomial and c.peak >= LARGE}
         deviations = [
             self._deviation(p.terms.get(monomial), terms.get(monomial), () if monomial else factors)
             for monomial in p.terms.keys() | terms.keys()
@@ -211,6 +211,7 @@ class FoldedPolynomials(Polynomials):
     def _deviation(self, old: Folded | None, new: Folded | None, cancelling: Collection[float]) -> float:
         """The gap relative to the products that were folded. Infinite if rounding does not explain it."""
         if old is None:
+            self.gap = max(self.gap, 0 if new is None else abs(float(new)))
             return math.inf if new is not None and new.value else 0.0
         roundings = max(old.roundings, min(new.roundings, _STEPS_OF_AFTER) if new is not None else 0)
         allowance = old.gamma(roundings) * old.lost
@@ -219,22 +220,15 @@ class FoldedPolynomials(Polynomials):
             return 0.0
         if new is None:
             self.flushed |= old.mass < old.kind.smallest_normal
-        elif new.peak in cancelling and allowance * _LARGE > min(old.least, new.least) < new.peak / _LARGE:
+        elif new.peak in cancelling and allowance * LARGE > min(old.least, new.least) < new.peak / LARGE:
             return math.inf
         size = abs(float(replace(old, value=gap)))
-        # A sum rounds to one of its addends if the others are tiny. That addend only seems to be still there.
-        if (
-            new is not None
-            and new.terms == 1
-            and old.lost
-            and size <= old.kind.unit * new.mass
-            and new.peak < _LARGE
-        ):
-            return size / new.mass
         is_explained = (
             old.lost and 0 < size <= allowance + old.floor * (new is not None) and old.mass < math.inf
         )
-        return size / old.lost if is_explained else math.inf
+        if not is_explained:
+            self.gap = max(self.gap, size)
+        return size / old.lost if is_explained and size <= LARGEST_ROUNDING * old.lost else math.inf
 
     def _in_atoms_of(self, p: Poly, q: Poly) -> Sum:
         """The terms of `q`, with each atom that `p` lacks replaced by one that is equal modulo rounding."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.graph import Graph
-from fusionverify.ir.shapes import input_types, walk
+from fusionverify.ir.inference import specialise_graph, tensor_of, walk
 from fusionverify.ir.tensors import Engine, Tensor, Tensors
 from fusionverify.semantics.engines import MachineEngine
 
@@ -22,11 +22,21 @@ def evaluate(
 
 def run(graph: Graph, engine: Engine, inputs: Sequence[Any]) -> list[Any]:
     """The data of the outputs, from that of the inputs."""
-    types = input_types(graph).items()
-    given = {name: tensor._replace(data=data) for (name, tensor), data in zip(types, inputs, strict=True)}
+    given = {
+        port.name: tensor_of(port)._replace(data=data)
+        for port, data in zip(graph.inputs, inputs, strict=True)
+    }
     found = evaluate(graph, engine, given, graph.outputs)
     return [found[name].data for name in graph.outputs]
 
 
 def run_machine(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    """The inputs give their values to any symbolic sizes."""
+    dimensions = (
+        pair
+        for port, x in zip(graph.inputs, inputs, strict=True)
+        for pair in zip(port.shape, x.shape, strict=False)
+    )
+    if sizes := {size: value for size, value in dimensions if isinstance(size, str)}:
+        graph = specialise_graph(graph, sizes)
     return [np.asarray(output) for output in run(graph, MachineEngine(), inputs)]

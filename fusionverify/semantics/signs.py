@@ -1,15 +1,22 @@
 """The domain of signs. It shows that a root or a quotient is defined, as in a norm or a softmax."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, Array, Number, widest
-from fusionverify.ir.loops import Loops
+from fusionverify.ir.indices import is_static
+from fusionverify.ir.loops import Const, Load, Loops, Op
+from fusionverify.ir.scalars import DIVISIONS, STEPS
 from fusionverify.ir.tensors import Tensor
+from fusionverify.ir.walk import expressions, may_trap, statements, subexpressions
 
 ANY, NON_NEGATIVE, POSITIVE = range(3)
+ACTS = ("fail", "trap", "step")
+"""An operation may give NaN from finite operands, stop the program, or move by a whole step at a last bit."""
 _NEEDS = {"sqrt": NON_NEGATIVE, "log1p": NON_NEGATIVE, "rsqrt": POSITIVE, "log": POSITIVE, "log2": POSITIVE}
 _KEEP_SIGN = frozenset({"sqrt", "rsqrt", "tanh", "erf", "atan", "log1p", "ceil"})
 
@@ -67,7 +74,10 @@ def _least(op: str, args: Sequence[Sign]) -> int:
 
 
 class Signs:
-    """An engine. Integers wrap around, so nothing is known of their signs."""
+    """An engine. Integers wrap around, so nothing is known of their signs. `acts` collects which `ACTS` it saw."""
+
+    def __init__(self) -> None:
+        self.acts: set[str] = set()
 
     def literal(self, values: Array, dtype: str) -> Sign:
         wide = widest(values)
@@ -81,7 +91,11 @@ class Signs:
         signs = [arg.data for arg in args]
         if op == "cast" and signs[0].values is not None and dtype in FLOATS:
             return self.literal(signs[0].values.astype(dtype), dtype)
-        partial = any(sign.partial for sign in signs) or may_fail(op, dtype, signs)
+        fails = may_fail(op, dtype, signs) or any(sign.values is not None and sign.partial for sign in signs)
+        steps = op in STEPS or (args[0].dtype in FLOATS and dtype not in FLOATS)
+        traps = op in DIVISIONS and dtype not in FLOATS and not signs[-1].all(lambda x: x > 0)
+        self.acts.update(itertools.compress(ACTS, (fails, traps, steps)))
+        partial = fails or any(sign.partial for sign in signs)
         return Sign(_least(op, signs) if dtype in FLOATS else ANY, partial)
 
     def matmul(self, a: Tensor, b: Tensor) -> Sign:
@@ -96,7 +110,23 @@ class Signs:
         return Sign(min(arg.data.least for arg in args), any(arg.data.partial for arg in args), values)
 
     def gather(self, table: Tensor, indices: Tensor) -> Sign:
+        self.acts.add("trap")
         return Sign(table.data.least, table.data.partial or indices.data.partial)
 
-    def call(self, program: Loops, args: Sequence[Tensor], result: int) -> Sign:
-        return Sign(partial=True)
+    def call(self, program: Loops, args: Sequence[Tensor], results: Sequence[int]) -> list[Sign]:
+        parts = [
+            part
+            for stmt in statements(program.body)
+            for expr in expressions(stmt)
+            for part in subexpressions(expr)
+        ]
+        ops = [part for part in parts if isinstance(part, Op)]
+        fails = any(op.dtype in FLOATS and op.op in (*_NEEDS, "div", "pow") for op in ops)
+        fails |= any(isinstance(part, Const) and not math.isfinite(part.value) for part in parts)
+        traps = any(
+            may_trap(part) or (isinstance(part, Load) and not all(map(is_static, part.indices)))
+            for part in parts
+        )
+        steps = any(op.op in STEPS or (op.args[0].dtype in FLOATS and op.dtype not in FLOATS) for op in ops)
+        self.acts.update(itertools.compress(ACTS, (fails, traps, steps)))
+        return [Sign(partial=fails or any(arg.data.partial for arg in args))] * len(results)

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.indices import Index, is_static, value_of
-from fusionverify.ir.intervals import Interval, Ranges, interval, loop_range
+from fusionverify.ir.indices import Index, Interval, Ranges, interval, is_static, loop_range, value_of
 from fusionverify.ir.loops import Block, Const, Expr, For, If, Load, Loops, Op, Stmt, Store, Var
 from fusionverify.ir.walk import all_buffers, buffers_written, children, loads
 

@@ -84,10 +84,15 @@ class Terms:
         first, last = self.constant(args[0]), self.constant(args[-1])
         if op == "pow" and last == 2:  # Every runtime squares so, and norms are spelt both ways.
             return self.apply("mul", dtype, (args[0], args[0]))
-        if op == "cast" and first is not None and (dtype in FLOATS or self.nodes[args[0]][1] in INTEGERS):
+        source = self.nodes[args[0]][1]
+        if (
+            op == "cast"
+            and first is not None
+            and (source in INTEGERS or (dtype in FLOATS and holds(dtype, source)))
+        ):
             return self.const(stored(first, dtype), dtype)
-        if op == "cast" and dtype in INTEGERS and (source := self._whole_number(args[0], dtype)) is not None:
-            return source if self.nodes[source][1] == dtype else self._intern((op, dtype, (source,), None))
+        if op == "cast" and dtype in INTEGERS and (whole := self._whole_number(args[0], dtype)) is not None:
+            return whole if self.nodes[whole][1] == dtype else self._intern((op, dtype, (whole,), None))
         if op == "pick" and first not in range(len(args) - 1):
             self._trap(
                 self._intern((op, "int64", (args[0], *[self.const(0, "int64")] * (len(args) - 1)), None))

@@ -1,6 +1,7 @@
 """Further outputs, which stand in the way of a fusion or invite one."""
 
-from fusionverify.strategies.onnx_models.draft import Draft, is_symbolic
+from fusionverify.ir.symbols import is_symbolic
+from fusionverify.strategies.onnx_models.draft import Draft
 
 
 def parallel(d: Draft) -> list[str]:
@@ -47,10 +48,7 @@ def _twin_slots(d: Draft, value: str) -> list[str]:
     stretched = d.node("mul", d.with_axes("Unsqueeze", value, [axis]), d.weight("spread", (4,)))
     for count in (2, 4):
         told = count if d.opset >= 18 else None
-        parts += [
-            d.node("onnx.Split", stretched, axis=axis, num_outputs=told, result=k, results=count)
-            for k in range(count)
-        ]
+        parts += d.several(count, "onnx.Split", stretched, axis=axis, num_outputs=told)
     return parts
 
 

@@ -10,17 +10,13 @@ from msgspec.structs import replace
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import FLOATS, Array
 from fusionverify.ir.graph import Graph, Input
-from fusionverify.ir.shapes import apply_node
+from fusionverify.ir.inference import apply_node
+from fusionverify.ir.symbols import Symbolic, is_symbolic
 from fusionverify.ir.tensors import Tensor, Tensors
 from fusionverify.strategies.weights import Weights
 
-# Stands for the symbolic size while shapes are worked out. No fixed size is a multiple of it.
-BATCH = 101
+BATCH: Any = Symbolic.named("N")
 _OPSET = 18
-
-
-def is_symbolic(size: int) -> bool:
-    return size % BATCH == 0
 
 
 def _fixed(shape: Sequence[int]) -> tuple[int, ...]:
@@ -84,12 +80,17 @@ class Draft:
         return self.parameters[-1]
 
     def node(self, op: str, *inputs: str, **attrs: Any) -> str:
+        return self.several(1, op, *inputs, **attrs)[0]
+
+    def several(self, count: int, op: str, *inputs: str, **attrs: Any) -> list[str]:
         # ONNX stores a float attribute in 32 bits.
         stored = {key: float(np.float32(v)) if isinstance(v, float) else v for key, v in attrs.items()}
-        name = self._parts.node(op, *inputs, name=op.rpartition(".")[2].lower(), **stored)
-        arguments = [self._types.get(each) for each in inputs]
-        self._types[name] = apply_node(self._tensors, self._parts.nodes[-1], arguments, self.opset)
-        return name
+        names = self._parts.several(count, op, *inputs, name=op.rpartition(".")[2].lower(), **stored)
+        results = apply_node(
+            self._tensors, self._parts.nodes[-1], [self._types.get(each) for each in inputs], self.opset
+        )
+        self._types |= {name: result for name, result in zip(names, results, strict=False) if result}
+        return names
 
     def with_axes(self, op: str, value: str, axes: Sequence[int], **attrs: Any) -> str:
         """Squeeze, Unsqueeze or a reduction, whose axes were once an attribute and never negative."""

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from fusionverify.strategies.onnx_models.draft import BATCH, Draft, is_symbolic
+from fusionverify.ir.symbols import is_symbolic
+from fusionverify.strategies.onnx_models.draft import BATCH, Draft
 
 
 def first_layer(d: Draft) -> str:

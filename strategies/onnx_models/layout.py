@@ -2,7 +2,8 @@
 
 import math
 
-from fusionverify.strategies.onnx_models.draft import Draft, is_symbolic
+from fusionverify.ir.symbols import is_symbolic
+from fusionverify.strategies.onnx_models.draft import Draft
 
 
 def _sliced(d: Draft, value: str, start: int) -> str:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fusionverify.strategies.onnx_models.draft import Draft, is_symbolic
+from fusionverify.ir.symbols import is_symbolic
+from fusionverify.strategies.onnx_models.draft import Draft
 
 _OF_PATTERNS = ("norm-swapped", "norm-exponent", "norm-keepdims")
 

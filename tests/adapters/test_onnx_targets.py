@@ -6,17 +6,17 @@ from helpers import judged, run_script, seeded, without_fusionverify
 from hypothesis import given
 
 import fusionverify as fv
-from fusionverify.adapters.onnx import adapter
-from fusionverify.campaign.finding import Finding
+from fusionverify.adapters.registry import compiler
+from fusionverify.findings.finding import Finding
 from fusionverify.ir import storage
 
 
 @seeded(150)
 @given(fv.strategies.onnx_graphs())
 def test_every_drawn_graph_is_legal_onnx_and_lifts_to_itself(graph):
-    model = adapter.emit(graph)
+    model = compiler("onnx").emit(graph)
     onnx.checker.check_model(model, full_check=True)
-    assert not judged(graph, adapter.lift(model), thorough=False).failed
+    assert not judged(graph, compiler("onnx").lift(model), patient=False).failed
 
 
 @pytest.mark.parametrize(

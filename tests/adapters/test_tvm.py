@@ -7,7 +7,7 @@ from helpers import chain, judged, run_script, seeded, sides, without_fusionveri
 from hypothesis import given
 
 import fusionverify as fv
-from fusionverify.adapters.tvm import adapter
+from fusionverify.adapters.registry import compiler
 
 RELAX = """
 @I.ir_module
@@ -51,11 +51,11 @@ def test_an_operator_without_a_row_is_legalised_and_the_verdict_says_so():
 @seeded(150)
 @given(fv.strategies.matrix_products() | fv.strategies.linear_chains(without=["past-a-tile"]))
 def test_drawn_graphs_survive_the_trip_through_relax(graph):
-    assert judged(graph, adapter.lift(adapter.emit(graph)), thorough=False).verdict == "proved"
+    assert judged(graph, compiler("tir").lift(compiler("tir").emit(graph)), patient=False).verdict == "proved"
 
 
 def test_the_rank_metadata_survives_in_a_module_and_its_file(tmp_path):
-    module = adapter.emit(chain(realistic=True))
+    module = compiler("tir").emit(chain(realistic=True))
     fused = fv.fuse_linear(module)
     assert fv.check(module, fused).modulo == "constant-rounding"
     fv.save(fused, tmp_path / "fused.py")
@@ -93,7 +93,7 @@ def test_a_pass_is_a_target_as_it_is(cli, tmp_path):
 
 
 def test_watching_covers_relax_passes():
-    module = adapter.read(sides("relax", "expand_vector_addend")[0], None)
+    module = compiler("tir").read(sides("relax", "expand_vector_addend")[0], None)
     with fv.watch(out=None) as watch:
         tvm.relax.transform.LegalizeOps()(tvm.relax.transform.ExpandMatmulOfSum()(module))
     assert watch.verdicts == {"refuted": 1, "proved": 1}
@@ -124,5 +124,7 @@ def test_an_ordinary_file_with_several_functions(cli, tmp_path):
 
 def test_bfloat16_runs_natively():
     graph = chain(float_type="bfloat16")
-    (output,) = adapter.build(adapter.emit(graph))([np.zeros((2, 4), graph.weights["W1"].dtype)])
+    (output,) = compiler("tir").build(compiler("tir").emit(graph))(
+        [np.zeros((2, 4), graph.weights["W1"].dtype)]
+    )
     assert output[0].tolist() == fv.fuse_linear(graph).weights["b_fused"].tolist()

@@ -4,9 +4,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from sample_reports import hostile, repro, sample, study
 
+from fusionverify.findings.run import Run
 from fusionverify.report.html import render_html
 from fusionverify.report.model import Report
-from fusionverify.report.run import Run
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from helpers import COMMAND, PAIRS, ROOT
 
-from fusionverify.campaign.baseline import Baseline
+from fusionverify.findings.baseline import Baseline
 from fusionverify.ir.errors import UsageError
 
 PASS = """

@@ -4,7 +4,7 @@ import sys
 import pytest
 from helpers import PAIRS, reduction, sides
 
-from fusionverify.adapters import own
+from fusionverify.adapters.registry import compiler
 
 BIAS = PAIRS / "epilogue" / "bias"
 MISTAKES = [
@@ -56,7 +56,7 @@ def test_check_prints_one_line_for_each_pair_and_the_worst_status(cli):
 
 
 def test_check_calls_a_target_on_any_form(cli, tmp_path):
-    (tmp_path / "relu.json").write_bytes(own.write(reduction(relu=True)))
+    (tmp_path / "relu.json").write_bytes(compiler("loops").write(reduction(relu=True)))
     for path in ("relu.json", sides("epilogue", "bias_relu")[0]):
         assert cli("check", path, "--target", "tvm.fuse_reduction_epilogue").code == 1
         assert cli("check", path, "--target", "reference.fuse_reduction_epilogue").code == 0

@@ -3,7 +3,7 @@ import tvm
 from helpers import PAIRS, reduction, run_script
 
 import fusionverify as fv
-from fusionverify.adapters.tvm import adapter
+from fusionverify.adapters.registry import compiler
 
 EXISTING = f"""
 def schedule(name):
@@ -50,6 +50,8 @@ def test_watching_names_the_guilty_step_and_changes_no_outcome(suite, pytester):
 def test_watching_outside_pytest(cli):
     original = tvm.s_tir.Schedule.split
     with pytest.raises(AssertionError, match="fuse_reduction_epilogue"), fv.watch(strict=True) as watch:
-        tvm.s_tir.Schedule(adapter.emit(reduction(relu=True))).fuse_reduction_epilogue("reduce", "epilogue")
+        tvm.s_tir.Schedule(compiler("tir").emit(reduction(relu=True))).fuse_reduction_epilogue(
+            "reduce", "epilogue"
+        )
     assert (watch.verdicts, tvm.s_tir.Schedule.split) == ({"refuted": 1}, original)
     assert cli("replay", "reports/watch").code == 1

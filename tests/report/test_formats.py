@@ -6,15 +6,15 @@ import pytest
 from markdown_it import MarkdownIt
 from sample_reports import HOSTILE, finding, hostile, sample, study
 
-from fusionverify.campaign.finding import Tensor
+from fusionverify.findings.finding import Tensor
+from fusionverify.findings.run import Run, TargetRun
+from fusionverify.findings.text import harmless
 from fusionverify.report.html import render_html
 from fusionverify.report.html_tensors import result_grids
 from fusionverify.report.junit import render_junit
 from fusionverify.report.model import Report
 from fusionverify.report.outline import is_web_link
-from fusionverify.report.run import Run, TargetRun
 from fusionverify.report.summary import render_summary
-from fusionverify.report.text import harmless
 
 
 class Page(HTMLParser):

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fusionverify import strategies
-from fusionverify.adapters.tvm import adapter
-from fusionverify.checks.trials import fit
-from fusionverify.checks.witness import distance, is_defined
+from fusionverify.adapters.registry import compiler
+from fusionverify.judge.refute.inputs import fit
+from fusionverify.judge.refute.probe import distance, is_defined
 from fusionverify.semantics.bounds import WRAPPED, Bounds
 from fusionverify.semantics.loops import LoopEvaluator
 from fusionverify.semantics.machine import Machine
@@ -28,7 +28,7 @@ def test_the_evaluator_agrees_with_llvm(program, seed, whole_numbers):
     rounded = LoopEvaluator(program, Machine(), lambda at, _: np.asarray(inputs[at[0]][at[1]])).run()
     if not all(is_defined(value) and not value.flags & WRAPPED for value in expected.values()):
         return
-    outputs = adapter.build(adapter.emit(program))(inputs)
+    outputs = compiler("tir").build(compiler("tir").emit(program))(inputs)
     for position, output in enumerate(outputs):
         for index in np.ndindex(output.shape):
             if value := expected.get((position, index)):

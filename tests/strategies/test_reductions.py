@@ -4,8 +4,7 @@ from helpers import REDUCTIONS, judged, reduction, seeded
 from hypothesis import given
 
 import fusionverify as fv
-from fusionverify.adapters import own
-from fusionverify.adapters.tvm import adapter
+from fusionverify.adapters.registry import compiler
 from fusionverify.ir import storage
 from fusionverify.ir.programs import Program
 
@@ -14,16 +13,18 @@ from fusionverify.ir.programs import Program
 @given(fv.strategies.reduction_epilogues())
 def test_every_program_is_valid_and_round_trips(program):
     assert judged(program, program).verdict == "proved"
-    assert storage.loads(own.write(program).decode(), Program, "test") == program
-    module = adapter.emit(program)
-    assert judged(program, adapter.lift(module)).verdict == "proved"
+    assert storage.loads(compiler("loops").write(program).decode(), Program, "test") == program
+    module = compiler("tir").emit(program)
+    assert judged(program, compiler("tir").lift(module)).verdict == "proved"
 
 
 @seeded(25)
 @given(fv.strategies.reduction_epilogues())
 def test_the_printed_script_parses_to_the_same_program(program):
-    parsed = adapter.adopt(tvm.script.from_source(adapter.show(adapter.emit(program))))
-    assert judged(program, adapter.lift(parsed)).verdict == "proved"
+    parsed = compiler("tir").adopt(
+        tvm.script.from_source(compiler("tir").show(compiler("tir").emit(program)))
+    )
+    assert judged(program, compiler("tir").lift(parsed)).verdict == "proved"
 
 
 def test_every_variant_changes_the_program():

@@ -6,12 +6,13 @@ from hypothesis import given
 
 import fusionverify as fv
 from fusionverify.adapters.native import NativeRunner
-from fusionverify.adapters.tvm.schedule_targets import TARGETS
-from fusionverify.campaign.examine import Limits, RewriteExaminer
-from fusionverify.campaign.finding import evidence
+from fusionverify.adapters.tvm.targets import TARGETS
+from fusionverify.findings.finding import evidence
 from fusionverify.ir.steps import Scheduled, Step, loop
 from fusionverify.strategies.schedules import schedules
 from fusionverify.strategies.space import space_of
+from fusionverify.trial.attempt import RewriteTrial
+from fusionverify.trial.outcome import Limits
 
 PRIMITIVES = [target.name.removeprefix("tvm.") for target in TARGETS]
 FAULTS = [
@@ -30,9 +31,9 @@ def case_of(primitive, **traits):
 
 @pytest.fixture(scope="module")
 def examine():
-    examiner = RewriteExaminer(TARGETS[0], Limits(), NativeRunner())
-    yield lambda case: examiner.examine(case, False, math.inf)
-    examiner.close()
+    trial = RewriteTrial(TARGETS[0], Limits(), NativeRunner())
+    yield lambda case: trial.decide(case, math.inf).explain()
+    trial.restart()
 
 
 @seeded(100)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from fusionverify.campaign.targets import resolve, strategy_of
+from fusionverify.adapters.targets import resolve, strategy_of
 from fusionverify.ir.programs import check_program
 from fusionverify.strategies.space import space_of
 

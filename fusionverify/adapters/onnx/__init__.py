@@ -1,1 +1,15 @@
-"""ONNX. Importing this package does not import ONNX; importing its `adapter` does."""
+"""ONNX. Importing this package does not import ONNX."""
+
+from fusionverify.adapters.onnx.targets import TARGETS
+from fusionverify.adapters.protocol import Adapter
+
+ADAPTER = Adapter(
+    f"{__name__}.compiler:Onnx",
+    {"onnx": "fusionverify.strategies:linear_chains"},
+    ".onnx",
+    packages=("onnx", "onnxruntime"),
+    extra="onnx",
+    distributions=("onnx", "onnxruntime", "onnxoptimizer", "onnxslim", "onnxsim", "onnxscript"),
+    operators=(f"{__name__}.operators",),
+    targets=TARGETS,
+)

@@ -1,22 +1,26 @@
 """ONNX models as graphs. An operator without a model keeps its name, and stops any proof that needs it."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
+from msgspec.structs import replace
 from onnx import helper, numpy_helper
 
 from fusionverify.adapters.onnx.fields import unread_fields
 from fusionverify.adapters.onnx.functions import Inliner, domain_of
-from fusionverify.adapters.onnx.ops import ATTRIBUTES, FLAGS, LAST_CHECKED, ORIGINS, PLAIN
+from fusionverify.adapters.onnx.operators.standard import LEAKY_ALPHA
+from fusionverify.adapters.onnx.spellings import ATTRIBUTES, LAST_CHECKED, ORIGINS, PLAIN
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Input, Node
+from fusionverify.ir.graph import ANY_RANK, Attribute, Constant, Graph, Input, Native, Node, Type
 from fusionverify.ir.layers import with_origins
-from fusionverify.ir.onnx_operators import LEAKY_ALPHA
+from fusionverify.ir.ops import lookup
 
+CAPTURED = "captured"
+"""The attribute that names the outer values of a node's subgraphs, which are its last inputs."""
 _LITERALS = {
     "value_float": np.float32,
     "value_floats": np.float32,
@@ -37,9 +41,13 @@ def _constant(name: str, values: Any) -> Constant:
     return Constant(name, values.shape, values.dtype.name, values.tobytes())
 
 
+def _is_numeric(value: Any) -> bool:
+    return value.type.tensor_type.elem_type not in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING)
+
+
 def _input(value: Any) -> Input:
     kind = value.type.tensor_type
-    if not kind.elem_type or kind.elem_type == onnx.TensorProto.STRING:
+    if not _is_numeric(value):
         raise Unsupported(f"the input {value.name}, which is not a tensor of numbers,")
     if not kind.HasField("shape"):
         return Input(value.name, ANY_RANK, _dtype(kind.elem_type))
@@ -51,15 +59,14 @@ def _input(value: Any) -> Input:
     return Input(value.name, tuple(shape), _dtype(kind.elem_type))
 
 
-def _attribute(attribute: Any) -> Any:
+def _attribute(attribute: Any) -> Attribute:
     value = helper.get_attribute_value(attribute)
-    if isinstance(value, int | float):
-        return value
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, list) and all(isinstance(each, int) for each in value):
-        return tuple(value)
-    return hashlib.sha256(attribute.SerializeToString()).hexdigest()
+    parts = value if isinstance(value, list) else [value]
+    with suppress(UnicodeDecodeError):
+        if parts and all(isinstance(each, int | float | bytes) for each in parts):
+            plain = tuple(each.decode() if isinstance(each, bytes) else each for each in parts)
+            return plain if isinstance(value, list) else plain[0]
+    return () if attribute.type == attribute.INTS else Native(attribute.SerializeToString())
 
 
 @cache
@@ -88,7 +95,7 @@ def captured(node: Any) -> Iterator[str]:
 def _is_checked(domain: str, op_type: str, version: int | None) -> bool:
     """Whether our models were held against this version of the operator."""
     if domain:
-        return domain != "com.microsoft" or version == 1
+        return version == 1 or (domain != "com.microsoft" and lookup(f"{domain}.{op_type}") is not None)
     if version is None or version > onnx.defs.onnx_opset_version():
         return False
     return (
@@ -97,47 +104,55 @@ def _is_checked(domain: str, op_type: str, version: int | None) -> bool:
     )
 
 
-def nodes_of(node: Any, opsets: Mapping[str, int]) -> list[Node]:
-    """One node for each output."""
-    domain = "onnx" if node.domain in ("", "ai.onnx") else node.domain
-    attrs = {attribute.name: _attribute(attribute) for attribute in node.attribute}
-    op, inputs = f"{domain}.{node.op_type}", [*node.input, *captured(node)]
-    opset = opsets.get(domain_of(node))
-    is_plain = (
-        len(attrs) == len(node.attribute)
-        and not node.overload
-        and not any(a.ref_attr_name for a in node.attribute)
-    )
-    is_plain &= all(attrs.get(flag, 0) in (0, 1) for flag in FLAGS)
-    if not (is_plain and _is_checked(domain_of(node), node.op_type, opset)) or opset is None:
-        op = f"{op}@{opset}"
-    elif domain == "onnx" and (node.op_type in PLAIN or node.op_type == "Sum") and opset >= 7:
-        op, attrs = (
-            PLAIN.get(node.op_type, "add"),
-            {ATTRIBUTES.get(key, key): value for key, value in attrs.items()},
-        )
-        if op == "leaky_relu":
-            attrs.setdefault("alpha", LEAKY_ALPHA)
-        if op == "cast":  # Its other attributes matter only for 8-bit floats, which are not modelled.
-            attrs = {key: value for key, value in attrs.items() if key not in ("saturate", "round_mode")}
-            attrs["dtype"] = _dtype(attrs.get("dtype"))
-    elif domain == "onnx":
-        defaults = _defaults(node.op_type, opset)
-        attrs = {key: value for key, value in attrs.items() if (key, value) not in defaults}
+def _node(proto: Any, opsets: Mapping[str, int]) -> Node:
+    """An operator in a version that was not checked is named `<domain>.<type>@<opset>`, and so has no model."""
+    domain, opset = domain_of(proto), opsets.get(domain_of(proto))
+    attrs = {attribute.name: _attribute(attribute) for attribute in proto.attribute}
+    op, inputs = f"{domain or 'onnx'}.{proto.op_type}", list(proto.input)
     while inputs and not inputs[-1]:
         inputs.pop()
-    several = any(node.output[1:]) or node.op_type == "Split"
-    return [
-        Node(
-            op,
-            tuple(inputs),
-            name,
-            tuple(sorted((attrs | ({"result": k, "results": len(node.output)} if several else {})).items())),
-            label=node.name,
+    if outer := list(dict.fromkeys(captured(proto))):
+        attrs[CAPTURED] = tuple(outer)
+    is_plain = not (proto.overload or any(each.ref_attr_name for each in proto.attribute))
+    if opset is None or not (
+        is_plain
+        and len({a.name for a in proto.attribute}) == len(proto.attribute)
+        and _is_checked(domain, proto.op_type, opset)
+    ):
+        op = f"{op}@{opset}"
+    elif not domain and proto.op_type in PLAIN and opset >= 7:
+        op, attrs = PLAIN[proto.op_type], {ATTRIBUTES.get(key, key): value for key, value in attrs.items()}
+        if op == "leaky_relu":
+            attrs.setdefault("alpha", LEAKY_ALPHA)
+        if op == "cast":
+            attrs["dtype"] = _dtype(attrs.get("dtype"))
+            attrs = {k: v for k, v in attrs.items() if (k, v) not in _defaults("Cast", opset)}
+    elif not domain:
+        defaults = _defaults(proto.op_type, opset)
+        attrs = {key: value for key, value in attrs.items() if (key, value) not in defaults}
+    first, *more = proto.output or [""]
+    while more and not more[-1] and proto.op_type != "Split":
+        more.pop()
+    return Node(
+        op, (*inputs, *outer), first, tuple(sorted(attrs.items())), label=proto.name, more=tuple(more)
+    )
+
+
+def _declared(node: Node, types: Mapping[str, Any]) -> Node:
+    """A node without a model keeps the types that the model states, which its emitter may need."""
+    if lookup(node.op) or not all(name in types for name in node.outputs if name):
+        return node
+    ports = (_input(types[name]) if name else Input("", ANY_RANK, "") for name in node.outputs)
+    quoted = (
+        (
+            port.shape
+            if port.shape == ANY_RANK
+            else tuple(n if isinstance(n, int) else repr(n) for n in port.shape),
+            port.dtype,
         )
-        for k, name in enumerate(node.output)
-        if name
-    ]
+        for port in ports
+    )
+    return replace(node, types=tuple(Type(*each) for each in quoted))
 
 
 def opset_of(model: Any) -> int:
@@ -151,6 +166,7 @@ def lift(model: Any) -> Graph:
     inliner, nodes = Inliner(model), list[Node]()
     inlined = list(inliner.nodes(model.graph.node))
     opset = inliner.opsets.get("", opset_of(model))
+    declared = {each.name: each for each in model.graph.output if _is_numeric(each)}
     stored = [_constant(each.name, numpy_helper.to_array(each)) for each in model.graph.initializer]
     for node in inlined:
         is_constant = (domain_of(node), node.op_type, len(node.attribute), len(node.output)) == (
@@ -169,7 +185,7 @@ def lift(model: Any) -> Graph:
                 )
             )
         else:
-            nodes += nodes_of(node, inliner.opsets)
+            nodes.append(_declared(_node(node, inliner.opsets), declared))
     # Before IR version 4, every initializer had to be listed as an input, and none could be overridden.
     fixed = {each.name for each in stored} if model.ir_version < 4 else set()
     inputs = tuple(_input(each) for each in model.graph.input if each.name not in fixed)

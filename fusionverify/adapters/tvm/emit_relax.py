@@ -1,6 +1,6 @@
 """Graphs as Relax modules."""
 
-from functools import reduce
+import itertools
 from operator import attrgetter
 from typing import Any
 
@@ -8,14 +8,44 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from fusionverify.adapters.spelling import Speller, Spelling, in_others, spelt, take_in_range
 from fusionverify.adapters.tvm.emit_tir import emit_tir
-from fusionverify.adapters.tvm.relax_ops import ORIGINS, PLAIN, REDUCTIONS
+from fusionverify.adapters.tvm.relax_values import make_attributes, size_expr
+from fusionverify.adapters.tvm.spellings import ARGUMENTS, CALL, ORIGINS, PLAIN, REDUCTIONS
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.graph import Graph, Node
+from fusionverify.ir.graph import Graph, Native, Node
 from fusionverify.ir.layers import dump_origins
-from fusionverify.ir.shapes import infer
+from fusionverify.ir.symbols import is_symbolic
 
 op = relax.op
+_END = 2**31
+
+
+def _take(s: Speller, x: str, indices: str, axis: int = 0, mode: str = "fast") -> str | None:
+    return s("take", x, take_in_range(s, x, indices, axis, mode), axis=axis) if mode == "signed" else None
+
+
+def _slice(s: Speller, x: str, axis: int, start: int, stop: int | None = None, step: int = 1) -> str:
+    end = stop if stop is not None else _END if step > 0 else -_END
+    bounds = {"axes": [axis % s.type(x).rank], "begin": [start], "end": [end], "strides": [step]}
+    return s("relax.strided_slice", x, **bounds, assume_inbound=False, call="tensor value value value value")
+
+
+def _expand(s: Speller, x: str, shape: tuple[int, ...]) -> str:
+    whole = np.broadcast_shapes(s.type(x).shape, shape)
+    return s("relax.broadcast_to", x, shape=whole, call="tensor shape")
+
+
+SPELLINGS: dict[str, Spelling] = {
+    **in_others(["linear", "dropout", "clip", "add", "min", "max", "exp2", "log2", "log1p"]),
+    "silu": lambda s, x, alpha=1.0: None if alpha == 1 else in_others(["silu"])["silu"](s, x, alpha),
+    "mod": lambda s, a, b: s("relax.mod", a, b),
+    "floormod": lambda s, a, b: s("relax.floor_mod", a, b),
+    "floordiv": lambda s, a, b: s("relax.floor_divide", a, b),
+    "take": _take,
+    "slice": _slice,
+    "expand": _expand,
+}
 
 
 def constant(values: Any) -> Any:
@@ -23,82 +53,135 @@ def constant(values: Any) -> Any:
 
 
 def emit_relax(graph: Graph) -> Any:
-    builder, sizes = relax.BlockBuilder(), dict[str, Any]()
-
-    def size(given: int | str) -> Any:
-        return sizes.setdefault(given, tvm.tirx.Var(given, "int64")) if isinstance(given, str) else given
-
-    params = [
-        relax.Var(each.name, relax.TensorType(list(map(size, each.shape)), each.dtype))
-        for each in graph.inputs
-    ]
-    values = {each.name: param for each, param in zip(graph.inputs, params, strict=True)}
-    values |= {each.name: constant(each.array) for each in graph.constants}
-    with builder.function("main", params, attrs={ORIGINS: dump_origins(graph)} if graph.origins() else None):
-        with builder.dataflow():
-            for node in graph.nodes:
-                args = [values.get(name) for name in node.inputs]
-                made = _call(builder, graph, node, args) if node.program else _operator(builder, node, args)
-                values[node.output] = builder.emit(made, node.output)
-            outputs = [values[name] for name in graph.outputs]
-            result = builder.emit_output(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
-        builder.emit_func_output(result)
-    return builder.get()
+    if graph.opaque:
+        raise Unsupported(graph.opaque)
+    return _Emitter(spelt(graph, SPELLINGS)).module(
+        {ORIGINS: dump_origins(graph)} if graph.origins() else None
+    )
 
 
-def _call(builder: Any, graph: Graph, node: Node, args: list[Any]) -> Any:
-    assert node.program is not None
-    if len(node.program.params) != len(args) + 1:
-        raise Unsupported("a call with several results")
-    function = builder.add_func(emit_tir(node.program).without_attr("global_symbol"), "kernel")
-    shape, dtype, _ = infer(graph)[node.output]
-    return relax.call_tir(function, relax.Tuple(args), relax.TensorType(list(shape), dtype))
+class _Emitter:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._builder, self._sizes = graph, relax.BlockBuilder(), dict[str, Any]()
 
+    def _variable(self, name: str) -> Any:
+        return self._sizes.setdefault(name, tvm.tirx.Var(name, "int64"))
 
-def _operator(builder: Any, node: Node, args: list[Any]) -> Any:
-    attrs: dict[str, Any] = dict(node.attrs)
-    x, dtype = args[0], str(args[0].ty.dtype)
-    if node.op in PLAIN and not attrs:
-        function = attrgetter(PLAIN[node.op])(op)
-        return reduce(function, args) if node.op in ("add", "min", "max") else function(*args)
-    if node.op in REDUCTIONS:
-        return getattr(op, REDUCTIONS[node.op])(x, attrs.get("axes"), attrs.get("keepdims", False))
-    match node.op:
-        case "linear":
-            product = op.matmul(x, args[1])
-            return op.add(builder.emit(product), args[2]) if args[2:] else product
-        case "matmul":
-            return op.matmul(*args, out_dtype=attrs.get("out_dtype"))
-        case "gelu":
-            return op.nn.gelu_tanh(x) if attrs["approximate"] == "tanh" else op.nn.gelu(x)
-        case "leaky_relu":
-            return op.nn.leakyrelu(x, attrs.get("alpha", 0.01))
-        case "dropout":
-            scaled = builder.emit(op.multiply(x, relax.const(1 / (1 - attrs.get("rate", 0.5)), dtype)))
-            return op.where(args[1], scaled, relax.const(0, dtype))
-        case "clip":
-            raised = x if args[1] is None else op.maximum(x, args[1])
-            return op.minimum(raised, args[2]) if args[2:] and args[2] is not None else raised
-        case "identity":
-            return x
-        case "cast":
-            return op.astype(x, attrs["dtype"])
-        case "softmax":
-            return op.nn.softmax(x, attrs.get("axis", -1))
-        case "transpose":
-            return op.permute_dims(x, attrs.get("axes") and list(attrs["axes"]))
-        case "reshape":
-            return op.reshape(x, attrs["shape"])
-        case "expand":
-            return op.broadcast_to(x, attrs["shape"])
-        case "concat":
-            return op.concat(args, attrs.get("axis", -1))
-        case "slice":
-            step = attrs.get("step", 1)
-            stop = attrs.get("stop", 2**31 if step > 0 else -(2**31))
-            return op.strided_slice(x, [attrs["axis"] % x.ty.ndim], [attrs["start"]], [stop], [step])
-        case "take" if attrs.get("mode") != "signed":
-            return op.take(x, args[1], attrs.get("axis", 0), attrs.get("mode", "fast"))
-        case "einsum":
-            return op.einsum(args, attrs["subscripts"])
-    raise Unsupported(f"the operator {node.op} in Relax")
+    def _shape(self, sizes: Any) -> list[Any]:
+        return [size if size == -1 else size_expr(size, self._variable) for size in sizes]
+
+    def module(self, attrs: dict[str, str] | None) -> Any:
+        graph, builder = self._graph, self._builder
+        shapes = (
+            [self._variable(n) if isinstance(n, str) else n for n in each.shape] for each in graph.inputs
+        )
+        params = [
+            relax.Var(each.name, relax.TensorType(shape, each.dtype))
+            for each, shape in zip(graph.inputs, shapes, strict=True)
+        ]
+        values = {each.name: param for each, param in zip(graph.inputs, params, strict=True)}
+        values |= {each.name: constant(each.array) for each in graph.constants}
+        used = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs)}
+        with builder.function("main", params, attrs=attrs):
+            with builder.dataflow():
+                for node in graph.nodes:
+                    made = builder.normalize(self._call(node, [values[name] for name in node.inputs]))
+                    if not isinstance(made.ty, tvm.ir.TupleType):
+                        values[node.output] = builder.emit(made, node.output)
+                        continue
+                    made = builder.emit(made, f"{node.output}_tuple")
+                    values |= {
+                        name: builder.emit(made[k], name)
+                        for k, name in enumerate(node.outputs)
+                        if name in used
+                    }
+                outputs = [values[name] for name in graph.outputs]
+                result = builder.emit_output(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
+            builder.emit_func_output(result)
+        return builder.get()
+
+    def _call(self, node: Node, args: list[Any]) -> Any:
+        if node.program:
+            return self._kernel(node, args)
+        return self._own(node, args) if node.op.startswith("relax.") else self._ours(node, args)
+
+    def _kernel(self, node: Node, args: list[Any]) -> Any:
+        assert node.program is not None
+        function = self._builder.add_func(emit_tir(node.program).without_attr("global_symbol"), "kernel")
+        types = [self._graph.typing.complete()[name] for name in node.outputs]
+        shapes = [
+            node.types[k].shape if is_symbolic(*each.shape) else each.shape for k, each in enumerate(types)
+        ]
+        kinds = [
+            relax.TensorType(self._shape(shape), each.dtype)
+            for shape, each in zip(shapes, types, strict=True)
+        ]
+        result, places = kinds if node.more else kinds[0], dict[str, Any](node.attrs).get("results")
+        if places is None:
+            return relax.call_tir(function, relax.Tuple(args), result)
+        return relax.call_tir_inplace(
+            function, relax.Tuple(args), [at if at < len(args) else -1 for at in places], result
+        )
+
+    def _own(self, node: Node, tensors: list[Any]) -> Any:
+        attrs, native = dict[str, Any](node.attrs), tvm.ir.Op.get(node.op)
+        kinds, key = attrs.pop(CALL, "tensor " * len(tensors)).split(), str(native.attrs_type_key)
+        key = kinds.pop() if kinds and "." in kinds[-1] else key
+        names = itertools.chain(
+            ARGUMENTS.get(node.op.removeprefix("relax."), ()), (f"argument{k}" for k in itertools.count())
+        )
+        rest, args = iter(tensors), []
+        for kind in kinds:
+            if kind == "tensors":
+                args.append(relax.Tuple(list(itertools.islice(rest, len(tensors) - kinds.count("tensor")))))
+            elif kind == "shape":
+                args.append(relax.ShapeExpr(self._shape(attrs.pop("shape"))))
+            else:
+                args.append(next(rest) if kind == "tensor" else self._argument(attrs.pop(next(names))))
+        ty_args = self._argument(attrs.pop("ty_args")) if "ty_args" in attrs else None
+        return relax.Call(native, [*args, *rest], make_attributes(key, attrs) if key else None, ty_args)
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, Native):
+            return tvm.ir.load_json(value.data.decode())
+        return (
+            relax.Tuple([*map(self._argument, value)])
+            if isinstance(value, tuple)
+            else size_expr(value, self._variable)
+        )
+
+    def _ours(self, node: Node, args: list[Any]) -> Any:
+        attrs, x = dict[str, Any](node.attrs), args[0]
+        if node.op == "gelu" and attrs.get("approximate") == "tanh":
+            return op.nn.gelu_tanh(x)
+        if node.op in PLAIN:
+            return attrgetter(PLAIN[node.op])(op)(*args)
+        if node.op in REDUCTIONS:
+            axes = attrs.get("axes")
+            return (
+                x
+                if axes == ()
+                else getattr(op, REDUCTIONS[node.op])(x, axes and list(axes), attrs.get("keepdims", False))
+            )
+        match node.op:
+            case "matmul":
+                return op.matmul(*args, out_dtype=attrs.get("out_dtype"))
+            case "leaky_relu":
+                return op.nn.leakyrelu(x, attrs.get("alpha", 0.01))
+            case "identity":
+                return x
+            case "cast":
+                return op.astype(x, attrs["dtype"])
+            case "softmax":
+                return op.nn.softmax(x, attrs.get("axis", -1))
+            case "transpose":
+                return op.permute_dims(x, attrs.get("axes") and list(attrs["axes"]))
+            case "reshape":
+                return op.reshape(x, self._shape(attrs["shape"]))
+            case "concat":
+                return op.concat(args, attrs.get("axis", -1))
+            case "take":
+                return op.take(x, args[1], attrs.get("axis", 0), attrs.get("mode", "fast"))
+            case "einsum":
+                return op.einsum(args, attrs["subscripts"])
+        raise Unsupported(f"the operator {node.op} in Relax")

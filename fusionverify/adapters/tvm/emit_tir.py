@@ -7,9 +7,10 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from fusionverify.adapters.tvm.tir_ops import AXIS_KINDS, CALLS, LOOP_KINDS, NODES, THREAD_BINDING
+from fusionverify.adapters.tvm.spellings import AXIS_KINDS, CALLS, LOOP_KINDS, NODES, THREAD_BINDING
 from fusionverify.adapters.tvm.versions import SBlock, SBlockRealize
 from fusionverify.ir.dtypes import FLOATS, Number
+from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.loops import (
     Block,
     Buffer,
@@ -28,6 +29,8 @@ from fusionverify.ir.walk import buffers_read, buffers_written
 
 
 def emit_tir(program: Loops) -> Any:
+    if program.opaque:
+        raise Unsupported(program.opaque)
     emitter = _Emitter()
     params = [emitter.declare(buffer) for buffer in program.params]
     allocs = [emitter.declare(buffer) for buffer in program.allocs]

@@ -1,4 +1,4 @@
-"""PrimFuncs as loop programs. Any node that is not modelled raises `Unsupported`."""
+"""PrimFuncs as loop programs. With a node that is not modelled, only the parameters are lifted."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -7,7 +7,7 @@ import tvm
 import tvm_ffi
 
 from fusionverify.adapters.tvm.fields import unread_keys
-from fusionverify.adapters.tvm.tir_ops import FROM_CALLS, FROM_NODES, LOOP_KINDS, THREAD_BINDING
+from fusionverify.adapters.tvm.spellings import FROM_CALLS, FROM_NODES, LOOP_KINDS, THREAD_BINDING
 from fusionverify.adapters.tvm.versions import buffer_of
 from fusionverify.ir.build import cast, const, integer
 from fusionverify.ir.dtypes import INTEGERS
@@ -117,7 +117,10 @@ class _Lifter:
         buffers = {i: self._declare(p) for i, p in enumerate(natives) if type(p.ty).__name__ == "BufferType"}
         self._in_signature = False
         params = tuple(buffers.get(i) or self._scalar(native) for i, native in enumerate(natives))
-        body = self._body(function.body)
+        try:
+            body = self._body(function.body)
+        except Unsupported as gap:
+            return Loops(params, (), (), opaque=str(gap))
         allocs: tuple[Buffer, ...] = ()
         match body:
             case (Block(axes=(), init=(), where=None) as root,):

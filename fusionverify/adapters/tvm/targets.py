@@ -1,7 +1,6 @@
 """TVM's rewrites as targets."""
 
 from fusionverify.adapters.target import Target
-from fusionverify.adapters.tvm import schedule_targets
 
 _REWRITES = f"{__package__}.rewrites"
 _PER_STEP = "the manual of fuse_reduction_epilogue says that ReLU and clipping move inside the reduction"
@@ -15,6 +14,32 @@ _PASSES = {
     "FoldConstant": "computes what depends on constants alone",
     "FuseOps": "LegalizeOps, AnnotateTIROpPattern, FuseOps and FuseTIR",
 }
+
+# Moving a block changes how lowering sizes its buffers, which only a native run can see.
+_PRIMITIVES = {
+    "compute_inline": ("inlines a block into its consumers", 100),
+    "reverse_compute_inline": ("inlines a block into its producer", 100),
+    "compute_at": ("moves a producer under a loop of its consumer", 20),
+    "reverse_compute_at": ("moves a consumer under a loop of its producer", 20),
+    "decompose_reduction": ("makes a reduction's init a block of its own", 100),
+    "rfactor": ("factors a reduction into partial results", 100),
+    "cache_write": ("writes through a local buffer", 50),
+}
+_DOCUMENTED = {"rfactor": {"recurrence": "the manual of rfactor requires an associative reducer"}}
+
+_SCHEDULE_TARGETS = [
+    Target(
+        f"tvm.{name}",
+        "tir",
+        "fusionverify.adapters.tvm.rewrites:apply_step",
+        strategy=f"fusionverify.strategies.schedules:for_primitive.{name}",
+        summary=summary,
+        documented=_DOCUMENTED.get(name, {}),
+        native_every=native_every,
+        native_traits=1,
+    )
+    for name, (summary, native_every) in _PRIMITIVES.items()
+]
 
 TARGETS = [
     Target(
@@ -34,5 +59,5 @@ TARGETS = [
         )
         for name, summary in _PASSES.items()
     ),
-    *schedule_targets.TARGETS,
+    *_SCHEDULE_TARGETS,
 ]

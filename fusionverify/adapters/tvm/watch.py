@@ -4,12 +4,14 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import tvm
 import tvm.relax
 import tvm_ffi
 
+from fusionverify.adapters.protocol import Call
+from fusionverify.adapters.tvm import rewrites
 from fusionverify.adapters.tvm.running import as_module, copy_module, is_buffer
 from fusionverify.adapters.tvm.versions import SBlock
 from fusionverify.ir.steps import Step, loop
@@ -34,19 +36,6 @@ _NEW_INTERFACE = (
     "ToMixedPrecision",
 )
 _ON_PURPOSE = ("unsafe_", "annotate_buffer_access")
-
-
-class Call(NamedTuple):
-    """`before` and `after` are None if there is nothing to judge, and `outcome` then says why.
-
-    `step` is None if the arguments cannot be written down.
-    """
-
-    name: str
-    outcome: str = ""
-    before: Any = None
-    after: Any = None
-    step: Step | None = None
 
 
 def _blocks(root: Any) -> list[str]:
@@ -90,10 +79,19 @@ def _calls(name: str, old: dict[Any, Any], new: dict[Any, Any], step: Step | Non
             is_buffer(a) and not a.same_as(b) for a, b in zip(before.params, after.params, strict=False)
         )
         if name.startswith(_ON_PURPOSE) or (name == "transform_layout" and relaid):
-            calls.append(Call(name, "skipped"))
+            calls.append(Call(f"tvm.{name}", "skipped"))
         else:
-            calls.append(Call(name, "", as_module(before), as_module(after), step))
-    return calls or [Call(name, "declined")]
+            calls.append(
+                Call(
+                    f"tvm.{name}",
+                    "",
+                    as_module(before),
+                    as_module(after),
+                    f"{rewrites.__name__}:apply_step" * bool(step),
+                    step,
+                )
+            )
+    return calls or [Call(f"tvm.{name}", "declined")]
 
 
 def _has_relax_entry(module: Any) -> bool:
@@ -103,10 +101,16 @@ def _has_relax_entry(module: Any) -> bool:
 
 def _pass_call(name: str, before: Any, after: Any) -> Call:
     if tvm_ffi.structural_equal(before, after):
-        return Call(name, "declined")
+        return Call(f"tvm.{name}", "declined")
     if name in _NEW_INTERFACE or not _has_relax_entry(after):
-        return Call(name, "skipped")
-    return Call(name, "", as_module(before), as_module(after))
+        return Call(f"tvm.{name}", "skipped")
+    return Call(
+        f"tvm.{name}",
+        "",
+        as_module(before),
+        as_module(after),
+        f"{rewrites.__name__}:{name}" * hasattr(rewrites, name),
+    )
 
 
 @contextmanager
@@ -121,7 +125,7 @@ def watching(report: Callable[[Call], None]) -> Iterator[None]:
             if busy[0]:
                 return method(schedule, *args, **keywords)
             busy[0] = True
-            calls = [Call(name, "declined")]
+            calls = [Call(f"tvm.{name}", "declined")]
             try:
                 old, step = dict(schedule.mod.functions.items()), _as_step(schedule, name, args, keywords)
                 result = method(schedule, *args, **keywords)

@@ -1,0 +1,196 @@
+"""The adapter for ONNX models."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import external_data_helper
+
+from fusionverify.adapters.onnx import emit as emitting
+from fusionverify.adapters.onnx import lift as lifting
+from fusionverify.adapters.onnx.probing import noise_feed, probed
+from fusionverify.adapters.onnx.running import Session, in_onnxruntime, parse, reference
+from fusionverify.adapters.protocol import Compiler, Feed, Native, Runner
+from fusionverify.ir.backend import Results
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.errors import Unsupported, UsageError, one_line
+from fusionverify.ir.graph import Graph
+from fusionverify.ir.interface import Interface, Objection
+from fusionverify.ir.limits import MAX_BINARY_BYTES, check_count, check_size
+from fusionverify.ir.programs import Program
+from fusionverify.ir.storage import read_bytes
+
+_LARGEST_SHOWN = 200_000
+
+
+def _graph(program: Program) -> Graph:
+    if not isinstance(program, Graph):
+        raise Unsupported("a loop program")
+    return program
+
+
+class Onnx(Compiler):
+    shows_values = has_checker = is_quick = True
+    repro_sources = ("onnx/running.py",)
+
+    def thaw(self, frozen: bytes) -> Native:
+        return parse(frozen)
+
+    def lift(self, native: Native, entry: str = "main") -> Graph:
+        return lifting.lift(native)
+
+    def interface(self, native: Native) -> Interface:
+        return Interface({"main": ""}, by_name=True)
+
+    def objection(self, native: Native) -> Objection | None:
+        """onnxruntime has operators of its own in the standard's domain, so it gets the last word."""
+        try:
+            onnx.checker.check_model(native, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+            detail = f"onnx.checker rejects it: {one_line(error)}"
+        else:
+            return None
+        try:
+            return Objection(
+                detail, fatal=in_onnxruntime(native) is None and "No Op registered" not in detail
+            )
+        except Exception:
+            return Objection(detail)
+
+    def emit(self, program: Program) -> Any:
+        return emitting.emit(_graph(program))
+
+    def replace_entry(self, original: Native, program: Program) -> Any:
+        return emitting.with_changed_nodes(original, _graph(program))
+
+    def adopt(self, value: object) -> Any:
+        return value if isinstance(value, onnx.ModelProto) else None
+
+    def read(self, path: Path, entry: str | None = None) -> Any:
+        content = read_bytes(path, MAX_BINARY_BYTES)
+        try:
+            model = parse(content)
+        except Exception:
+            raise UsageError(f"{path}: truncated, or not an ONNX model") from None
+        if not model.graph.output or not model.opset_import:
+            raise UsageError(
+                f"{path}: truncated, or not an ONNX model: it has no {'opset' if model.graph.output else 'outputs'}"
+            )
+        check_count(len(model.graph.node), path)
+        for tensor in model.graph.initializer:
+            check_size(tensor.name, tuple(tensor.dims), path)
+        folder, files = path.absolute().parent, {path.resolve()}
+        for tensor in filter(external_data_helper.uses_external_data, model.graph.initializer):
+            location = next((each.value for each in tensor.external_data if each.key == "location"), "")
+            if not (folder / location).resolve().is_relative_to(folder.resolve()):
+                raise UsageError(
+                    f"{path}: the external data of {tensor.name!r} lies outside the model's folder, at {location!r}"
+                )
+            if not (folder / location).is_file():
+                raise UsageError(
+                    f"{path}: the external data of {tensor.name!r} is missing: no file {location!r}"
+                )
+            files.add((folder / location).resolve())
+        if sum(file.stat().st_size for file in files) > MAX_BINARY_BYTES:
+            raise UsageError(
+                f"{path}: with its external data, past the file size limit of {MAX_BINARY_BYTES // 2**20} MiB"
+            )
+        try:
+            external_data_helper.load_external_data_for_model(model, str(folder))
+            for tensor in model.graph.initializer:
+                onnx.numpy_helper.to_array(tensor)
+        except Exception as error:
+            raise UsageError(
+                f"{path}: a tensor's data is damaged or cannot be read: {one_line(error)}"
+            ) from None
+        return model
+
+    def write(self, native: Native) -> bytes:
+        return bytes(native.SerializeToString())
+
+    def show(self, native: Native) -> str:
+        if native.ByteSize() > _LARGEST_SHOWN:
+            return "\n".join(
+                f"{', '.join(n.output)} = {n.op_type}({', '.join(n.input)})" for n in native.graph.node
+            )
+        bare = self.copy(native)
+        bare.ClearField("metadata_props")
+        bare.graph.ClearField("value_info")
+        used = {"", *(node.domain for node in bare.graph.node)}
+        bare.ClearField("opset_import")
+        bare.opset_import.extend(each for each in native.opset_import if each.domain in used)
+        return str(onnx.printer.to_text(bare))
+
+    def copy(self, native: Native) -> Any:
+        return parse(native.SerializeToString())
+
+    def same(self, a: Native, b: Native) -> bool:
+        """Optimisers touch names, order and metadata even where they change nothing."""
+
+        def essence(model: Any) -> object:
+            graph = model.graph
+            nodes = sorted(
+                (
+                    list(n.output),
+                    n.domain,
+                    n.op_type,
+                    list(n.input),
+                    sorted(x.SerializeToString() for x in n.attribute),
+                )
+                for n in graph.node
+            )
+            stored = {each.name: each.SerializeToString() for each in graph.initializer}
+            return (
+                nodes,
+                stored,
+                [each.type.SerializeToString() for each in graph.input],
+                [each.name for each in (*graph.input, *graph.output)],
+                lifting.opset_of(model),
+                list(model.functions),
+            )
+
+        return essence(a) == essence(b)
+
+    def declines(self, error: Exception) -> bool:
+        """onnxruntime has no kernel for some legal models, which is no fault of a rewrite."""
+        return "[ONNXRuntimeError]" in str(error) and "NOT_IMPLEMENTED" in str(error)
+
+    def build(self, native: Native, entry: str = "main") -> Runner:
+        declared = {each.name for each in native.graph.output}
+
+        @lru_cache(1)
+        def variant(
+            extra: tuple[str, ...], dtypes: tuple[tuple[str, Any], ...], literally: bool
+        ) -> tuple[Session, bool]:
+            variant.cache_clear()  # Before the next is built, since a session holds a copy of the weights.
+            model = probed(native, extra, dict(dtypes)) if extra or dtypes else native
+            if not literally and (real := in_onnxruntime(model)):
+                return real, False
+            try:
+                return reference(model), True
+            except Exception as error:
+                raise Unsupported(
+                    f"neither onnxruntime nor onnx.reference runs it: {one_line(error)}"
+                ) from None
+
+        def run(inputs: Sequence[Array]) -> Results:
+            feed = inputs if isinstance(inputs, Feed) else Feed(inputs)
+            names = feed.names or [each.name for each in native.graph.input]
+            extra = tuple(name for name in feed.wanted if name not in declared)
+            dtypes = tuple((name, pair[0].dtype) for name, pair in feed.shaken.items())
+            runner, by_stand_in = variant(extra, dtypes, feed.literally)
+            with np.errstate(all="ignore"):
+                found = runner(
+                    list(feed.wanted) or None, dict(zip(names, feed, strict=False)) | noise_feed(feed.shaken)
+                )
+            results = Results(
+                np.asarray(each if isinstance(each, np.ndarray | np.generic) else None) for each in found
+            )
+            results.by_stand_in = by_stand_in
+            return results
+
+        variant((), (), False)
+        return run

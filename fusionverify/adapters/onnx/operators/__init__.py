@@ -1,0 +1,8 @@
+"""The ONNX operators that have no plain counterpart, with ONNX's own inputs, attributes and defaults.
+
+Each is named `onnx.<type>`, or `com.microsoft.<type>` for onnxruntime's. None of this imports ONNX.
+"""
+
+from fusionverify.adapters.onnx.operators import layout, microsoft, standard
+
+__all__ = ["layout", "microsoft", "standard"]

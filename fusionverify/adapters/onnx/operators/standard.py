@@ -1,0 +1,226 @@
+"""The standard's arithmetic: products, reductions, activations and norms."""
+
+import math
+import sys
+from functools import partial, reduce
+from typing import Literal
+
+import numpy as np
+
+from fusionverify.ir.dtypes import FLOATS, holds, stored
+from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.ops import elementwise, layout, operator, sums
+from fusionverify.ir.ops.schema import Axes, Axis, Flag, Maybe
+from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape, integers, numbers, same_shape
+
+
+def as_attribute(value: float) -> float:
+    """A float attribute has 32 bits, and so has its default, which shows in a float64 model."""
+    return float(np.float32(value))
+
+
+EPSILON, LEAKY_ALPHA = as_attribute(1e-5), as_attribute(0.01)
+# ONNX's codes for float32 and float64.
+StashType = Literal[1, 11]
+
+
+def since(t: Tensors, opset: int) -> bool:
+    return (t.opset or sys.maxsize) >= opset
+
+
+def scaled(t: Tensors, x: Tensor, factor: float) -> Tensor:
+    if factor != 1 and x.dtype not in FLOATS:
+        raise Unsupported("a scale on integers")
+    return x if factor == 1 else elementwise.with_attribute(t, "mul", x, factor)
+
+
+def unwidened(result: Tensor, like: Tensor) -> Tensor:
+    if not same_shape(result.shape, like.shape):
+        raise bad_shape(f"an operand widens the result from {like.shape} to {result.shape}")
+    return result
+
+
+@operator("onnx.Gemm")
+def gemm(
+    t: Tensors,
+    a: Tensor,
+    b: Tensor,
+    c: Maybe = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: Flag = 0,
+    transB: Flag = 0,
+) -> Tensor:
+    if (a.rank, b.rank) != (2, 2) or (c is None and not since(t, 11)):
+        raise bad_shape("Gemm needs two matrices, and before opset 11 also a bias")
+    product = scaled(
+        t, t.matmul(layout.transpose(t, a) if transA else a, layout.transpose(t, b) if transB else b), alpha
+    )
+    return product if c is None else unwidened(t.map("add", product, scaled(t, c, beta)), product)
+
+
+@operator("onnx.Clip")
+def clip(
+    t: Tensors,
+    x: Tensor,
+    low: Maybe = None,
+    high: Maybe = None,
+    *,
+    min: float | None = None,
+    max: float | None = None,
+) -> Tensor:
+    if not since(t, 11) and x.dtype == "float64" and None in (min, max):
+        raise Unsupported("Clip of float64 to its default limits, which are those of float32,")
+    limits = [
+        t.const(given, x.dtype) if given is not None else tensor and t.reshape(tensor, ())
+        for given, tensor in ((min, low), (max, high))
+    ]
+    return elementwise.clip(t, x, *limits)
+
+
+def reduction(
+    steps: tuple[str | None, str, str | None],
+    t: Tensors,
+    x: Tensor,
+    given: Maybe = None,
+    *,
+    axes: Axes = (),
+    keepdims: Flag = 1,
+    noop_with_empty_axes: Flag = 0,
+) -> Tensor:
+    (first, op, last), chosen = steps, axes if given is None else integers(given)
+    wide = sums.widened(t, x) if last and x.dtype in FLOATS else x
+    result = t.map("mul", wide, wide) if first == "square" else t.map(first, wide) if first else wide
+    if chosen or not noop_with_empty_axes:
+        result = sums.reduction(op, t, result, chosen or None, bool(keepdims))
+    return t.cast(t.map(last, result), x.dtype) if last else result
+
+
+for _name, _steps in {
+    "Sum": (None, "add", None),
+    "Mean": (None, "mean", None),
+    "Prod": (None, "mul", None),
+    "Max": (None, "max", None),
+    "Min": (None, "min", None),
+    "LogSum": (None, "add", "log"),
+    "L1": ("abs", "add", None),
+    "L2": ("square", "add", "sqrt"),
+    "SumSquare": ("square", "add", None),
+    "LogSumExp": ("exp", "add", "log"),
+}.items():
+    operator(f"onnx.Reduce{_name}", family="reduction")(partial(reduction, _steps))
+
+
+@operator("onnx.Softmax", family="softmax")
+def softmax(t: Tensors, x: Tensor, *, axis: Axis | None = None) -> Tensor:
+    if since(t, 13):
+        return sums.softmax(t, x, -1 if axis is None else axis)
+    at = axis_of(1 if axis is None else axis, x.rank)
+    return t.reshape(
+        sums.softmax(t, t.reshape(x, (math.prod(x.shape[:at]), math.prod(x.shape[at:])))), x.shape
+    )
+
+
+@operator("onnx.BatchNormalization")
+def batch_norm(
+    t: Tensors,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = EPSILON,
+    momentum: float = 0.9,
+    training_mode: Literal[0] = 0,
+    spatial: Literal[1] = 1,
+) -> Tensor:
+    if t.outputs > 1:
+        raise Unsupported("BatchNormalization in training")
+    channels = t.reshape(x, (*x.shape, 1)) if x.rank == 1 else x
+    return t.reshape(sums.batch_norm(t, channels, (scale, bias, mean, variance), 1, epsilon), x.shape)
+
+
+def norm(
+    centred: bool,
+    t: Tensors,
+    x: Tensor,
+    scale: Tensor,
+    bias: Maybe = None,
+    *,
+    axis: Axis = -1,
+    epsilon: float = EPSILON,
+    stash_type: StashType = 1,
+) -> list[Maybe]:
+    normal, mean, spread = sums.normalised(t, x, range(axis_of(axis, x.rank), x.rank), epsilon, centred)
+    result = t.map("mul", t.cast(normal, scale.dtype), scale)
+    statistics = [mean, t.map("div", 1, spread)][not centred :] if t.outputs > 1 else []
+    stash = "float32" if stash_type == 1 else "float64"
+    return [
+        unwidened(result if bias is None else t.map("add", result, bias), x),
+        *(t.cast(each, stash) for each in statistics),
+    ]
+
+
+operator("onnx.LayerNormalization", family="norm")(partial(norm, True))
+operator("onnx.RMSNormalization", "onnx.SimplifiedLayerNormalization", family="norm")(partial(norm, False))
+
+
+@operator("onnx.LpNormalization")
+def lp_norm(t: Tensors, x: Tensor, *, axis: Axis = -1, p: Literal[1, 2] = 2) -> Tensor:
+    size = reduction(("abs", "add", None) if p == 1 else ("square", "add", "sqrt"), t, x, axes=[axis])
+    return t.map("select", t.map("eq", size, 0), 0, t.map("div", x, size))
+
+
+@operator("onnx.Pow", family="arithmetic")
+def power(t: Tensors, x: Tensor, y: Tensor) -> Tensor:
+    """The exponent has a type of its own, and is not rounded to that of the base."""
+    if y.fixed and y.dtype != x.dtype:
+        exact = all(stored(each, x.dtype) == each for each in numbers(y))
+    else:
+        exact = (x.dtype in FLOATS) == (y.dtype in FLOATS) and holds(x.dtype, y.dtype)
+    if not exact:
+        raise Unsupported(f"Pow with an exponent that {x.dtype} may not hold")
+    return t.map("pow", x, t.cast(y, x.dtype))
+
+
+@operator("onnx.Dropout")
+def dropout(
+    t: Tensors, x: Tensor, rate: Maybe = None, training: Maybe = None, *, seed: int = 0, ratio: float = 0.5
+) -> Tensor:
+    if not since(t, 7) or (training and any(numbers(training))):
+        raise Unsupported("Dropout in training")
+    return x
+
+
+@operator("onnx.Sum", family="arithmetic")
+def total(t: Tensors, x: Tensor, *others: Tensor) -> Tensor:
+    return reduce(partial(t.map, "add"), others, x)
+
+
+@operator("onnx.Reciprocal", family="function")
+def reciprocal(t: Tensors, x: Tensor) -> Tensor:
+    return t.map("div", 1, x)
+
+
+@operator("onnx.Gelu", family="activation")
+def gelu(t: Tensors, x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    return elementwise.gelu(t, x, approximate)
+
+
+@operator("onnx.Mod")
+def remainder(t: Tensors, a: Tensor, b: Tensor, *, fmod: Flag = 0) -> Tensor:
+    return t.map("mod" if fmod else "floormod", a, b)
+
+
+@operator("onnx.BitShift")
+def shift(t: Tensors, a: Tensor, b: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
+    if since(t, 28):
+        raise Unsupported("BitShift from opset 28 on, which defines a shift past the width,")
+    return t.map("shl" if direction == "LEFT" else "shr", a, b)
+
+
+@operator("onnx.Einsum")
+def einsum(t: Tensors, *operands: Tensor, equation: str) -> Tensor:
+    return sums.einsum(t, *operands, subscripts=equation)

@@ -1,0 +1,166 @@
+"""What fusionverify needs from a compiler."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from fusionverify.adapters.loading import load_object
+from fusionverify.adapters.target import Target
+from fusionverify.ir.backend import Shaken
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.errors import UsageError
+from fusionverify.ir.interface import Interface, Objection
+from fusionverify.ir.programs import Program
+from fusionverify.ir.steps import Step
+from fusionverify.ir.storage import read_bytes
+
+Native: TypeAlias = Any
+"""A program as the compiler's own object. Only its adapter looks inside."""
+
+
+class Feed(list[Array]):
+    """Inputs in order, with their names for a compiler that goes by name. The rest is as for `Backend`."""
+
+    names: Sequence[str] = ()
+    wanted: Sequence[str] = ()
+    shaken: Shaken = {}
+    literally: bool = False
+
+
+Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
+
+class Compiler(ABC):
+    """With `shows_values`, its runners honour the `wanted` and `shaken` of a `Feed`.
+
+    With `has_checker`, a program to which it has no `objection` is well formed, whatever we make of it.
+    With `is_quick`, building and running a small program takes milliseconds.
+    """
+
+    shows_values = has_checker = is_quick = False
+    repro_sources: Sequence[str] = ()
+
+    @abstractmethod
+    def adopt(self, value: object) -> Native | None:
+        """The native program that a rewrite or a caller means by `value`."""
+
+    @abstractmethod
+    def lift(self, native: Native, entry: str = "main") -> Program:
+        """Raises `Unsupported` for what it cannot even give an interface."""
+
+    @abstractmethod
+    def emit(self, program: Program) -> Native:
+        """Raises `Unsupported` for what the compiler cannot say. What `lift` gave comes back as it was."""
+
+    @abstractmethod
+    def write(self, native: Native) -> bytes:
+        """The content of a file."""
+
+    @abstractmethod
+    def thaw(self, frozen: bytes) -> Native: ...
+
+    @abstractmethod
+    def build(self, native: Native, entry: str = "main") -> Runner:
+        """Compile with optimisation off. Raises `Unsupported` for a legal program that cannot run here."""
+
+    def freeze(self, native: Native) -> bytes:
+        """What crosses to another process, to be thawed there."""
+        return self.write(native)
+
+    def read(self, path: Path, entry: str | None = None) -> Native:
+        return self.thaw(read_bytes(path))
+
+    def show(self, native: Native) -> str:
+        return self.write(native).decode(errors="replace")
+
+    def copy(self, native: Native) -> Native:
+        return self.thaw(self.freeze(native))
+
+    def same(self, a: Native, b: Native) -> bool:
+        """Whether a rewrite left the program as it was."""
+        return self.freeze(a) == self.freeze(b)
+
+    def interface(self, native: Native) -> Interface:
+        return Interface({"main": ""})
+
+    def objection(self, native: Native) -> Objection | None:
+        return None
+
+    def form_of(self, native: Native) -> str | None:
+        """For an adapter with several forms."""
+        return None
+
+    def runs(self, program: Program) -> bool:
+        """False where the evaluator is all the backend that there is."""
+        return True
+
+    def rewrite(self, function: Callable[..., Any], native: Native, *args: Any, **keywords: Any) -> Any:
+        return function(native, *args, **keywords)
+
+    def declines(self, error: Exception) -> bool:
+        """Whether this is the compiler's way to refuse a program."""
+        return False
+
+    def replace_entry(self, original: Native, program: Program) -> Native:
+        """`program` in the place of the entry of `original`, which keeps its kind and attributes."""
+        return self.emit(program)
+
+
+class Call(NamedTuple):
+    """A step that watching saw. Without `before` and `after` there is nothing to judge, and `outcome` says why.
+
+    `rewrite` says where a script can import the step from, which takes `step` as its second argument.
+    """
+
+    name: str
+    outcome: str = ""
+    before: Native = None
+    after: Native = None
+    rewrite: str = ""
+    step: Step | None = None
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """What is known of a compiler without importing it. Register it in the entry points `fusionverify.adapters`.
+
+    Text of the shape `module:name` is imported when it is needed. `implementation` is a `Compiler`. `forms`
+    gives each form the strategy that it draws from by default. `packages` are the top-level modules of the
+    compiler, of which `extra` installs the missing ones. `operators` are the modules that define its own.
+    `watcher` is a context manager that takes a function to tell of each `Call`.
+    """
+
+    implementation: str | type[Compiler]
+    forms: Mapping[str, str]
+    suffix: str
+    packages: tuple[str, ...] = ()
+    extra: str = ""
+    distributions: tuple[str, ...] = ()
+    operators: tuple[str, ...] = ()
+    targets: Sequence[Target] = ()
+    watcher: str = ""
+    language: str = "text"
+
+    def missing(self, modules: Sequence[str] = ()) -> str | None:
+        """Why the compiler, or a target that needs these modules too, is unavailable."""
+        absent = [
+            name for module in (*self.packages, *modules) if not find_spec(name := module.partition(".")[0])
+        ]
+        advice = f": install fusionverify with its extra, as in pip install '.[{self.extra}]'" * bool(
+            self.extra
+        )
+        return f"needs {absent[0]}{advice}" if absent else None
+
+    @cached_property
+    def compiler(self) -> Compiler:
+        if why := self.missing():
+            raise UsageError(f"{next(iter(self.forms))} is unavailable: it {why}")
+        kind = (
+            load_object(self.implementation) if isinstance(self.implementation, str) else self.implementation
+        )
+        made: Compiler = kind()
+        return made

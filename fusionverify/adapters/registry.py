@@ -1,0 +1,66 @@
+"""Which adapters are installed, and which of them a form, a file or an object belongs to."""
+
+import sys
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from fusionverify.adapters.protocol import Adapter, Compiler
+from fusionverify.ir.errors import UsageError, one_line
+from fusionverify.ir.ops.schema import ADAPTERS
+
+
+@cache
+def installed() -> dict[str, Adapter | str]:
+    """Each adapter by its name, ours first, or why it cannot be loaded."""
+    found: dict[str, Adapter | str] = {}
+    for point in sorted(
+        entry_points(group=ADAPTERS), key=lambda point: not point.module.startswith("fusionverify.")
+    ):
+        try:
+            value = point.load()
+        except Exception as error:
+            value = f"cannot be loaded: {one_line(error)}"
+        found.setdefault(point.name, value if isinstance(value, Adapter | str) else "is not an Adapter")
+    return found
+
+
+def adapters() -> list[Adapter]:
+    return [each for each in installed().values() if isinstance(each, Adapter)]
+
+
+def forms() -> list[str]:
+    return [form for adapter in adapters() for form in adapter.forms]
+
+
+def suffixes() -> list[str]:
+    return [adapter.suffix for adapter in adapters()]
+
+
+@cache
+def adapter_of(form: str) -> Adapter:
+    for adapter in adapters():
+        if form in adapter.forms:
+            return adapter
+    raise UsageError(f"unknown form {form!r}: choose from {', '.join(forms())}")
+
+
+def compiler(form: str) -> Compiler:
+    return adapter_of(form).compiler
+
+
+def form_of_file(path: Path) -> str:
+    """The first form of the file's adapter."""
+    for adapter in adapters():
+        if path.suffix.lower() == adapter.suffix:
+            return next(iter(adapter.forms))
+    raise UsageError(f"{path}: not a program file: expected a name that ends in {', '.join(suffixes())}")
+
+
+def form_of_object(value: object) -> str:
+    """A compiler that has not been imported cannot have made the object."""
+    for adapter in adapters():
+        is_loaded = all(package in sys.modules for package in adapter.packages[:1]) and not adapter.missing()
+        if is_loaded and (native := adapter.compiler.adopt(value)) is not None:
+            return adapter.compiler.form_of(native) or next(iter(adapter.forms))
+    raise UsageError(f"expected a program, a compiler's module or a path, and got {type(value).__name__}")

@@ -1,0 +1,75 @@
+"""Programs as plain data that can cross between processes."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fusionverify.adapters.protocol import Compiler, Native
+from fusionverify.adapters.registry import compiler
+from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.ir.interface import Interface, Objection
+from fusionverify.ir.programs import Program
+
+
+class Obstacle(NamedTuple):
+    """Why a native program could not be lifted."""
+
+    verdict: Literal["invalid", "unknown"]
+    reason: str
+    detail: str
+
+
+class Subject(Struct, frozen=True):
+    """One side of a pair. `frozen` is what runs natively, `file` what is stored and `text` what is shown.
+
+    `program` is the function `entry`, and `others` are the further ones that the interface exports.
+    """
+
+    form: str
+    program: Program | Obstacle
+    frozen: bytes = b""
+    file: bytes = b""
+    text: str = ""
+    entry: str = "main"
+    others: dict[str, Program | Obstacle] = {}
+    interface: Interface | None = None
+    objection: Objection | None = None
+
+    def at(self, entry: str) -> "Subject":
+        return self if entry == self.entry else replace(self, entry=entry, program=self.others[entry])
+
+
+def _lifted(tool: Compiler, native: Native, entry: str) -> Program | Obstacle:
+    try:
+        return tool.lift(native, entry)
+    except Malformed as defect:
+        return Obstacle("invalid", defect.reason, defect.detail)
+    except Unsupported as gap:
+        return Obstacle("unknown", "not-modelled", f"{gap} is not modelled")
+    except RecursionError:
+        return Obstacle("unknown", "limit", "the program is past the limit on nesting depth")
+
+
+def capture(form: str, native: Native, whole: bool = True) -> Subject:
+    """Lift a native program. Printing and freezing cost more than judging, so they need `whole`."""
+    tool = compiler(form)
+    interface = tool.interface(native)
+    entry, *others = interface.exports or ["main"]
+    subject = Subject(
+        form,
+        _lifted(tool, native, entry),
+        entry=entry,
+        others={name: _lifted(tool, native, name) for name in others},
+        interface=interface,
+    )
+    return completed(subject, native) if whole else subject
+
+
+def completed(subject: Subject, native: Native) -> Subject:
+    tool = compiler(subject.form)
+    frozen = tool.freeze(native)
+    file = frozen if type(tool).freeze is Compiler.freeze else tool.write(native)
+    return replace(
+        subject, frozen=frozen, file=file, text=tool.show(native), objection=tool.objection(native)
+    )

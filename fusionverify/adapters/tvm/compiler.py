@@ -1,0 +1,139 @@
+"""The adapter for TVM modules."""
+
+from pathlib import Path
+from typing import Any
+
+import tvm
+import tvm_ffi
+
+from fusionverify.adapters.protocol import Compiler, Native, Runner
+from fusionverify.adapters.tvm import running
+from fusionverify.adapters.tvm.emit_relax import emit_relax
+from fusionverify.adapters.tvm.emit_tir import emit_tir
+from fusionverify.adapters.tvm.fields import unknown
+from fusionverify.adapters.tvm.lift_relax import lift_relax
+from fusionverify.adapters.tvm.lift_tir import lift_tir
+from fusionverify.adapters.tvm.script import read_script
+from fusionverify.adapters.tvm.spellings import ORIGINS
+from fusionverify.adapters.tvm.versions import SBlock
+from fusionverify.ir.errors import Malformed, Unsupported, UsageError, one_line
+from fusionverify.ir.interface import Interface, Objection
+from fusionverify.ir.loops import Loops
+from fusionverify.ir.programs import Program
+
+
+def _nesting(kind: Any) -> str:
+    if not isinstance(kind, tvm.ir.TupleType):
+        return "_"
+    return f"({', '.join(map(_nesting, kind.fields))}{',' * (len(kind.fields) == 1)})"
+
+
+def _script(native: Native, with_constants: bool) -> str:
+    functions = list(native.functions.values())
+    alone = len(functions) == 1 and isinstance(functions[0], tvm.tirx.PrimFunc)
+    lines = str((functions[0] if alone else native).script(show_meta=with_constants)).splitlines()
+    return "\n".join(line for line in lines if not line.startswith("# from tvm")).strip()
+
+
+class Tvm(Compiler):
+    has_checker = True
+    repro_sources = ("tvm/versions.py", "tvm/running.py", "tvm/defects.py")
+
+    def adopt(self, value: object) -> Native | None:
+        return running.as_module(value)
+
+    def copy(self, native: Native) -> Native:
+        return running.copy_module(native)
+
+    def form_of(self, native: Native) -> str:
+        return "relax" if any(isinstance(f, tvm.relax.Function) for f in native.functions.values()) else "tir"
+
+    def emit(self, program: Program) -> Any:
+        if not isinstance(program, Loops):
+            return emit_relax(program)
+        return tvm.IRModule({"main": emit_tir(program)})
+
+    def lift(self, native: Native, entry: str = "main") -> Program:
+        if entry not in native:
+            raise Malformed("interface", f"the module has no function named {entry}")
+        return (
+            lift_relax(native, entry)
+            if isinstance(native[entry], tvm.relax.Function)
+            else lift_tir(native[entry])
+        )
+
+    def interface(self, native: Native) -> Interface:
+        functions = running.exported(native)
+        return Interface(
+            {
+                name: _nesting(f.body.ty) if isinstance(f, tvm.relax.Function) else ""
+                for name, f in functions.items()
+            },
+            attributes=unknown(native.attrs)
+            | {
+                f"{key} of {name}": value
+                for name, f in functions.items()
+                for key, value in unknown(f.attrs).items()
+            },
+        )
+
+    def objection(self, native: Native) -> Objection | None:
+        try:
+            running.verify(native)
+        except Exception as error:
+            return Objection(f"TVM's check of well-formedness rejects it: {one_line(error)}")
+        return None
+
+    def read(self, path: Path, entry: str | None = None) -> Any:
+        value = read_script(path, entry)
+        if (module := self.adopt(value)) is None:
+            raise UsageError(
+                f"{path}: {entry or 'it'} is a {type(value).__name__}, not a TVM function or module"
+            )
+        return module
+
+    def show(self, native: Native) -> str:
+        return _script(native, with_constants=False)
+
+    def write(self, native: Native) -> bytes:
+        return f"{_script(native, with_constants=True)}\n".encode()
+
+    def freeze(self, native: Native) -> bytes:
+        return str(tvm.ir.save_json(native)).encode()
+
+    def thaw(self, frozen: bytes) -> Any:
+        return tvm.ir.load_json(frozen.decode())
+
+    def same(self, a: Native, b: Native) -> bool:
+        return bool(tvm_ffi.structural_equal(a, b))
+
+    def build(self, native: Native, entry: str = "main") -> Runner:
+        """Raises `Unsupported` for what only an accelerator can run, so that LLVM's refusal is not held against it."""
+        needs: list[str] = []
+
+        def loop(node: Any) -> None:
+            needs.extend([str(node.thread_binding.thread_tag)] if node.thread_binding is not None else [])
+
+        def block(node: Any) -> None:
+            needs.extend({str(buffer.scope()) for buffer in node.alloc_buffers} - {"global", "local"})
+
+        tvm_ffi.structural_walk(list(native.functions.values()), [(tvm.tirx.For, loop), (SBlock, block)])
+        if needs:
+            raise Unsupported(f"{needs[0]} needs an accelerator")
+        return running.build(native, entry)
+
+    def declines(self, error: Exception) -> bool:
+        return isinstance(error, tvm.s_tir.ScheduleError)
+
+    def replace_entry(self, original: Native, program: Program) -> Any:
+        holder = original.mod if isinstance(original, tvm.s_tir.Schedule) else original
+        if isinstance(holder, tvm.IRModule):
+            module = self.copy(holder)
+            name = "main" if "main" in module else module.get_global_vars()[0].name_hint
+            module[name] = self.replace_entry(module[name], program)
+            return module
+        new = self.emit(program)["main"]
+        if isinstance(new, tvm.relax.Function):
+            kept = {str(key): value for key, value in (holder.attrs or {}).items() if key != ORIGINS}
+            return new.with_attr(kept) if kept else new
+        return tvm.tirx.PrimFunc(new.params, new.body, holder.ret_type, holder.attrs)

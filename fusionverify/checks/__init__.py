@@ -1,1 +1,0 @@
-"""The judges. They share no logic with what they judge, and are handed their backend."""

@@ -1,0 +1,130 @@
+"""The file of known findings. People edit it by hand, so their comments and layout are kept."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from fusionverify.findings.finding import Finding
+from fusionverify.findings.signature import same_signature
+from fusionverify.ir import storage
+from fusionverify.ir.errors import UsageError
+from fusionverify.ir.steps import Case
+
+_HEADER = "# Known findings. Edit `note` and `link` freely; `fusionverify accept` writes the rest.\n"
+
+
+class Known(Struct, frozen=True, forbid_unknown_fields=True):
+    """Without a program, an entry cannot be replayed, and only excuses its id."""
+
+    id: str
+    note: str = ""
+    link: str = ""
+    verdict: Literal["refuted", "invalid", "crashed"] | None = None
+    reason: str | None = None
+    signature: float | None = None
+    category: str = "other"
+    variants: dict[str, str] = {}
+    program: str | None = None
+
+    def matches(self, finding: Finding) -> bool:
+        """Whether the finding still fails in the way that was accepted."""
+        alike = self.verdict in (None, finding.verdict) and self.reason in (None, finding.reason)
+        return alike and (self.signature is None or same_signature(self.signature, finding.signature))
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    format: int = storage.FORMAT
+    finding: list[dict[str, Any]] = []
+
+
+class Baseline:
+    def __init__(self, path: Path | None = None) -> None:
+        self.known: dict[str, Known] = {}
+        self.findings: list[Finding] = []
+        if path is None:
+            return
+        data = storage.read_toml(path)
+        if data.get("format", storage.FORMAT) != storage.FORMAT:
+            raise UsageError(
+                f"{path}: has format {data['format']!r}, and this version reads format {storage.FORMAT}"
+            )
+        for number, table in enumerate(_convert(data, _File, path).finding, 1):
+            place = f"{path}: finding {number}" + (f" ({table['id']})" if "id" in table else "")
+            self._add(_convert(table, Known, place), place)
+
+    def _add(self, entry: Known, place: str) -> None:
+        target, _, cause = entry.id.rpartition("/")
+        if not target or not cause:
+            raise UsageError(f"{place}: `id` must look like target/cause")
+        if self.known.setdefault(entry.id, entry) is not entry:
+            raise UsageError(f"{place}: this `id` is listed twice")
+        if entry.program is not None:
+            self.findings.append(
+                Finding(
+                    id=entry.id,
+                    target=target,
+                    verdict=entry.verdict or "refuted",
+                    cause=() if cause == "base" else tuple(cause.split("+")),
+                    category=entry.category,
+                    variants=entry.variants,
+                    form="",
+                    program=storage.loads(entry.program, Case, f"{place}: `program`"),
+                )
+            )
+
+
+def _convert(data: object, kind: Any, place: object) -> Any:
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{place}: {error}") from None
+
+
+def updated(path: Path, accepted: Iterable[Finding], dropped: Collection[str], note: str, link: str) -> bytes:
+    """The file's content with these findings added or brought up to date."""
+    import tomlkit
+
+    old = storage.read_bytes(path) if path.exists() else b""
+    text = storage.read_text(path) if old else _HEADER
+    document = tomlkit.parse(text if text.endswith("\n") else text + "\n")
+    document.setdefault("format", storage.FORMAT)
+    if not document.get("finding"):
+        document["finding"] = tomlkit.aot()
+    tables: Any = document["finding"]
+    for position in reversed([k for k, table in enumerate(tables) if table["id"] in dropped]):
+        del tables[position]
+    for finding in accepted:
+        if all(table["id"] != finding.id for table in tables):
+            tables.append({"id": finding.id, "note": note or finding.documented or "", "link": link})
+            tables[-1].trivia.indent = "\n"
+        _fill(next(table for table in tables if table["id"] == finding.id), finding)
+    text = tomlkit.dumps(document).replace("\n", "\r\n" if b"\r\n" in old else "\n")
+    return text.encode("utf-8-sig" if old.startswith(b"\xef\xbb\xbf") else "utf-8", "replace")
+
+
+def _fill(table: Any, finding: Finding) -> None:
+    import tomlkit
+
+    variants = tomlkit.inline_table()
+    variants.update(finding.variants)
+    program = (
+        storage.dumps(finding.program, indent=None).strip().replace("'", "\\u0027")
+        if finding.program
+        else None
+    )
+    values = {
+        "verdict": finding.verdict,
+        "reason": finding.reason,
+        "signature": finding.signature,
+        "category": finding.category,
+        "variants": variants or None,
+        "program": program and tomlkit.string(program, literal=True),
+    }
+    for key, value in values.items():
+        if value is not None:
+            table[key] = value
+        elif key in table:
+            del table[key]

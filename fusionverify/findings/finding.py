@@ -1,0 +1,166 @@
+"""A finding: one cause of failure of one target, with its smallest case."""
+
+import hashlib
+import math
+import platform
+import re
+from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from fusionverify.adapters.registry import adapters
+from fusionverify.adapters.repro import LARGEST_EMBEDDED
+from fusionverify.adapters.subject import Obstacle, Subject
+from fusionverify.adapters.target import Target
+from fusionverify.findings.signature import signature
+from fusionverify.ir.dtypes import Array, widest
+from fusionverify.ir.loops import Loops
+from fusionverify.ir.programs import Program
+from fusionverify.ir.steps import Case, Scheduled
+from fusionverify.judge.verdict import Difference, Name
+from fusionverify.trial.outcome import Outcome
+
+_LARGEST_SHOWN = 4096
+
+
+class Tensor(Struct, frozen=True):
+    """`values` is flat, and None for a tensor too large to show."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    values: list[int | float] | None
+
+    def __post_init__(self) -> None:
+        if min(self.shape, default=0) < 0 or (
+            self.values is not None and len(self.values) != math.prod(self.shape)
+        ):
+            raise ValueError(f"the values of {self.name} do not fit its shape")
+
+    @staticmethod
+    def of(name: str, array: Array) -> "Tensor":
+        values = widest(array).ravel().tolist() if array.size <= _LARGEST_SHOWN else None
+        return Tensor(name, array.dtype.name, array.shape, values)
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """The content of finding.json. With `passes` switched off, the failure goes away.
+
+    `program` is None if it is large or could not be lifted. It is then in the folder's before.* alone.
+    """
+
+    id: str
+    target: str
+    verdict: Name
+    reason: str | None = None
+    detail: str = ""
+    cause: tuple[str, ...] = ()
+    category: str = "other"
+    variants: dict[str, str] = {}
+    documented: str | None = None
+    passes: tuple[str, ...] = ()
+    form: str
+    rewrite: str | None = None
+    fusion: str | None = None
+    difference: Difference | None = None
+    signature: float | None = None
+    replayed: bool = False
+    notes: tuple[str, ...] = ()
+    before: str = ""
+    after: str | None = None
+    witness: tuple[Tensor, ...] = ()
+    results: tuple[Tensor, ...] = ()
+    program: Case | None = None
+    versions: dict[str, str] = {}
+
+
+class Evidence(NamedTuple):
+    """A finding with what else goes into its folder."""
+
+    finding: Finding
+    before: Subject | None
+    after: Subject | None
+    witness: dict[str, Array] | None
+
+
+def finding_id(target: str, cause: Sequence[str]) -> str:
+    return f"{target}/{'+'.join(cause) or 'base'}"
+
+
+def folder_name(identity: str) -> str:
+    """A name that is safe on any file system, and that no other id has."""
+    target, _, cause = identity.rpartition("/")
+    if (
+        re.fullmatch(r"\w[\w.]*", target, re.ASCII)
+        and re.fullmatch(r"[\w+-]+", cause, re.ASCII)
+        and len(identity) < 150
+    ):
+        return f"{target}--{cause}"
+    readable = re.sub(r"[^\w.+-]+", "_", f"{target[-60:]}--{cause[:60]}", flags=re.ASCII).lstrip("._-")
+    return f"{readable}-{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:8]}"
+
+
+@cache
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "platform": f"{platform.system()} {platform.machine()}"}
+    for name in (name for adapter in adapters() for name in adapter.distributions):
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+def _location(function: Any) -> str | None:
+    """Where a script can import the rewrite from."""
+    if isinstance(location := getattr(function, "location", function), str):
+        return location or None
+    code, name = getattr(function, "__code__", None), getattr(function, "__qualname__", "")
+    return f"{code.co_filename}:{name}" if code and name.isidentifier() else None
+
+
+def evidence(
+    target: Target,
+    case: Any,
+    outcome: Outcome,
+    variants: dict[str, Any],
+    category: str,
+    passes: tuple[str, ...] = (),
+) -> Evidence:
+    verdict, before, after, step = outcome
+    program = case if isinstance(case, Program) else before.program if before else case
+    if step and isinstance(program, Loops):
+        program = Scheduled(program, (step,))
+    finding = Finding(
+        id=finding_id(target.name, list(variants)),
+        target=target.name,
+        verdict=verdict.verdict,
+        reason=verdict.reason,
+        detail=verdict.detail,
+        cause=tuple(variants),
+        category=category,
+        variants={name: str(value) for name, value in variants.items() if value is not True},
+        documented=next((target.documented[name] for name in variants if name in target.documented), None),
+        passes=passes,
+        form=target.form,
+        rewrite=_location(target.rewrite),
+        fusion=_location(target.fusion),
+        difference=verdict.difference,
+        signature=signature(after.program) if after and not isinstance(after.program, Obstacle) else None,
+        replayed=verdict.replayed,
+        notes=verdict.notes,
+        before=before.text if before else str(case),
+        after=after.text if after else None,
+        witness=tuple(Tensor.of(*item) for item in (verdict.witness or {}).items()),
+        results=tuple(
+            Tensor.of(*item) for item in zip(("before", "after"), verdict.results or (), strict=False)
+        ),
+        program=None
+        if isinstance(program, Obstacle) or (before and len(before.file) > LARGEST_EMBEDDED)
+        else program,
+        versions=versions(),
+    )
+    return Evidence(finding, before, after, verdict.witness)

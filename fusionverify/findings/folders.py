@@ -1,0 +1,77 @@
+"""Finding folders."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from fusionverify.adapters.arrays import npz
+from fusionverify.adapters.registry import adapter_of, compiler
+from fusionverify.adapters.repro import repro_script
+from fusionverify.findings.bug_report import bug_report
+from fusionverify.findings.finding import Evidence, Finding, folder_name
+from fusionverify.ir import storage
+from fusionverify.ir.errors import UsageError
+from fusionverify.ir.files import UNFINISHED, write_folder
+from fusionverify.ir.steps import Scheduled
+from fusionverify.trial.sandbox import MEMORY
+
+RECORD = "finding.json"
+
+
+def _repro(finding: Finding, before: bytes, rewrite: str) -> str:
+    difference = finding.difference
+    facts = {
+        "id": finding.id,
+        "verdict": finding.verdict,
+        "reason": finding.reason,
+        "element": difference and (difference.output, difference.position, difference.index),
+        "bound": difference and difference.bound,
+        "witness": [(t.name, t.dtype, t.shape, t.values) for t in finding.witness],
+        "timeout": 20 if finding.reason == "hang" else 600,
+        "memory": MEMORY,
+        "fusion": finding.fusion,
+        "step": msgspec.to_builtins(finding.program.steps[-1])
+        if isinstance(finding.program, Scheduled)
+        else None,
+    }
+    sources = ("builtin/audit_repro.py",) if finding.fusion else compiler(finding.form).repro_sources
+    return repro_script(sources, b"\0" not in before, before, rewrite, facts)
+
+
+def save_finding(root: Path, found: Evidence) -> Path:
+    finding, before, after, witness = found
+    files: dict[str, str | bytes] = {}
+    for name, side in (("before", before), ("after", after)):
+        if side is not None:
+            files[name + adapter_of(side.form).suffix] = side.file
+    if witness is not None:
+        files["witness.npz"] = npz(witness)
+    if before is not None and finding.rewrite and compiler(finding.form).repro_sources:
+        files["repro.py"] = _repro(finding, before.file, finding.rewrite)
+    files["report.md"] = bug_report(finding, "repro.py" in files)
+    files[RECORD] = storage.dumps(finding)
+    path = root / folder_name(finding.id)
+    write_folder(path, files)
+    return path
+
+
+def read_finding(folder: Path) -> Finding:
+    return storage.read(folder / RECORD, Finding)
+
+
+def finding_folders(root: Path) -> list[Path]:
+    """`root` itself if it is a finding, else the findings below it."""
+    if not root.is_dir():
+        raise UsageError(f"{root}: {'not a folder' if root.exists() else 'no such folder'}")
+    records = sorted(root.rglob(RECORD))
+    return [path.parent for path in records if UNFINISHED not in str(path.relative_to(root))]
+
+
+def stored_findings(root: Path) -> dict[Path, Finding]:
+    """The findings in a cache or corpus. One that cannot be read is passed over: it will be found again."""
+    found = {}
+    for folder in finding_folders(root) if root.is_dir() else ():
+        with suppress(UsageError):
+            found[folder] = read_finding(folder)
+    return found

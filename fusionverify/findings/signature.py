@@ -1,0 +1,61 @@
+"""A number that stands for what a program computes, so that a known failure can be told from another."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.ir.loops import Loops
+from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
+from fusionverify.judge.pair import UNROLLING_BUDGET, size_of
+from fusionverify.judge.refute.inputs import fit
+from fusionverify.semantics import graphs
+from fusionverify.semantics.engines import BoundsEngine
+from fusionverify.semantics.loops import LoopEvaluator
+
+# Stored signatures depend on these values and on the sum below: changing either needs a new format.
+_CYCLES = ((1, -2, 3, 2, -1, -3, 1), (2, 1, 3, 1, 2), (-1, -3, -2))
+
+
+def _outputs(program: Program, inputs: list[Array]) -> Iterator[Array]:
+    engine = BoundsEngine()
+    if isinstance(program, Loops):
+        written = LoopEvaluator(
+            program, engine, lambda at, dtype: engine.exact(inputs[at[0]][at[1]], dtype)
+        ).run()
+        results = [values.astype(np.float64) for values in inputs]
+        for (position, index), value in written.items():
+            results[position][index] = value.value
+        yield from results
+    else:
+        given = [
+            engine.exact(values, port.dtype) for values, port in zip(inputs, program.inputs, strict=True)
+        ]
+        yield from (np.asarray(output.value, np.float64) for output in graphs.run(program, engine, given))
+
+
+def signature(program: Program) -> float | None:
+    """A weighted sum of the real-number outputs on fixed inputs. None if the program cannot be evaluated."""
+    try:
+        program = specialise(program, dict.fromkeys(symbolic_sizes(program), 3))
+        ports, _, work, gap = outline(program)
+        if gap:
+            return None
+        values = [np.zeros(0)]
+        for cycle in _CYCLES if work <= UNROLLING_BUDGET else ():
+            inputs = [
+                fit(np.resize(np.roll(cycle, k), size_of(p)), p.dtype).reshape(p.shape)
+                for k, p in enumerate(ports)
+            ]
+            with np.errstate(all="ignore"):
+                values += [output.ravel() for output in _outputs(program, inputs)]
+    except (Malformed, Unsupported):
+        return None
+    flat = np.nan_to_num(np.arcsinh(np.concatenate(values)), nan=777, posinf=888, neginf=-888)
+    return math.fsum(flat * np.sqrt(2 + np.arange(len(flat)) % 97))
+
+
+def same_signature(a: float | None, b: float | None) -> bool:
+    return a is b if a is None or b is None else math.isclose(a, b, rel_tol=1e-11, abs_tol=1e-9)

@@ -1,0 +1,82 @@
+"""Verdicts and findings as plain text."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fusionverify.findings.finding import Finding, Tensor
+from fusionverify.ir.printing import show_element, show_number
+from fusionverify.judge.verdict import Difference, Verdict
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_MOST_VALUES = 16
+
+
+def harmless(text: str) -> str:
+    """Control characters spelled out, so that they cannot drive a terminal or break XML."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def indent(text: str, prefix: str = "    ") -> str:
+    return "\n".join(prefix + line for line in text.splitlines())
+
+
+def show_tensor(tensor: Tensor) -> str:
+    if tensor.values is None:
+        return f"{tensor.name}: {show_element(tensor.dtype, tensor.shape)}, too large to show"
+    texts = np.array([show_number(value, tensor.dtype) for value in tensor.values], object).reshape(
+        tensor.shape
+    )
+    filled = np.argwhere(texts != "0")
+    if not len(filled):
+        return f"{tensor.name} = 0"
+    if texts.size <= _MOST_VALUES and (len(filled) > 3 or texts.size <= 4):
+        return f"{tensor.name} = " + str(texts.tolist()).replace("'", "")
+    parts = [f"{show_element(tensor.name, index)} = {texts[tuple(index)]}" for index in filled[:_MOST_VALUES]]
+    more = len(filled) - len(parts)
+    return ", ".join(parts) + (f", and {more} more" if more else ", the rest 0")
+
+
+def explanation(
+    difference: Difference | None, witness: Sequence[Tensor], notes: Sequence[str]
+) -> Iterator[str]:
+    if difference and difference.formulas:
+        element = show_element(difference.output, difference.index)
+        yield f"before: {element} = {difference.formulas[0]}"
+        yield f"after:  {element} = {difference.formulas[1]}"
+    if witness:
+        yield "input:  " + "; ".join(map(show_tensor, witness))
+    for note in notes:
+        yield f"note:   {note}" if "\n" not in note else f"note:\n{indent(note, '  ')}"
+
+
+def show_verdict(verdict: Verdict) -> str:
+    witness = [Tensor.of(*item) for item in (verdict.witness or {}).items()]
+    lines = list(explanation(verdict.difference, witness, verdict.notes))
+    if verdict.backend_fault and verdict.failed:
+        lines.append(f"apart:  {verdict.backend_fault}")
+    return harmless("\n".join([str(verdict), *(indent(line, "  ") for line in lines)]))
+
+
+def show_cause(finding: Finding) -> str:
+    parts = (
+        f"{name} ({finding.variants[name]})" if name in finding.variants else name for name in finding.cause
+    )
+    return " + ".join(parts) or "the plain base program"
+
+
+def headline(finding: Finding) -> str:
+    return f"{finding.verdict} ({finding.reason}): {finding.detail}"
+
+
+def show_finding(finding: Finding) -> str:
+    notes = (*finding.notes, *([f"documented upstream: {finding.documented}"] if finding.documented else []))
+    lines = [
+        f"cause:  {show_cause(finding)}",
+        *([f"pass:   {' and '.join(finding.passes)}"] if finding.passes else []),
+        *(f"step:   {step}" for step in getattr(finding.program, "steps", ())),
+        headline(finding),
+        *explanation(finding.difference, finding.witness, notes),
+    ]
+    return harmless("\n".join([finding.id, *(indent(line, "  ") for line in lines)]))

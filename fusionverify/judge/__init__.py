@@ -1,0 +1,1 @@
+"""The judge. It shares no logic with what it judges, and is handed its backend."""

@@ -1,0 +1,35 @@
+"""What a check is given beside the two programs."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fusionverify.ir.dtypes import Array
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """`sizes` fixes symbolic sizes, and `inputs` are run before any that are drawn.
+
+    A `patient` check gives the solver more work, and tries open sizes at large values too.
+    `cut` is for a region of a model, and holds the positions of the inputs that may be NaN.
+    """
+
+    patient: bool = True
+    strict_ieee: bool = False
+    by_position: bool = False
+    deadline: float = float("inf")
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    inputs: Mapping[str, Array] = field(default_factory=dict)
+    cut: frozenset[int] | None = None
+
+    def remaining(self) -> float:
+        """Seconds left on the monotonic clock. Raises `OutOfTime` if there are none."""
+        left = self.deadline - time.monotonic()
+        if left <= 0:
+            raise OutOfTime
+        return left

@@ -1,0 +1,101 @@
+"""What a caller relies on. It is compared before any value is."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fusionverify.ir.errors import Malformed
+from fusionverify.ir.graph import ANY_RANK, Graph
+from fusionverify.ir.interface import Interface
+from fusionverify.ir.loops import Var
+from fusionverify.ir.printing import show_expr
+from fusionverify.ir.programs import Program
+
+
+def _changed(detail: str) -> Malformed:
+    return Malformed("interface", detail)
+
+
+def check_exports(before: Interface, after: Interface) -> None:
+    """Every exported function is still there, and returns its tensors in the same tuples."""
+    for name, nesting in before.exports.items():
+        if name not in after.exports:
+            raise _changed(f"the exported function {name} is gone")
+        if nesting and after.exports[name] not in ("", nesting):
+            raise _changed(f"{name} returns {nesting} before and {after.exports[name]} after")
+
+
+def lined_up(before: Graph, after: Graph, by_name: bool) -> tuple[Graph, Graph]:
+    """The two with their inputs and outputs in one order. An input with a default may have become a constant."""
+    old, new = ([each.name for each in graph.inputs] for graph in (before, after))
+    if by_name or len(old) != len(new):
+        if dropped := [each.name for each in before.defaults if each.name not in new]:
+            note = f"{', '.join(dropped[:5])} could be overridden before, and no longer can"
+            before = replace(before.with_defaults_fixed(dropped), notes=(*before.notes, note))
+        after = after.with_defaults_fixed([each.name for each in after.defaults if each.name not in old])
+    if by_name:
+        inputs = {each.name: each for each in after.inputs}
+        _check_names("input", [each.name for each in before.inputs], list(inputs))
+        _check_names("output", before.outputs, after.outputs)
+        notes = ("the outputs are listed in another order",) * (before.outputs != after.outputs)
+        ordered = tuple(inputs[each.name] for each in before.inputs)
+        after = replace(after, inputs=ordered, outputs=before.outputs, notes=after.notes + notes)
+    _check_defaults(before, after)
+    return before, after
+
+
+def _check_names(word: str, old: Sequence[str], new: Sequence[str]) -> None:
+    if len(old) != len(new):
+        raise _changed(f"{len(old)} {word}s become {len(new)}")
+    if gone := [name for name in old if name not in new]:
+        others = ", ".join([name for name in new if name not in old][:3])
+        raise _changed(
+            f"the {word} {gone[0]} is gone" + f", and {others} is new (see --by-position)" * bool(others)
+        )
+
+
+def _check_defaults(before: Graph, after: Graph) -> None:
+    old, new = ({each.name: replace(each, name="") for each in graph.defaults} for graph in (before, after))
+    used = {*before.outputs, *(name for node in before.nodes for name in node.inputs)}
+    for a, b in zip(before.inputs, after.inputs, strict=False):
+        if a.name in old and b.name not in new:
+            raise _changed(f"the input {a.name} loses its default value")
+        if a.name in old and a.name in used and old[a.name] != new[b.name]:
+            raise _changed(f"the default value of the input {a.name} changes")
+
+
+class Tie(NamedTuple):
+    """A demand on the sizes that only *after* makes, with sizes that break it."""
+
+    detail: str
+    sizes: Mapping[str, int]
+    is_fixed: bool = False
+
+
+def _dimensions(program: Program) -> list[list[int | str]]:
+    if isinstance(program, Graph):
+        return [[] if each.shape == ANY_RANK else list(each.shape) for each in program.inputs]
+    shapes = ((Var(b.name),) if b.scope == "size" else b.shape for b in program.params)
+    return [[size if isinstance(size, int) else show_expr(size) for size in shape] for shape in shapes]
+
+
+def new_ties(before: Program, after: Program, open_sizes: Sequence[str]) -> Iterator[Tie]:
+    """Sizes that the caller could choose freely, and that *after* fixes or makes equal."""
+    tied: dict[str, list[int | str]] = {}
+    for old_shape, new_shape in zip(_dimensions(before), _dimensions(after), strict=False):
+        for old, new in zip(old_shape, new_shape, strict=False):
+            if isinstance(new, str):
+                tied.setdefault(new, []).append(old)
+            elif old in open_sizes:
+                yield Tie(
+                    f"the size {old} was open, and must now be {new}",
+                    dict.fromkeys(open_sizes, 2 + (new == 2)),
+                    True,
+                )
+    for group in tied.values():
+        for a, b in itertools.permutations(dict.fromkeys(group), 2):
+            for size in (3, 1) if isinstance(b, str) and b in open_sizes else ():
+                sizes = {**dict.fromkeys(open_sizes, 2), str(b): size + (size == a)}
+                yield Tie(f"the sizes {a} and {b} were independent, and must now be equal", sizes)

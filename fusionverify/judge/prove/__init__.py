@@ -1,0 +1,1 @@
+"""The ways to prove a pair equal."""

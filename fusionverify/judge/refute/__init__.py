@@ -1,0 +1,1 @@
+"""The search for an input on which a pair differs."""

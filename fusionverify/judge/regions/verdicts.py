@@ -1,0 +1,228 @@
+"""From the verdicts of the regions to what can be said of the two graphs."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Self, TypeAlias
+
+from msgspec.structs import replace
+
+from fusionverify.ir.backend import SIDES, Backend, BackendFailure
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.graph import Graph, Node
+from fusionverify.ir.symbols import is_symbolic
+from fusionverify.judge.effort import Effort
+from fusionverify.judge.pair import Pair, is_coarser
+from fusionverify.judge.refute.noise import inner_values
+from fusionverify.judge.refute.whole_inputs import whole_inputs
+from fusionverify.judge.regions.cutting import Cutter, Region
+from fusionverify.judge.regions.values import Glimpse, glimpses
+from fusionverify.judge.verdict import RegionVerdict, Verdict, proved
+
+Decide: TypeAlias = Callable[[Graph, Graph, Effort], Verdict]
+Glimpses: TypeAlias = tuple[dict[str, Glimpse], dict[str, Glimpse]]
+_MOST_RETRIED = 8
+_DEEPEST_RETRY = 3
+_MOST_NAMED = 6
+# One region may use this share of the time that is left, so that the others and the whole runs get theirs.
+_SHARE = 0.3
+
+
+def labels(nodes: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(
+        dict.fromkeys(node.label or f"{node.op.rpartition('.')[2]} → {node.output}" for node in nodes)
+    )
+
+
+def _is_typed(graph: Graph) -> bool:
+    types = graph.typing.types
+    return all(
+        name in types and not is_symbolic(*types[name].shape)
+        for node in graph.nodes
+        for name in node.outputs
+        if name
+    )
+
+
+def _glimpses(graphs: tuple[Graph, Graph], inputs: Sequence[Array], backend: Backend | None) -> Glimpses:
+    """Only the backend knows what follows from a node without a model. Raises `BackendFailure`."""
+    if backend and backend.shows_values and any(graph.typing.gap for graph in graphs):
+        old, new = (
+            {name: Glimpse.of(values) for name, values in inner_values(backend, side, graph, inputs).items()}
+            for side, graph in zip(SIDES, graphs, strict=True)
+        )
+        return old, new
+    return glimpses(graphs[0], inputs), glimpses(graphs[1], inputs)
+
+
+class Regions:
+    def __init__(
+        self, graphs: tuple[Graph, Graph], inputs: list[Array], seen: Glimpses, effort: Effort, decide: Decide
+    ) -> None:
+        @cache
+        def decide_form(old: Graph, new: Graph, cut: frozenset[int]) -> Verdict:
+            deadline = time.monotonic() + _SHARE * effort.remaining()
+            return decide(
+                old, new, Effort(patient=False, strict_ieee=effort.strict_ieee, deadline=deadline, cut=cut)
+            )
+
+        self._graphs, self._inputs = graphs, inputs
+        self._cutter = Cutter(graphs, seen, decide_form)
+        self._all = self._without_rounding_under_steps(_settled(self._cutter))
+        self._failing = [region for region in self._all if region.verdict.failed]
+        count = sum(region.verdict.verdict == "proved" for region in self._all)
+        forms = decide_form.cache_info().currsize
+        self.summary = f"{count} of {len(self._all)} changed regions are proved, from {forms} distinct forms"
+        self.summary = self.summary if self._all else "no region is changed"
+        self.listed = tuple(RegionVerdict(r.verdict.verdict, _nodes(r), r.verdict.detail) for r in self._all)
+
+    @classmethod
+    def of(cls, pair: Pair, backend: Backend | None, effort: Effort, decide: Decide) -> Self | None:
+        """None if the values cannot be seen."""
+        assert isinstance(pair.before, Graph) and isinstance(pair.after, Graph)
+        graphs = (pair.before, pair.after)
+        if not (backend and backend.shows_values) and not all(map(_is_typed, graphs)):
+            return None
+        for inputs in itertools.islice(whole_inputs(pair.inputs, graphs, effort.inputs), 3):
+            try:
+                return cls(graphs, inputs, _glimpses(graphs, inputs, backend), effort, decide)
+            except BackendFailure:
+                effort.remaining()
+        return None
+
+    def _without_rounding_under_steps(self, regions: list[Region]) -> list[Region]:
+        """A last-bit change moves a floor or a comparison by a whole step, even one that is far downstream."""
+        values, places, feeding = self._cutter.values, self._cutter.places, set[str]()
+        for node in reversed(self._graphs[1].nodes):
+            own = (values[places[name]] for name in node.outputs if name)
+            if any(
+                value.constant is None and ("step" in self._cutter.acts[node] or name in feeding)
+                for value, name in zip(own, filter(None, node.outputs), strict=True)
+            ):
+                feeding.update(node.inputs)
+        excuse = Verdict(
+            "tested",
+            None,
+            "equal but for a rounded constant, which a later floor, comparison or cast may show",
+        )
+        return [
+            r._replace(verdict=excuse) if r.verdict.epsilon and r.tensors[1] in feeding else r
+            for r in regions
+        ]
+
+    def _new_traps(self) -> bool:
+        """Whether *after* has a node that nothing uses, that *before* lacks, and that may stop the program."""
+        cutter, after = self._cutter, self._graphs[1]
+        dead = set(after.nodes).difference(after.with_nodes(after.nodes).nodes)
+        return any("trap" in cutter.acts[node] and node in cutter.new_nodes for node in dead)
+
+    def proof(self) -> Verdict | None:
+        if any(region.verdict.verdict != "proved" for region in self._all) or self._new_traps():
+            return None
+        epsilon = max((region.verdict.epsilon or 0.0 for region in self._all), default=0.0)
+        methods = sorted(
+            {region.verdict.detail for region in self._all if "Schwartz" in region.verdict.detail}
+        )
+        return replace(proved("; ".join([self.summary, *methods[:1]]), epsilon), regions=self.listed)
+
+    def hints(self) -> tuple[bool, bool]:
+        """Whether *after* is coarser than *before*, and whether it may be undefined."""
+        values, first = self._cutter.values, self._cutter.first_new
+        old, new = (
+            {v.signed.dtype for v in part if v.signed and not v.constant}
+            for part in (values[:first], values[first:])
+        )
+        narrowed = any(region.verdict.reason == "precision" for region in self._failing)
+        doubtful = [region for region in self._all if region.verdict.verdict != "proved"]
+        risky = any("fail" in self._cutter.acts[node] for node in self._cutter.new_nodes)
+        return narrowed or is_coarser(old, new), bool(self._failing or (doubtful and risky))
+
+    def aimed(self) -> Iterator[list[Array]]:
+        """The witnesses of the regions that read the model's inputs."""
+        names = [each.name for each in self._graphs[0].inputs]
+        for region in self._failing[:_MOST_RETRIED]:
+            witness = {
+                region.inputs.get(key): values for key, values in (region.verdict.witness or {}).items()
+            }
+            if not witness.keys().isdisjoint(names):
+                yield [
+                    witness.get(name, values).copy() for name, values in zip(names, self._inputs, strict=True)
+                ]
+
+    def blamed(self, found: Verdict, is_proved: bool) -> Verdict:
+        """A difference at the outputs, with the region that it comes from."""
+        suspects = self._failing or [region for region in self._all if region.verdict.verdict != "proved"]
+        if not found.failed or not suspects:
+            if found.failed and found.reason not in ("lowering", "undefined"):
+                detail = f"a bug in the backend or in fusionverify: every changed region is proved, and yet {found.detail}"
+                found = Verdict("unknown", "backend-disagrees", detail)
+            return replace(found, regions=self.listed)
+        guilty = next(
+            (region for region in suspects if self._cutter.differs_on_sample(region.tensors)), suspects[0]
+        )
+        reason = (
+            guilty.verdict.reason
+            if guilty.verdict.verdict == "refuted" and found.reason != "lowering"
+            else found.reason
+        )
+        listed = tuple(
+            replace(each, verdict="refuted") if r is guilty else each
+            for each, r in zip(self.listed, self._all, strict=True)
+        )
+        found = replace(
+            found,
+            reason=reason,
+            detail=f"{found.detail}; {_describe(guilty)}",
+            nodes=_nodes(guilty),
+            regions=listed,
+        )
+        return found.noting(
+            *(f"also, {_describe(other)}" for other in self._failing[:_MOST_NAMED] if other is not guilty)
+        )
+
+    def unshown(self, runs: int) -> Verdict | None:
+        """The verdict if a region differs and the whole was not shown to."""
+        differing = self._failing or [region for region in self._all if region.verdict.reason == "not-shown"]
+        if not differing:
+            return None
+        detail = f"{_describe(differing[0])}: {differing[0].verdict.detail}; the model was not shown to on {runs} inputs"
+        return Verdict("unknown", "region-differs", detail, nodes=_nodes(differing[0]))
+
+
+def _settled(cutter: Cutter) -> list[Region]:
+    """A region also differs if its name was reused for another value. Then a larger one around it agrees."""
+    regions, ignored = list(cutter.regions()), set[str]()
+    for suspect in [region for region in regions if not region.verdict.passed][:_MOST_RETRIED]:
+        if suspect.verdict.reason in ("not-modelled", "timeout"):
+            continue
+        known = {region.tensors: region.verdict for region in regions}
+        enough = ("proved", "tested") if cutter.differs_on_sample(suspect.tensors) else ("proved",)
+        trial, doubtful = set(ignored), [suspect]
+        for _ in range(_DEEPEST_RETRY * (suspect in regions)):
+            trial |= {region.tensors[1] for region in doubtful}
+            others = list(cutter.regions(trial))
+            changed = (
+                r for r in others if r.tensors == suspect.tensors or known.get(r.tensors) is not r.verdict
+            )
+            if not (doubtful := [region for region in changed if region.verdict.verdict not in enough]):
+                regions, ignored = others, trial
+                break
+    return regions
+
+
+def _nodes(region: Region) -> tuple[str, ...]:
+    return labels([*region.nodes[0], *region.nodes[1]])
+
+
+def _describe(region: Region) -> str:
+    def listed(nodes: Sequence[Node]) -> str:
+        names = labels(nodes)
+        return (
+            ", ".join(names[:_MOST_NAMED])
+            + f" and {len(names) - _MOST_NAMED} more" * bool(names[_MOST_NAMED:])
+            or "none"
+        )
+
+    old, new = map(listed, region.nodes)
+    return f"the region that gives {region.tensors[0]} differs (nodes before: {old}; after: {new})"

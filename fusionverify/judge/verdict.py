@@ -1,0 +1,103 @@
+"""What a check concludes."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fusionverify.ir.dtypes import Array, Number
+from fusionverify.ir.printing import show_element, show_number
+
+Name: TypeAlias = Literal["proved", "tested", "declined", "refuted", "invalid", "crashed", "unknown"]
+FAILURES = ("refuted", "invalid", "crashed")
+
+
+class Difference(Struct, frozen=True):
+    """One output element on which the two sides differ. `after` is NaN if that side did not finish."""
+
+    output: str
+    position: int
+    index: tuple[int, ...]
+    dtype: str
+    before: Number
+    after: Number
+    bound: float
+    formulas: tuple[str, str] | None = None
+
+    def __str__(self) -> str:
+        before, after = (show_number(value, self.dtype) for value in (self.before, self.after))
+        rounding = f" (rounding explains at most {self.bound:.2g})" if self.bound else ""
+        return f"{show_element(self.output, self.index)} is {before} before and {after} after{rounding}"
+
+
+class RegionVerdict(Struct, frozen=True):
+    """A part of a graph that the rewrite changed. `detail` says how it was proved, or what is in the way."""
+
+    verdict: Name
+    nodes: tuple[str, ...]
+    detail: str = ""
+
+
+class Verdict(Struct, frozen=True):
+    """The result of comparing two programs. `docs/verdicts.md` says what each field promises."""
+
+    verdict: Name
+    reason: str | None = None
+    detail: str = ""
+    scope: Literal["shape", "all-extents"] | None = None
+    modulo: str | None = None
+    epsilon: float | None = None
+    witness: dict[str, Array] | None = None
+    difference: Difference | None = None
+    results: tuple[Array, Array] | None = None
+    replayed: bool = False
+    generalised: tuple[str, str] | None = None
+    notes: tuple[str, ...] = ()
+    backend_fault: str | None = None
+    nodes: tuple[str, ...] = ()
+    regions: tuple[RegionVerdict, ...] = ()
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in FAILURES
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict in ("proved", "tested")
+
+    def noting(self, *notes: str) -> "Verdict":
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes)))) if notes else self
+
+    def __str__(self) -> str:
+        qualifiers = [
+            self.scope or self.reason,
+            self.modulo and f"modulo: {self.modulo}, ε = {self.epsilon:.2g}",
+        ]
+        qualifier = "; ".join(filter(None, qualifiers))
+        return (
+            self.verdict
+            + (f" ({qualifier})" if qualifier else "")
+            + (f": {self.detail}" if self.detail else "")
+        )
+
+
+def exit_code(verdicts: Iterable[str]) -> int:
+    seen = set(verdicts)
+    return 1 if seen.intersection(FAILURES) else 3 if "unknown" in seen else 0
+
+
+def unproved(proof: Verdict, unread: Iterable[str]) -> Verdict:
+    """What is left of a proof that did not take the whole of the programs into account."""
+    listed = "; ".join(list(dict.fromkeys(unread))[:3])
+    return Verdict(
+        "tested",
+        None,
+        f"equal but for what is not modelled: {listed}",
+        notes=proof.notes,
+        regions=proof.regions,
+    )
+
+
+def proved(method: str, epsilon: float = 0.0) -> Verdict:
+    return Verdict("proved", None, method, "shape", "constant-rounding" if epsilon else None, epsilon or None)

@@ -1,0 +1,1 @@
+"""Chains of Linear layers: fusing them, analysing them, and checking what an analyzer guarantees."""

@@ -1,0 +1,26 @@
+"""The semantic analyzer: what a graph of Linear layers is guaranteed to do, may do, and does."""
+
+from fusionverify.ir.graph import Graph
+from fusionverify.ir.layers import as_layers
+from fusionverify.linear.analyzer.cut import narrowest_cut
+from fusionverify.linear.analyzer.flow import Flow
+from fusionverify.linear.analyzer.guarantees import facts_of_form, facts_of_rank
+from fusionverify.linear.analyzer.observe import observe
+from fusionverify.linear.facts import Analysis
+
+
+def analyze(graph: Graph, weights: bool = True) -> Analysis:
+    """Without `weights`, or if they are inputs, nothing is observed."""
+    graph = as_layers(graph)
+    flow = Flow(graph)
+    cut = narrowest_cut(flow)
+    observed = observe(flow, cut) if weights and flow.affine and flow.has_weights else {}
+    rank = observed["matrix_rank"].value if observed else None
+    stale = [node for node in graph.nodes if node.origin and node.output not in flow.origins]
+    notes = graph.notes + tuple(
+        f"the weights of {flow.label(node.output)} have changed since it was fused, so its rank bound is dropped"
+        for node in stale
+        if node.output in flow.widths
+    )
+    facts = facts_of_form(flow) | facts_of_rank(flow, cut, rank, notes) | observed
+    return Analysis(facts, cut.derivation if flow.affine else (), notes)

@@ -1,0 +1,31 @@
+"""Auditing what an analyzer says. Nothing here shares code with our analyzer."""
+
+from fusionverify.ir.graph import Graph
+from fusionverify.judge.effort import Effort
+from fusionverify.linear.checks.claims import (
+    check_form,
+    check_guarantees,
+    check_preservation,
+    check_tightness,
+)
+from fusionverify.linear.checks.nullspace import check_null_direction, check_observed, check_unreachable
+from fusionverify.linear.checks.rank import check_with_z3
+from fusionverify.linear.checks.structure import Structure
+from fusionverify.linear.facts import Analysis, Check
+
+__all__ = ["Check", "check_facts", "check_preservation"]
+
+
+def check_facts(graph: Graph, analysis: Analysis, effort: Effort) -> list[Check]:
+    """Every check that applies to what was claimed."""
+    stored = Structure(graph)
+    source = Structure(stored.unfused()) if graph.origins() else stored
+    return [
+        *check_form(stored, analysis),
+        *check_guarantees(source, analysis),
+        *check_tightness(source, analysis),
+        *check_with_z3(stored, source, analysis, effort),
+        *check_null_direction(stored, source, analysis),
+        *check_unreachable(stored, analysis),
+        *check_observed(stored, analysis),
+    ]

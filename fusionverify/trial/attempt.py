@@ -1,0 +1,142 @@
+"""The trial of a rewrite: call it, and compare what it gives with what it got."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from fusionverify.adapters.native import NativeRunner
+from fusionverify.adapters.subject import Subject
+from fusionverify.adapters.target import Target
+from fusionverify.ir.backend import BackendFailure
+from fusionverify.ir.steps import Case, Scheduled, Step
+from fusionverify.judge.effort import Effort
+from fusionverify.judge.verdict import Verdict
+from fusionverify.trial.comparison import Comparison
+from fusionverify.trial.outcome import Limits, Outcome
+from fusionverify.trial.rewriter import Recall, Rewrite, Rewriter, Sides
+from fusionverify.trial.sandbox import Sandbox
+
+# Seconds for work of ours in the sandbox, which is not the target's to answer for.
+_RECALLING = 120.0
+
+
+class RewriteTrial:
+    """A `patient` one spends more on each case, which suits a single check."""
+
+    def __init__(self, target: Target, limits: Limits, native: NativeRunner, patient: bool = False) -> None:
+        self.form, self.limits, self.native, self.patient = target.form, limits, native, patient
+        self.sandbox = Sandbox(Rewriter(target, limits), limits)
+        self._numbers = itertools.count()
+        self._ready: dict[int, tuple[Rewrite, Sides | Verdict]] = {}
+
+    def restart(self) -> None:
+        self._ready.clear()
+        self.sandbox.restart()
+
+    def prepare(self, cases: Sequence[Case], deadline: float) -> None:
+        calls = [Rewrite(next(self._numbers), case) for case in cases if not isinstance(case, Scheduled)]
+        answers = self.sandbox.ask_several(calls, deadline)
+        self._ready = {id(calls[at].source): (calls[at], answer) for at, answer in answers.items()}
+
+    def decide(
+        self, case: Case | Subject, deadline: float, without: tuple[str, ...] = (), step: Step | None = None
+    ) -> "Steps":
+        """Of a schedule, each step is judged on its own, and the first that does not pass gives the verdict."""
+        if id(case) in self._ready and not (without or step):
+            return Steps([_Call(self, *self._ready.pop(id(case)), deadline)])
+        source, steps = (case.program, case.steps) if isinstance(case, Scheduled) else (case, [step])
+        calls: list[_Call] = []
+        for each in steps:
+            call = Rewrite(
+                next(self._numbers), source, calls[-1].request.number if calls else None, each, without
+            )
+            calls.append(_Call(self, call, self.sandbox.ask(call, deadline), deadline))
+            if calls[-1].after is None or not calls[-1].verdict.passed:
+                break
+            source = calls[-1].after
+        return Steps(calls)
+
+
+class _Call:
+    def __init__(
+        self, trial: RewriteTrial, request: Rewrite, answer: Sides | Verdict, deadline: float
+    ) -> None:
+        self._trial, self.request, self._deadline = trial, request, deadline
+        self._comparison: Comparison | None = None
+        self._is_whole = False
+        if isinstance(answer, Verdict):
+            self.verdict, self.after = answer, None
+            return
+        source, self.after = request.source, answer.after
+        assert self.after is not None
+        if not isinstance(source, Subject):
+            before = replace(answer.before, program=source)
+        else:
+            before = source if source.frozen else replace(source, frozen=answer.before.frozen)
+        self.verdict = self._compare(before, self.after, trial.patient)
+
+    def _compare(self, before: Subject, after: Subject, patient: bool) -> Verdict:
+        limits = self._trial.limits
+        deadline = min(self._deadline, time.monotonic() + limits.check)
+        effort = Effort(
+            patient=patient, strict_ieee=limits.strict_ieee, by_position=limits.by_position, deadline=deadline
+        )
+        frozen = None if before.frozen and after.frozen else self._frozen
+        self._comparison = Comparison(before, after, self._trial.native, effort, limits.supplied, frozen)
+        return self._comparison.decide()
+
+    @cached_property
+    def whole(self) -> Sides | Verdict:
+        return self._trial.sandbox.ask(
+            Recall(self.request, self.after), time.monotonic() + _RECALLING, "printing the result"
+        )
+
+    def _frozen(self) -> tuple[Subject, Subject]:
+        if isinstance(self.whole, Verdict) or self.whole.after is None:
+            raise BackendFailure("unavailable", "the result cannot be handed to the backend")
+        return self.whole.before, self.whole.after
+
+    def confirm(self) -> Verdict:
+        if self._comparison:
+            self.verdict = self._comparison.confirm()
+        return self.verdict
+
+    def explain(self) -> Outcome:
+        """A failure is judged once more, from the compiler's own two programs."""
+        if isinstance(whole := self.whole, Verdict):
+            return Outcome(self.verdict if self.verdict.failed else whole, step=self.request.step)
+        if whole.after is not None and self._comparison:
+            was_emitted = not (isinstance(self.request.source, Subject) and self.request.source.file)
+            if was_emitted and not self._is_whole:
+                self._is_whole = True
+                self._compare(whole.before, whole.after, patient=True)
+            self._comparison.confirm()
+            self.verdict = self._comparison.explain()
+        return Outcome(self.verdict, *whole, self.request.step)
+
+
+class Steps:
+    """The `Attempt` of a rewrite: its one call, or one for each step of a schedule."""
+
+    def __init__(self, calls: Sequence[_Call]) -> None:
+        self._calls = calls
+
+    @property
+    def _decisive(self) -> _Call:
+        return next((call for call in self._calls if not call.verdict.passed), self._calls[-1])
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._decisive.verdict
+
+    def confirm(self) -> Verdict:
+        return next(
+            (call.verdict for call in self._calls if not call.confirm().passed), self._calls[-1].verdict
+        )
+
+    def explain(self) -> Outcome:
+        self.confirm()
+        return self._decisive.explain()

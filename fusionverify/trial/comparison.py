@@ -1,0 +1,158 @@
+"""Handing two subjects to the judge, with their backend, one exported function after another."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from fusionverify.adapters.native import NativeBackend, NativeRunner
+from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.subject import Obstacle, Subject
+from fusionverify.ir.errors import Malformed
+from fusionverify.ir.graph import Graph
+from fusionverify.ir.programs import Program
+from fusionverify.judge.effort import Effort
+from fusionverify.judge.interface import check_exports, lined_up
+from fusionverify.judge.ladder import Inquiry
+from fusionverify.judge.pair import BadBefore
+from fusionverify.judge.runs import refuses_after
+from fusionverify.judge.verdict import Verdict, unproved
+from fusionverify.trial.supplied import Supplied
+
+Step = Callable[[Inquiry], Verdict]
+
+
+class Comparison:
+    """Each step gives the worst verdict of all exported functions, and may raise `BadBefore`.
+
+    `frozen` gives the two subjects in a form that can run, if they are not yet. It is called when one has to.
+    """
+
+    def __init__(
+        self,
+        before: Subject,
+        after: Subject,
+        native: NativeRunner | None,
+        effort: Effort,
+        supplied: Supplied | None = None,
+        frozen: Callable[[], tuple[Subject, Subject]] | None = None,
+    ) -> None:
+        self._sides, self._native, self._effort = (before, after), native, effort
+        self._supplied, self._frozen = supplied or Supplied(), frozen or (lambda: (before, after))
+        self._entries: dict[str, Callable[[Step], Verdict]] = {}
+
+    def decide(self) -> Verdict:
+        return self._each(Inquiry.decide)
+
+    def confirm(self) -> Verdict:
+        return self._each(Inquiry.confirm)
+
+    def explain(self) -> Verdict:
+        return self._each(Inquiry.explain)
+
+    def settle(self) -> Verdict:
+        self.decide()
+        self.confirm()
+        return self.explain()
+
+    def _each(self, step: Step) -> Verdict:
+        before, after = self._sides
+        verdicts = []
+        try:
+            if before.interface and after.interface:
+                check_exports(before.interface, after.interface)
+            for entry in (before.entry, *before.others):
+                if entry not in self._entries:
+                    self._entries[entry] = self._open(entry)
+                verdict = self._entries[entry](step)
+                verdicts.append(
+                    verdict.noting(f"in the function {entry}")
+                    if before.others and not verdict.passed
+                    else verdict
+                )
+                if verdict.failed:
+                    return verdicts[-1]
+        except Malformed as defect:
+            return Verdict("invalid", defect.reason, defect.detail)
+        if after.objection and after.objection.fatal and not before.objection:
+            return Verdict("invalid", "ill-formed", after.objection.detail)
+        worst = min(verdicts, key=lambda verdict: ("unknown", "tested", "proved").index(verdict.verdict))
+        if worst.verdict == "proved" and (changed := list(self._changed_attributes())):
+            worst = unproved(worst, changed)
+        return worst.noting(*(note for verdict in verdicts for note in verdict.notes))
+
+    def _changed_attributes(self) -> Iterator[str]:
+        old, new = (side.interface for side in self._sides)
+        if old and new and len({compiler(side.form) for side in self._sides}) == 1:
+            yield from (
+                f"the attribute {key}" for key, _ in sorted(old.attributes.items() ^ new.attributes.items())
+            )
+
+    def _open(self, entry: str) -> Callable[[Step], Verdict]:
+        before, after = (side.at(entry) for side in self._sides)
+        old, new, effort = before.program, after.program, self._effort
+        if isinstance(old, Obstacle):
+            refusal = (
+                _bad_before(before, BadBefore(old.detail, old.reason))
+                if old.verdict == "invalid"
+                else Verdict(*old)
+            )
+            return lambda step: refusal
+        if isinstance(new, Obstacle):
+            stated, backend, known = Verdict(*new), self._backend(entry, old, old), old
+            return lambda step: _heeding(after, stated, known, None if step is Inquiry.decide else backend)
+        if entry == self._sides[0].entry:
+            old, new, effort = self._supplied.applied(old, new, effort)
+        if isinstance(old, Graph) and isinstance(new, Graph):
+            by_name = all(side.interface and side.interface.by_name for side in (before, after))
+            old, new = lined_up(old, new, by_name and not effort.by_position)
+        backend = self._backend(entry, old, new)
+        inquiry, program = Inquiry(old, new, backend, effort), old
+
+        def take(step: Step) -> Verdict:
+            try:
+                verdict = step(inquiry)
+            except BadBefore as defect:
+                return _bad_before(before, defect)
+            return _heeding(after, verdict, program, None if step is Inquiry.decide else backend)
+
+        return take
+
+    def _backend(self, entry: str, old: Program, new: Program) -> NativeBackend | None:
+        if self._native is None or not all(
+            compiler(s.form).runs(p) for s, p in zip(self._sides, (old, new), strict=True)
+        ):
+            return None
+
+        def subjects() -> list[Subject]:
+            return [
+                replace(s, entry=entry, program=p) for s, p in zip(self._frozen(), (old, new), strict=True)
+            ]
+
+        return NativeBackend(
+            self._native, [side.form for side in self._sides], subjects, self._effort.deadline
+        )
+
+
+def _is_accepted(subject: Subject) -> bool:
+    return subject.objection is None and compiler(subject.form).has_checker
+
+
+def _heeding(after: Subject, verdict: Verdict, before: Program, backend: NativeBackend | None) -> Verdict:
+    """What the compiler's checker accepts is ill-formed only if its backend refuses it."""
+    if (
+        verdict.reason == "ill-formed"
+        and _is_accepted(after)
+        and not (backend and refuses_after(before, backend))
+    ):
+        return _our_gap(verdict.detail)
+    return verdict
+
+
+def _bad_before(before: Subject, defect: BadBefore) -> Verdict:
+    if defect.reason == "ill-formed" and _is_accepted(before):
+        return _our_gap(defect.detail)
+    raise defect
+
+
+def _our_gap(detail: str) -> Verdict:
+    return Verdict("unknown", "not-modelled", f"the compiler accepts what fusionverify cannot read: {detail}")

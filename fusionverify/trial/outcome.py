@@ -1,0 +1,53 @@
+"""What a trial is given, and what it gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from fusionverify.adapters.subject import Subject
+from fusionverify.ir.steps import Case, Step
+from fusionverify.judge.verdict import Verdict
+from fusionverify.trial.supplied import Supplied
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Seconds for one call of the rewrite and for one check, and how the two are run."""
+
+    rewrite: float = 10.0
+    check: float = 60.0
+    strict_ieee: bool = False
+    in_process: bool = False
+    by_position: bool = False
+    supplied: Supplied = field(default_factory=Supplied)
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    before: Subject | None = None
+    after: Subject | None = None
+    step: Step | None = None
+
+
+class Attempt(Protocol):
+    """One case that has been decided. Each further step costs more, and may change the `verdict`."""
+
+    @property
+    def verdict(self) -> Verdict: ...
+
+    def confirm(self) -> Verdict:
+        """Run it on the backend."""
+
+    def explain(self) -> Outcome:
+        """Confirm it, and gather all that a finding keeps."""
+
+
+class Trial(Protocol):
+    def prepare(self, cases: Sequence[Case], deadline: float) -> None:
+        """A hint that these cases, 255 at most, are decided next."""
+
+    def decide(self, case: Case | Subject, deadline: float, without: tuple[str, ...] = ()) -> Attempt:
+        """Call the target, with these of its passes switched off, and judge what it gives."""
+
+    def restart(self) -> None:
+        """The next case starts from a fresh process."""

@@ -1,0 +1,59 @@
+"""From a path or an object to a subject."""
+
+import os
+from pathlib import Path
+
+from fusionverify.adapters.registry import compiler, form_of_file, form_of_object, suffixes
+from fusionverify.adapters.subject import Obstacle, Subject, capture, completed
+from fusionverify.ir.errors import UsageError
+from fusionverify.ir.limits import check_limits, too_deep
+
+
+def split_entry(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """`file.py:name` names one object of a file."""
+    path, _, entry = os.fspath(source).rpartition(":")
+    if Path(path).suffix in suffixes() and not Path(source).exists():
+        return Path(path), entry
+    return Path(source), None
+
+
+def pair_in(folder: Path) -> tuple[Path, Path]:
+    found = []
+    for side in ("before", "after"):
+        files = sorted(
+            p for p in folder.iterdir() if p.stem.lower() == side and p.suffix.lower() in suffixes()
+        )
+        if len(files) != 1:
+            listed = f"several: {', '.join(p.name for p in files)}" if files else "none"
+            raise UsageError(
+                f"{folder}: expected one {side}.* file ({', '.join(suffixes())}), and found {listed}"
+            )
+        found += files
+    return found[0], found[1]
+
+
+def form_of(source: object) -> str:
+    if not isinstance(source, str | os.PathLike):
+        return form_of_object(source)
+    path = split_entry(source)[0]
+    if not path.is_file():
+        raise UsageError(f"{path}: {'is a folder, not a file' if path.is_dir() else 'no such file'}")
+    return form_of_file(path)
+
+
+def load(source: object, whole: bool = True) -> Subject:
+    """A path, a compiler's object or one of our programs."""
+    form = form_of(source)
+    tool = compiler(form)
+    native = tool.read(*split_entry(source)) if isinstance(source, str | os.PathLike) else tool.adopt(source)
+    form = tool.form_of(native) or form
+    lifted = capture(form, native, whole=False)
+    if not isinstance(lifted.program, Obstacle):
+        check_limits(lifted.program, name_of(source, "the program"))
+    elif lifted.program.reason == "limit":
+        raise too_deep(name_of(source, "the program"))
+    return completed(lifted, native) if whole else lifted
+
+
+def name_of(source: object, otherwise: str = "before") -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise

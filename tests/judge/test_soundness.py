@@ -1,0 +1,221 @@
+"""Each kind of false proof and false alarm, on other cases than the labelled pairs."""
+
+import numpy as np
+import pytest
+import tvm
+from helpers import elementwise, judged, pairs, sides
+from onnx import helper
+from onnx_helpers import model, saved
+
+import fusionverify as fv
+from benchmarks.soundness import mutants, standard
+from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.subject import capture
+from fusionverify.ir.assembly import Assembly
+from fusionverify.ir.build import cast, op
+from fusionverify.judge.effort import Effort
+from fusionverify.trial.comparison import Comparison
+from fusionverify.workers import Worker
+
+f32 = np.float32
+
+
+def without_backend(before, after, form="onnx"):
+    return Comparison(capture(form, before), capture(form, after), None, Effort()).decide()
+
+
+def right_verdicts(entry):
+    return entry.get(
+        "accept", ("proved", "tested") if entry["truth"] == "equivalent" else ("refuted", "invalid")
+    )
+
+
+@pytest.mark.parametrize("entry", pairs("judge"))
+def test_the_misleading_pairs(entry):
+    paths = sides("judge", entry["name"])
+    assert fv.check(*paths).verdict in right_verdicts(entry)
+    if entry["truth"] != "equivalent":
+        form = "onnx" if paths[0].suffix == ".onnx" else "tir"
+        assert without_backend(*(compiler(form).read(path, None) for path in paths), form).verdict != "proved"
+
+
+def masked(body, **constants):
+    return model(
+        "(float[2] x, float[2] m) => (float[2] y)",
+        body,
+        one=f32(1),
+        **{k: f32(v) for k, v in constants.items()},
+    )
+
+
+def test_a_mask_that_is_itself_folded_hides_no_bias():
+    before = masked(
+        "u = Sub(one, m) v = Mul(u, k) w = Add(x, b) t = Add(w, v) y = Mul(t, s)", k=-1e9, b=0.7, s=0.3
+    )
+
+    def folded(bias):
+        return masked(
+            "u = Sub(one, m) v = Mul(u, k) w = Mul(x, s) t = Add(w, b) y = Add(t, v)", k=-3e8, b=bias, s=0.3
+        )
+
+    assert without_backend(before, folded(0.1)).verdict == "refuted"
+    assert not without_backend(before, folded(f32(0.7) * f32(0.3))).failed
+
+
+@pytest.mark.parametrize(
+    ("last", "verdict"),
+    [
+        (lambda x: op("max", x, 0), "proved"),
+        (lambda x: op("floor", op("max", x, 0)), "tested"),
+        (lambda x: cast(op("gt", x, 1), "float32"), "tested"),
+        (lambda x: cast(cast(x, "int32"), "float32"), "tested"),
+    ],
+)
+def test_a_rounded_constant_is_not_excused_under_a_step(last, verdict):
+    before = elementwise(lambda x, y: last(op("div", x, 41)))
+    assert (
+        judged(before, elementwise(lambda x, y: last(op("mul", x, 1 / 41))), patient=False).verdict == verdict
+    )
+
+
+def test_a_reciprocal_that_the_program_computes_counts_as_rounded_under_a_floor():
+    signature = "(float[1] x) => (float[1] y)"
+    before = model(signature, "t = Div(x, c) y = Floor(t)", c=f32(41))
+    after = model(signature, "r = Reciprocal(c) t = Mul(x, r) y = Floor(t)", c=f32(41))
+    assert without_backend(before, after).verdict == "tested"
+
+
+def test_a_trap_counts_even_if_nothing_uses_its_result():
+    signature = "(float[3] x, int64[1] i) => (float[3] y)"
+    before, after = model(signature, "y = Relu(x)"), model(signature, "unused = Gather(x, i) y = Relu(x)")
+    assert (fv.check(before, after).reason, fv.check(after, before).verdict) == ("out-of-bounds", "proved")
+
+
+@pytest.mark.parametrize(("choice", "verdict"), [("if", "proved"), ("select", "refuted")])
+def test_only_control_flow_guards_a_division(choice, verdict):
+    safe = elementwise(lambda x, y: op("if", op("gt", y, 0), op("div", x, op("max", y, 1)), 0), "int8")
+    bare = elementwise(lambda x, y: op(choice, op("gt", y, 0), op("div", x, y), 0), "int8")
+    assert judged(safe, bare).verdict == verdict
+
+
+def test_a_test_of_nan_is_part_of_the_result():
+    def cleaned(x, y):
+        return op("select", op("eq", op("div", x, y), op("div", x, y)), op("div", x, y), 0)
+
+    assert judged(elementwise(cleaned), elementwise(lambda x, y: op("div", x, y))).verdict == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "through", "verdict"),
+    [("int8", "float16", "proved"), ("int16", "float16", "refuted"), ("int64", "float64", "refuted")],
+)
+def test_an_integer_needs_a_float_that_holds_it(dtype, through, verdict):
+    after = elementwise(lambda x, y: cast(cast(x, through), dtype), dtype)
+    assert judged(elementwise(lambda x, y: x, dtype), after).verdict == verdict
+
+
+def test_the_two_zeros_are_different_terms():
+    plus, minus = (elementwise(lambda x, y, zero=zero: op("add", x, zero)) for zero in (0.0, -0.0))
+    assert (judged(plus, minus).verdict, judged(plus, minus, strict_ieee=True).reason) == ("proved", "ieee")
+    # TVM drops the addition of either.
+    assert fv.check(plus, minus, strict_ieee=True).reason == "not-shown"
+
+
+def test_names_count_unless_the_user_asks_for_positions(cli):
+    saved(model("(float[2] x) => (float[2] y)", "y = Relu(x)"), "a.onnx")
+    saved(model("(float[2] p) => (float[2] q)", "q = Relu(p)"), "b.onnx")
+    named = cli("check", "a.onnx", "b.onnx")
+    assert (named.code, cli("check", "a.onnx", "b.onnx", "--by-position").code) == (1, 0)
+    assert "the input x is gone" in named.out
+
+
+def test_outputs_in_another_order_are_matched_by_name():
+    before, after = (
+        model(f"(float[2] x) => (float[2] {a}, float[2] {b})", "p = Relu(x) q = Abs(x)")
+        for a, b in ("pq", "qp")
+    )
+    assert (fv.check(before, after).verdict, fv.check(before, after, by_position=True).verdict) == (
+        "proved",
+        "refuted",
+    )
+
+
+def test_sizes_may_be_tied_only_where_before_needs_that():
+    def two(second, body):
+        return model(f"(float[n, 2] a, float[{second}, 2] b) => (float[?, ?] y)", body)
+
+    joined, product = "y = Concat<axis = 0>(a, b)", "t = Transpose(a) y = MatMul(t, b)"
+    assert fv.check(two("m", joined), two("n", joined)).reason == "interface"
+    assert fv.check(two("m", product), two("n", product)).verdict == "tested"
+
+
+def test_a_field_that_is_not_read_stops_the_proof():
+    before, after = (model("(float[2] x) => (float[2] y)", "y = Relu(x)") for _ in range(2))
+    after.training_info.add()
+    assert "training_info" in str(verdict := fv.check(before, after)) and verdict.verdict == "tested"
+
+
+@pytest.mark.parametrize(
+    ("key", "verdict"), [("pragma_unroll_explicit", "proved"), ("double_buffer_scope", "tested")]
+)
+def test_an_annotation_is_known_to_be_harmless_or_stops_the_proof(key, verdict):
+    before = compiler("tir").read(sides("epilogue", "bias")[0], None)
+    schedule = tvm.s_tir.Schedule(before)
+    schedule.annotate(schedule.get_loops("epilogue")[0], key, 1)
+    assert without_backend(before, schedule.mod, "tir").verdict == verdict
+
+
+def test_the_default_of_a_nested_local_function_is_kept():
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("my", 1)]
+
+    def forwarding(op_type, domain):
+        node = helper.make_node(op_type, ["a"], ["b"], domain=domain)
+        node.attribute.append(helper.make_attribute_ref("alpha", 1, ref_attr_name="alpha"))
+        return [node]
+
+    before = model("(float[2] x) => (float[2] y)", "y = my.Outer(x)")
+    before.opset_import.append(opsets[1])
+    default = [helper.make_attribute("alpha", 0.25)]
+    before.functions.append(
+        helper.make_function("my", "Inner", ["a"], ["b"], forwarding("LeakyRelu", ""), opsets, [], default)
+    )
+    before.functions.append(
+        helper.make_function("my", "Outer", ["a"], ["b"], forwarding("Inner", "my"), opsets, ["alpha"])
+    )
+    after = model("(float[2] x) => (float[2] y)", "y = LeakyRelu<alpha = 0.25>(x)")
+    assert without_backend(before, after).verdict == "proved"
+
+
+def test_what_the_checker_rejects_is_invalid_without_a_run():
+    before, after = (model("(float[2] x) => (float[2] y)", "y = Gelu(x)", opset) for opset in (20, 18))
+    assert without_backend(before, after).reason == "ill-formed"
+
+
+def test_a_backward_slice_is_emitted_as_it_is_meant():
+    parts = Assembly()
+    graph = parts.graph(parts.node("slice", parts.input("x", (4,), "float32"), axis=0, start=-1, step=-1))
+    assert compiler("relax").build(compiler("relax").emit(graph))([f32([1, 2, 3, 4])])[0].tolist() == [
+        4,
+        3,
+        2,
+        1,
+    ]
+
+
+def test_a_typo_in_a_definition_is_an_error_that_names_it():
+    fv.register_operator("test.Typo", lambda ops, x: ops.rellu(x))
+    parts = Assembly()
+    graph = parts.graph(parts.node("test.Typo", parts.input("x", (4,), "float32")))
+    with pytest.raises(fv.UsageError, match=r"test\.Typo.*no operator 'rellu'; did you mean 'relu'"):
+        fv.check(graph, graph)
+
+
+def test_the_evaluator_and_the_judge_on_the_node_tests_of_the_standard():
+    agreement = {name: standard.evaluator_agrees(test) for name, test in standard.node_tests().items()}
+    assert [name for name, agrees in agreement.items() if agrees is False] == []
+    assert sum(filter(None, agreement.values())) > 550
+    mutants.sources(True)
+    with Worker(mutants.hold) as worker:
+        held = [worker(number) for number in range(150)]
+    assert [each for each in held if each.fault] == []
+    assert min(sum(each.verdict.verdict == name for each in held) for name in ("proved", "refuted")) > 30
