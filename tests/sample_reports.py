@@ -1,6 +1,6 @@
 """Reports to render, built without running a compiler."""
 
-from fusionverify.findings.finding import Finding, Tensor
+from fusionverify.findings.finding import Finding, StoredTensor
 from fusionverify.findings.run import Entry, Run, TargetRun
 from fusionverify.judge.verdict import Difference
 from fusionverify.linear.records import CheckRecord, FactRecord, Study
@@ -22,10 +22,10 @@ def finding(target, trait, **fields):
         "difference": Difference("D", 0, (0, 1), "float32", 2.0, 5.0, 0.0, ("a + b", "a - b")),
         "before": "for i in range(2):\n    D[i] = A[i] + B[i]" + "  # long" * 30,
         "after": "for i in range(2):\n    D[i] = A[i] - B[i]" + "  # long" * 30,
-        "witness": (Tensor("A", "float32", (2,), [0.0, 1.0]), Tensor("s", "int32", (), [3])),
+        "witness": (StoredTensor("A", "float32", (2,), [0.0, 1.0]), StoredTensor("s", "int32", (), [3])),
         "results": (
-            Tensor("before", "float32", (2, 2), [1.0, 2.0, float("nan"), 4.0]),
-            Tensor("after", "float32", (2, 2), [1.0, 5.0, float("nan"), 6.0]),
+            StoredTensor("before", "float32", (2, 2), [1.0, 2.0, float("nan"), 4.0]),
+            StoredTensor("after", "float32", (2, 2), [1.0, 5.0, float("nan"), 6.0]),
         ),
     }
     return Finding(
@@ -74,7 +74,7 @@ def hostile():
     text = HOSTILE
     fields = dict.fromkeys(("detail", "category", "documented", "reason", "before"), text)
     found = finding(
-        text, text, after=text + "!", notes=(text,), witness=(Tensor(text, text, (1,), [1]),), **fields
+        text, text, after=text + "!", notes=(text,), witness=(StoredTensor(text, text, (1,), [1]),), **fields
     )
     entry = Entry(found.id, "refuted", found.cause, text, "new", text, text, "javascript:window.injected=1")
     target = TargetRun(

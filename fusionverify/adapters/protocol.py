@@ -131,7 +131,8 @@ class Adapter:
     Text of the shape `module:name` is imported when it is needed. `implementation` is a `Compiler`. `forms`
     gives each form the strategy that it draws from by default. `packages` are the top-level modules of the
     compiler, of which `extra` installs the missing ones. `operators` are the modules that define its own.
-    `watcher` is a context manager that takes a function to tell of each `Call`.
+    `watcher` is a context manager that takes a function to tell of each `Call`. With `whole_models`, a file
+    holds a whole model, in which `analyze` looks for the Linear chains and `fuse` changes only those.
     """
 
     implementation: str | type[Compiler]
@@ -144,6 +145,7 @@ class Adapter:
     targets: Sequence[Target] = ()
     watcher: str = ""
     language: str = "text"
+    whole_models: bool = False
 
     def missing(self, modules: Sequence[str] = ()) -> str | None:
         """Why the compiler, or a target that needs these modules too, is unavailable."""

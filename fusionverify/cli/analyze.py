@@ -10,7 +10,7 @@ from fusionverify.cli.models import (
     Measure,
     Source,
     given_model,
-    names_onnx,
+    is_whole_model,
     show_result,
 )
 from fusionverify.cli.options import Json, Reports
@@ -35,7 +35,7 @@ def analyze(
 
     model, arrays = given_model(source, dims, activations), read_arrays(inputs)[0] if inputs else None
     result: Study | Survey
-    if names_onnx(source):
+    if is_whole_model(source):
         result = survey(str(source), as_graph(model.program), "always", batch, arrays, measure)
         studies = result.studies
     else:

@@ -14,7 +14,7 @@ from fusionverify.cli.models import (
     Measure,
     Source,
     given_model,
-    names_onnx,
+    is_whole_model,
     show_result,
 )
 from fusionverify.cli.options import Json, Shapes, shapes
@@ -103,12 +103,12 @@ def fuse(
         show(str(out), verdict, json)
         return exit_code([verdict.verdict])
     arrays = read_arrays(inputs)[0] if inputs else None
-    policy: Literal["always", "pays"] = when.value if when else "pays" if names_onnx(source) else "always"
-    if source is not None and names_onnx(source) and names_onnx(out):
+    policy: Literal["always", "pays"] = when.value if when else "pays" if is_whole_model(source) else "always"
+    if source is not None and is_whole_model(source) and Path(source).suffix.lower() == out.suffix.lower():
         return _fuse_model(
             source, model, out, policy, batch, Supplied(shapes(shape or ()), arrays or {}), measure, json
         )
-    if names_onnx(source):
+    if is_whole_model(source):
         model = read_model(source)
     fused, result = study(source or "--dims", model, policy, batch, arrays, measure)
     if result.exit_code == 0:

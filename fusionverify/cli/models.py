@@ -47,7 +47,7 @@ def given_model(source: str | None, dims: str | None, activations: str | None) -
     if (source is None) == (dims is None):
         raise UsageError("give either a MODEL or --dims")
     if dims is None:
-        return read_model(source, gaps, partial=names_onnx(source))
+        return read_model(source, gaps, partial=is_whole_model(source))
     parts = re.split(r"\s*(?:,|x|×|→|->|\s)\s*", dims.strip())
     if len(parts) < 2 or not all(part.isdecimal() and len(part) < 12 and int(part) for part in parts):
         raise UsageError(f"--dims: expected two or more positive widths such as 4,2,4, and got {dims!r}")
@@ -59,8 +59,10 @@ def given_model(source: str | None, dims: str | None, activations: str | None) -
     return of_widths(widths, gaps)
 
 
-def names_onnx(path: object) -> bool:
-    return str(path).lower().endswith(".onnx")
+def is_whole_model(path: object) -> bool:
+    from fusionverify.adapters.registry import adapters
+
+    return any(each.whole_models and str(path).lower().endswith(each.suffix) for each in adapters())
 
 
 def show_result(result: "Study | Survey", json: bool, verdict: "Verdict | None" = None) -> None:

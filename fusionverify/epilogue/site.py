@@ -8,7 +8,7 @@ from fusionverify.ir.walk import buffers_read, buffers_written, loads, statement
 
 
 @dataclass(frozen=True)
-class Nest:
+class ReductionNest:
     """A block with a single store, alone in its loops, at `position` in the program's body."""
 
     position: int
@@ -32,8 +32,8 @@ class Nest:
 @dataclass(frozen=True)
 class Site:
     program: Loops
-    reduction: Nest
-    epilogue: Nest
+    reduction: ReductionNest
+    epilogue: ReductionNest
     init: Store
 
     @property
@@ -104,18 +104,18 @@ def locate(program: Loops, reduction: str, epilogue: str) -> Site:
     return site
 
 
-def indexed_by_axes(nest: Nest, indices: tuple[object, ...]) -> bool:
+def indexed_by_axes(nest: ReductionNest, indices: tuple[object, ...]) -> bool:
     """Whether the indices are the nest's spatial axes, in any order."""
     names = sorted(index.name for index in indices if isinstance(index, Var))
     return len(names) == len(indices) and names == sorted(axis.var.name for axis in nest.spatial)
 
 
-def _owns_element(nest: Nest, init: Store) -> bool:
+def _owns_element(nest: ReductionNest, init: Store) -> bool:
     same = (init.buffer, init.indices) == (nest.store.buffer, nest.store.indices)
     return same and indexed_by_axes(nest, tuple(i for i in init.indices if not isinstance(i, Const)))
 
 
-def _nest(program: Loops, name: str) -> Nest:
+def _nest(program: Loops, name: str) -> ReductionNest:
     blocks = [stmt.name for stmt in statements(program.body) if isinstance(stmt, Block)]
     if blocks.count(name) != 1:
         raise UsageError(f"expected one block named {name!r}; the blocks are {', '.join(blocks) or 'none'}")
@@ -126,5 +126,5 @@ def _nest(program: Loops, name: str) -> Nest:
             stmt = stmt.body[0]
         match stmt:
             case Block(body=(Store() as store,), allocs=()) if stmt.name == name:
-                return Nest(position, tuple(loops), stmt, store)
+                return ReductionNest(position, tuple(loops), stmt, store)
     raise Declined(f"own-loop-nest: {name} must be a single store, alone in a top-level loop nest")

@@ -26,7 +26,7 @@ from fusionverify.trial.outcome import Outcome
 _LARGEST_SHOWN = 4096
 
 
-class Tensor(Struct, frozen=True):
+class StoredTensor(Struct, frozen=True):
     """`values` is flat, and None for a tensor too large to show."""
 
     name: str
@@ -41,9 +41,9 @@ class Tensor(Struct, frozen=True):
             raise ValueError(f"the values of {self.name} do not fit its shape")
 
     @staticmethod
-    def of(name: str, array: Array) -> "Tensor":
+    def of(name: str, array: Array) -> "StoredTensor":
         values = widest(array).ravel().tolist() if array.size <= _LARGEST_SHOWN else None
-        return Tensor(name, array.dtype.name, array.shape, values)
+        return StoredTensor(name, array.dtype.name, array.shape, values)
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -71,8 +71,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     before: str = ""
     after: str | None = None
-    witness: tuple[Tensor, ...] = ()
-    results: tuple[Tensor, ...] = ()
+    witness: tuple[StoredTensor, ...] = ()
+    results: tuple[StoredTensor, ...] = ()
     program: Case | None = None
     versions: dict[str, str] = {}
 
@@ -154,9 +154,9 @@ def evidence(
         notes=verdict.notes,
         before=before.text if before else str(case),
         after=after.text if after else None,
-        witness=tuple(Tensor.of(*item) for item in (verdict.witness or {}).items()),
+        witness=tuple(StoredTensor.of(*item) for item in (verdict.witness or {}).items()),
         results=tuple(
-            Tensor.of(*item) for item in zip(("before", "after"), verdict.results or (), strict=False)
+            StoredTensor.of(*item) for item in zip(("before", "after"), verdict.results or (), strict=False)
         ),
         program=None
         if isinstance(program, Obstacle) or (before and len(before.file) > LARGEST_EMBEDDED)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fusionverify.findings.finding import Finding, Tensor
+from fusionverify.findings.finding import Finding, StoredTensor
 from fusionverify.ir.printing import show_element, show_number
 from fusionverify.judge.verdict import Difference, Verdict
 
@@ -22,7 +22,7 @@ def indent(text: str, prefix: str = "    ") -> str:
     return "\n".join(prefix + line for line in text.splitlines())
 
 
-def show_tensor(tensor: Tensor) -> str:
+def show_tensor(tensor: StoredTensor) -> str:
     if tensor.values is None:
         return f"{tensor.name}: {show_element(tensor.dtype, tensor.shape)}, too large to show"
     texts = np.array([show_number(value, tensor.dtype) for value in tensor.values], object).reshape(
@@ -39,7 +39,7 @@ def show_tensor(tensor: Tensor) -> str:
 
 
 def explanation(
-    difference: Difference | None, witness: Sequence[Tensor], notes: Sequence[str]
+    difference: Difference | None, witness: Sequence[StoredTensor], notes: Sequence[str]
 ) -> Iterator[str]:
     if difference and difference.formulas:
         element = show_element(difference.output, difference.index)
@@ -52,7 +52,7 @@ def explanation(
 
 
 def show_verdict(verdict: Verdict) -> str:
-    witness = [Tensor.of(*item) for item in (verdict.witness or {}).items()]
+    witness = [StoredTensor.of(*item) for item in (verdict.witness or {}).items()]
     lines = list(explanation(verdict.difference, witness, verdict.notes))
     if verdict.backend_fault and verdict.failed:
         lines.append(f"apart:  {verdict.backend_fault}")

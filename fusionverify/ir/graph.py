@@ -89,7 +89,7 @@ def digest_of(weights: Iterable[Constant]) -> str:
     return digest.hexdigest()
 
 
-class Native(Data, frozen=True, tag="native"):
+class Encoded(Data, frozen=True, tag="native"):
     """An attribute in the compiler's own encoding, which only its adapter reads."""
 
     data: bytes
@@ -217,4 +217,4 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
         }
 
 
-Attribute: TypeAlias = bool | int | float | str | tuple[int | float | str, ...] | Native | Graph
+Attribute: TypeAlias = bool | int | float | str | tuple[int | float | str, ...] | Encoded | Graph

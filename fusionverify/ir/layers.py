@@ -9,6 +9,7 @@ from fusionverify.ir import storage
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.graph import Graph, Node, Origin, digest_of
+from fusionverify.ir.ops import lookup
 from fusionverify.ir.walk import fresh
 
 
@@ -39,10 +40,19 @@ def with_origins(graph: Graph, text: str) -> Graph:
     return replace(graph, nodes=nodes, notes=graph.notes + notes * bool(lost))
 
 
+def _as_ours(node: Node) -> str | None:
+    known = lookup(node.op)
+    return known.same_as(**dict(node.attrs)) if known and known.same_as else None if node.attrs else node.op
+
+
+def _is_product(node: Node) -> bool:
+    return node.op != "linear" and _as_ours(node) in ("matmul", "linear", "linear_transposed")
+
+
 def as_layers(graph: Graph) -> Graph:
     """The same function, with each product by a matrix, and the vector added to it, as one `linear` node."""
     graph = _with_plain_bodies(graph)
-    if not any(node.op in ("matmul", "onnx.Gemm") for node in graph.nodes):
+    if not any(_is_product(node) for node in graph.nodes):
         return graph
     finder = _Finder(graph)
     for node in graph.nodes:
@@ -108,10 +118,8 @@ class _Finder:
         self.nodes[node.output] = self._product(node) or self._with_bias(node) or node
 
     def _product(self, node: Node) -> Node | None:
-        attrs = dict(node.attrs)
-        flipped = attrs.pop("transB", 0)
-        is_plain = attrs.items() <= {("alpha", 1), ("beta", 1), ("transA", 0)}
-        if node.op not in ("matmul", "onnx.Gemm") or not is_plain or len(node.inputs) < 2:
+        flipped = _as_ours(node) == "linear_transposed"
+        if not _is_product(node) or len(node.inputs) < 2:
             return None
         x, matrix, *bias = node.inputs
         if x in self._shapes or not self._is_matrix(matrix) or (flipped and matrix not in self._weights):
@@ -126,9 +134,7 @@ class _Finder:
 
     def _with_bias(self, node: Node) -> Node | None:
         for product, bias in (
-            (node.inputs, node.inputs[::-1])
-            if node.op in ("add", "onnx.Sum") and len(node.inputs) == 2
-            else ()
+            (node.inputs, node.inputs[::-1]) if _as_ours(node) == "add" and len(node.inputs) == 2 else ()
         ):
             layer = self.nodes.get(product)
             is_bare = (

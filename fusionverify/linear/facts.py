@@ -27,7 +27,7 @@ class Fact(NamedTuple):
         return bool(np.any(self.value))
 
 
-class Step(NamedTuple):
+class Deduction(NamedTuple):
     """The claim that these values, taken together as a function of the input, have at most this rank."""
 
     values: tuple[str, ...]
@@ -39,7 +39,7 @@ class Analysis(Mapping[str, Fact]):
     """The facts by name. The last step of `derivation` bounds the outputs."""
 
     facts: Mapping[str, Fact]
-    derivation: tuple[Step, ...] = ()
+    derivation: tuple[Deduction, ...] = ()
     notes: tuple[str, ...] = ()
 
     def __getitem__(self, name: str) -> Fact:
@@ -74,7 +74,7 @@ def as_analysis(result: object) -> Analysis:
         facts[str(name)] = Fact(
             parts[0].item() if isinstance(parts[0], np.generic) else parts[0], level, *parts[2:]
         )
-    steps = tuple(Step(tuple(values), bound) for values, bound in getattr(result, "derivation", ()))
+    steps = tuple(Deduction(tuple(values), bound) for values, bound in getattr(result, "derivation", ()))
     return Analysis(facts, steps, tuple(getattr(result, "notes", ())))
 
 

@@ -88,7 +88,7 @@ def study_of(
     )
 
 
-class Chain(Struct):
+class FoundChain(Struct):
     """A single layer that was never fused has no `study`. `flops_saved` is that of the best grouping."""
 
     input: str
@@ -103,7 +103,7 @@ class Chain(Struct):
 class Survey(Struct):
     name: str
     whole: Study | None
-    chains: list[Chain]
+    chains: list[FoundChain]
     notes: list[str]
 
     @property

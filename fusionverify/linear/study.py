@@ -30,7 +30,7 @@ from fusionverify.linear.cost import graph_cost
 from fusionverify.linear.facts import Analysis
 from fusionverify.linear.fusion import fuse_linear, linear_runs
 from fusionverify.linear.models import Model, read_model, write_verified
-from fusionverify.linear.records import Chain, Study, Survey, study_of
+from fusionverify.linear.records import FoundChain, Study, Survey, study_of
 from fusionverify.semantics.engines import MachineEngine
 from fusionverify.semantics.graphs import evaluate, run_machine
 from fusionverify.trial.isolated import check_pair
@@ -135,12 +135,12 @@ def _alone(graph: Graph, run: Sequence[Node]) -> Graph:
     return Graph((source,), graph.constants, (), (run[-1].output,)).with_nodes(run)
 
 
-def _chain(graph: Graph, run: Sequence[Node], batch: int, measure: bool) -> Chain:
+def _chain(graph: Graph, run: Sequence[Node], batch: int, measure: bool) -> FoundChain:
     alone = _alone(graph, run)
     matrices = [alone.weights[node.inputs[1]] for node in run]
     widths = [matrices[0].shape[0], *(matrix.shape[1] for matrix in matrices)]
     bounds = [origin.structural_rank_upper_bound for origin in alone.origins().values()]
-    chain = Chain(run[0].inputs[0], run[-1].output, widths, min(widths + bounds))
+    chain = FoundChain(run[0].inputs[0], run[-1].output, widths, min(widths + bounds))
     if len(run) == 1 and not bounds:
         return chain
     best = alone

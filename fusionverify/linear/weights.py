@@ -31,13 +31,13 @@ class _Remembered(Struct):
     origins: dict[int, Origin] = {}
 
 
-class Weights(NamedTuple):
+class WeightsFile(NamedTuple):
     graph: Graph
     naming: Naming
     notes: list[str]
 
 
-def read_weights(path: Path, activations: Sequence[str] = ()) -> Weights:
+def read_weights(path: Path, activations: Sequence[str] = ()) -> WeightsFile:
     arrays, text = read_arrays(path)
     remembered: _Remembered = (
         storage.loads(text, _Remembered, f"{path}: {METADATA}") if text else _Remembered()
@@ -62,7 +62,7 @@ def read_weights(path: Path, activations: Sequence[str] = ()) -> Weights:
         order = [_numbers(layer[0]) for layer in names]
         if any(b[-1] - a[-1] > 1 for a, b in itertools.pairwise(order)):
             notes.append("the layer numbers have gaps, which is where a Sequential has its activations")
-    return Weights(replace(graph, nodes=nodes), naming, notes)
+    return WeightsFile(replace(graph, nodes=nodes), naming, notes)
 
 
 def _numbers(name: str) -> tuple[int, ...]:

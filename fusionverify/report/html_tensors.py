@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusionverify.findings.finding import Finding, Tensor
+from fusionverify.findings.finding import Finding, StoredTensor
 from fusionverify.ir.printing import show_number
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 10
@@ -20,7 +20,7 @@ class Cell(NamedTuple):
 class Grid(NamedTuple):
     """Rows run over all axes but the last, and are labelled by their index."""
 
-    tensor: Tensor
+    tensor: StoredTensor
     columns: list[int]
     rows: list[tuple[str, list[Cell]]]
 
@@ -57,7 +57,7 @@ def _index(position: int, shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(position, shape)))
 
 
-def _grid(tensor: Tensor, marks: dict[int, str]) -> Grid:
+def _grid(tensor: StoredTensor, marks: dict[int, str]) -> Grid:
     values = tensor.values
     if not values or len(values) != math.prod(tensor.shape):
         return Grid(tensor, [], [])

@@ -5,7 +5,7 @@ from typing import Any
 
 from fusionverify.findings.text import harmless
 from fusionverify.ir import storage
-from fusionverify.linear.records import Chain, Study, Survey
+from fusionverify.linear.records import FoundChain, Study, Survey
 
 
 def show_value(value: Any) -> str:
@@ -69,7 +69,7 @@ def as_json(survey: Survey) -> dict[str, Any]:
     return {**gathered, **data, **whole, "notes": notes}
 
 
-def _fusing(chain: Chain) -> str:
+def _fusing(chain: FoundChain) -> str:
     if chain.study is None or len(chain.widths) == 2:
         return "a single layer" if chain.study is None else "fused already"
     before, after = (int(chain.study.costs[side]["flops"]) for side in ("before", "after"))

@@ -17,7 +17,7 @@ _COMMUTATIVE = frozenset({"add", "mul"})
 _SPECIAL = DIVISIONS | {"pow", "cast", "pick"}
 
 
-class Node(NamedTuple):
+class Operation(NamedTuple):
     """`payload` is the element of an `input`, the value of a `const`, or why a value is `undefined`."""
 
     op: str
@@ -41,8 +41,8 @@ class Terms:
         self.ops: set[str] = set()
         self.dtypes: set[str] = set()
 
-    def __getitem__(self, term: Term) -> Node:
-        return Node(*self.nodes[term])
+    def __getitem__(self, term: Term) -> Operation:
+        return Operation(*self.nodes[term])
 
     def _intern(self, key: tuple[str, str, tuple[Term, ...], Any]) -> Term:
         fresh = len(self.nodes)

@@ -46,21 +46,21 @@ class RewriteTrial:
     ) -> "Steps":
         """Of a schedule, each step is judged on its own, and the first that does not pass gives the verdict."""
         if id(case) in self._ready and not (without or step):
-            return Steps([_Call(self, *self._ready.pop(id(case)), deadline)])
+            return Steps([_Rewritten(self, *self._ready.pop(id(case)), deadline)])
         source, steps = (case.program, case.steps) if isinstance(case, Scheduled) else (case, [step])
-        calls: list[_Call] = []
+        calls: list[_Rewritten] = []
         for each in steps:
             call = Rewrite(
                 next(self._numbers), source, calls[-1].request.number if calls else None, each, without
             )
-            calls.append(_Call(self, call, self.sandbox.ask(call, deadline), deadline))
+            calls.append(_Rewritten(self, call, self.sandbox.ask(call, deadline), deadline))
             if calls[-1].after is None or not calls[-1].verdict.passed:
                 break
             source = calls[-1].after
         return Steps(calls)
 
 
-class _Call:
+class _Rewritten:
     def __init__(
         self, trial: RewriteTrial, request: Rewrite, answer: Sides | Verdict, deadline: float
     ) -> None:
@@ -121,11 +121,11 @@ class _Call:
 class Steps:
     """The `Attempt` of a rewrite: its one call, or one for each step of a schedule."""
 
-    def __init__(self, calls: Sequence[_Call]) -> None:
+    def __init__(self, calls: Sequence[_Rewritten]) -> None:
         self._calls = calls
 
     @property
-    def _decisive(self) -> _Call:
+    def _decisive(self) -> _Rewritten:
         return next((call for call in self._calls if not call.verdict.passed), self._calls[-1])
 
     @property

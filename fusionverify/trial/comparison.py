@@ -18,7 +18,7 @@ from fusionverify.judge.runs import refuses_after
 from fusionverify.judge.verdict import Verdict, unproved
 from fusionverify.trial.supplied import Supplied
 
-Step = Callable[[Inquiry], Verdict]
+Stage = Callable[[Inquiry], Verdict]
 
 
 class Comparison:
@@ -38,7 +38,7 @@ class Comparison:
     ) -> None:
         self._sides, self._native, self._effort = (before, after), native, effort
         self._supplied, self._frozen = supplied or Supplied(), frozen or (lambda: (before, after))
-        self._entries: dict[str, Callable[[Step], Verdict]] = {}
+        self._entries: dict[str, Callable[[Stage], Verdict]] = {}
 
     def decide(self) -> Verdict:
         return self._each(Inquiry.decide)
@@ -54,7 +54,7 @@ class Comparison:
         self.confirm()
         return self.explain()
 
-    def _each(self, step: Step) -> Verdict:
+    def _each(self, step: Stage) -> Verdict:
         before, after = self._sides
         verdicts = []
         try:
@@ -87,7 +87,7 @@ class Comparison:
                 f"the attribute {key}" for key, _ in sorted(old.attributes.items() ^ new.attributes.items())
             )
 
-    def _open(self, entry: str) -> Callable[[Step], Verdict]:
+    def _open(self, entry: str) -> Callable[[Stage], Verdict]:
         before, after = (side.at(entry) for side in self._sides)
         old, new, effort = before.program, after.program, self._effort
         if isinstance(old, Obstacle):
@@ -108,7 +108,7 @@ class Comparison:
         backend = self._backend(entry, old, new)
         inquiry, program = Inquiry(old, new, backend, effort), old
 
-        def take(step: Step) -> Verdict:
+        def take(step: Stage) -> Verdict:
             try:
                 verdict = step(inquiry)
             except BadBefore as defect:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fusionverify.strategies.onnx_models.draft import Draft
+from fusionverify.strategies.onnx_models.draft import ModelDraft
 
 _RELU = (0, None)
 _CLIPS: dict[str, dict[str, tuple[tuple[int | None, int | None], ...]]] = {
@@ -27,7 +27,7 @@ _EXTREMA = {
 }
 
 
-def clips(d: Draft, value: str) -> str:
+def clips(d: ModelDraft, value: str) -> str:
     for trait, variants in _CLIPS.items():
         for limits in variants.get(d.traits.get(trait, ""), ()):
             value = d.relu(value) if limits == _RELU else d.clip(value, *limits)
@@ -40,7 +40,7 @@ def clips(d: Draft, value: str) -> str:
     return value
 
 
-def activation(d: Draft, value: str) -> str:
+def activation(d: ModelDraft, value: str) -> str:
     if not (kind := d.traits.get("activation")):
         return value
     if kind == "clip":
@@ -52,7 +52,7 @@ def activation(d: Draft, value: str) -> str:
     return d.node("onnx.Softmax", value, axis=d.rank(value) - 1) if kind == "softmax" else d.node(kind, value)
 
 
-def gelu(d: Draft, value: str) -> str:
+def gelu(d: ModelDraft, value: str) -> str:
     if not d.is_float or not d.has("gelu", "gelu-constant", "gelu-operand", "wide-gelu-constant"):
         return value
     wrong, operand = d.traits.get("gelu-constant"), d.traits.get("gelu-operand")

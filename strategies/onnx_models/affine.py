@@ -3,7 +3,7 @@
 import numpy as np
 
 from fusionverify.ir.symbols import is_symbolic
-from fusionverify.strategies.onnx_models.draft import Draft
+from fusionverify.strategies.onnx_models.draft import ModelDraft
 
 _NEUTRAL = {
     "times-one": ("mul", 1),
@@ -21,11 +21,11 @@ _NEUTRAL_FIRST = {
 }
 
 
-def _higher_rank(d: Draft, value: str, lead: int) -> tuple[int, ...]:
+def _higher_rank(d: ModelDraft, value: str, lead: int) -> tuple[int, ...]:
     return (lead, *(1,) * d.rank(value))
 
 
-def batch_norm(d: Draft, value: str) -> str:
+def batch_norm(d: ModelDraft, value: str) -> str:
     kind, shape = d.traits.get("batch-norm"), d.shape(value)
     if not kind or not d.is_float or len(shape) < 2 or is_symbolic(shape[1]):
         return value
@@ -35,7 +35,7 @@ def batch_norm(d: Draft, value: str) -> str:
     return d.node("onnx.BatchNormalization", value, *statistics, variance, epsilon=epsilon)
 
 
-def scale(d: Draft, value: str) -> str:
+def scale(d: ModelDraft, value: str) -> str:
     if not d.has("scale", "wide-scale"):
         return value
     kind, wide, shape = d.traits.get("scale", ""), d.traits.get("wide-scale"), d.shape(value)
@@ -50,14 +50,14 @@ def scale(d: Draft, value: str) -> str:
     return d.node("mul", value, d.weight("scale", own))
 
 
-def shift(d: Draft, value: str) -> str:
+def shift(d: ModelDraft, value: str) -> str:
     if not (kind := d.traits.get("shift")):
         return value
     shape = {"scalar": (), "higher-rank": _higher_rank(d, value, 2)}.get(kind, d.shape(value)[-1:])
     return d.node("sub" if kind == "subtracted" else "add", value, d.weight("shift", shape))
 
 
-def neutral(d: Draft, value: str) -> str:
+def neutral(d: ModelDraft, value: str) -> str:
     wide, first = d.traits.get("wide-neutral"), d.traits.get("neutral-first")
     shape = _higher_rank(d, value, 2 if wide == "higher-rank" else 1) if wide else ()
     if kind := d.traits.get("neutral-constant", "times-one" if wide and not first else None):
@@ -74,7 +74,7 @@ def neutral(d: Draft, value: str) -> str:
     return value
 
 
-def nearly_neutral(d: Draft, value: str) -> str:
+def nearly_neutral(d: ModelDraft, value: str) -> str:
     if not d.is_float:
         return value
     half = d.dtype == "float16"

@@ -1,10 +1,10 @@
 """Further outputs, which stand in the way of a fusion or invite one."""
 
 from fusionverify.ir.symbols import is_symbolic
-from fusionverify.strategies.onnx_models.draft import Draft
+from fusionverify.strategies.onnx_models.draft import ModelDraft
 
 
-def parallel(d: Draft) -> list[str]:
+def parallel(d: ModelDraft) -> list[str]:
     """Products that share an operand, as the queries, keys and values of attention do."""
     kind, x = d.traits.get("parallel"), d.marks["input"]
     if not kind or is_symbolic(inner := d.shape(x)[-1]):
@@ -20,7 +20,7 @@ def parallel(d: Draft) -> list[str]:
     return results
 
 
-def twins(d: Draft, value: str) -> list[str]:
+def twins(d: ModelDraft, value: str) -> list[str]:
     """Nodes on one value that are the same, or that only look so."""
     pair: list[str] = []
     match d.traits.get("twins"):
@@ -36,7 +36,7 @@ def twins(d: Draft, value: str) -> list[str]:
     return [d.node("negative", each) for each in (*pair, *_twin_slots(d, value))]
 
 
-def _twin_slots(d: Draft, value: str) -> list[str]:
+def _twin_slots(d: ModelDraft, value: str) -> list[str]:
     """Nodes that differ only in which optional input they omit, or in how many outputs they have."""
     kind = d.traits.get("twin-slots")
     if kind == "inputs" and d.can_compare and d.opset >= 11:
@@ -52,7 +52,7 @@ def _twin_slots(d: Draft, value: str) -> list[str]:
     return parts
 
 
-def exposed(d: Draft, chain: list[str]) -> list[str]:
+def exposed(d: ModelDraft, chain: list[str]) -> list[str]:
     """Values of the chain that are returned, or that a second node reads."""
 
     def chosen(trait: str) -> list[str]:

@@ -23,7 +23,7 @@ def _fixed(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(1 if is_symbolic(size) else size for size in shape)
 
 
-class Draft:
+class ModelDraft:
     """`marks` names the values that other traits branch off from."""
 
     def __init__(self, traits: Mapping[str, Any]) -> None:

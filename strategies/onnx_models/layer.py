@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from fusionverify.ir.symbols import is_symbolic
-from fusionverify.strategies.onnx_models.draft import BATCH, Draft
+from fusionverify.strategies.onnx_models.draft import BATCH, ModelDraft
 
 
-def first_layer(d: Draft) -> str:
+def first_layer(d: ModelDraft) -> str:
     rows, inner, columns = d.traits.get("extents", (3, 3, 3))
     vector, batched, wide = (d.traits.get(name) for name in ("vector-operand", "batched-input", "wide-bias"))
     shape = [1 if batched == "one-row" or wide in ("rows", "batch") else rows, inner]
@@ -31,7 +31,7 @@ def _swapped(rank: int) -> list[int]:
     return [*range(rank - 2), rank - 1, rank - 2]
 
 
-def _input(d: Draft, shape: Sequence[int]) -> str:
+def _input(d: ModelDraft, shape: Sequence[int]) -> str:
     kind, axes = d.traits.get("transposed"), _swapped(len(shape))
     if kind in ("input", "twice", "batch") and len(shape) > 1:
         axes = [1, 0, 2] if kind == "batch" else axes
@@ -46,7 +46,7 @@ def _input(d: Draft, shape: Sequence[int]) -> str:
     return value
 
 
-def _weight(d: Draft, shape: Sequence[int]) -> str:
+def _weight(d: ModelDraft, shape: Sequence[int]) -> str:
     kind, transposed = d.traits.get("computed-weight"), d.traits.get("transposed") == "weight" and shape[1:]
     stored = [shape[axis] for axis in _swapped(len(shape))] if transposed else shape
     if kind == "product" and stored[1:]:
@@ -58,7 +58,7 @@ def _weight(d: Draft, shape: Sequence[int]) -> str:
     return d.node("transpose", value, axes=_swapped(len(shape))) if transposed else value
 
 
-def _after_product(d: Draft, value: str) -> str:
+def _after_product(d: ModelDraft, value: str) -> str:
     kind = d.traits.get("scaled-product")
     if d.traits.get("transposed") == "result" and d.rank(value) > 1:
         value = d.node("transpose", value, axes=_swapped(d.rank(value)))
@@ -72,7 +72,7 @@ def _after_product(d: Draft, value: str) -> str:
     return value
 
 
-def _bias(d: Draft, shape: Sequence[int], may_widen: bool = True) -> str:
+def _bias(d: ModelDraft, shape: Sequence[int], may_widen: bool = True) -> str:
     form, last = d.traits.get("bias-form", ""), tuple(shape[-1:])
     forms = {"matrix": shape[-2:], "row": (1, *last), "column": (*shape[-2:-1], 1), "scalar": ()}
     wide = {
@@ -88,11 +88,11 @@ def _bias(d: Draft, shape: Sequence[int], may_widen: bool = True) -> str:
     return d.marks["bias"]
 
 
-def _is_unbiased(d: Draft) -> bool:
+def _is_unbiased(d: ModelDraft) -> bool:
     return d.traits.get("bias-form") == "none" or d.traits.get("batch-norm") == "no-bias"
 
 
-def _biased(d: Draft, value: str) -> str:
+def _biased(d: ModelDraft, value: str) -> str:
     if _is_unbiased(d):
         return value
     operands = [value, _bias(d, d.shape(value))][:: -1 if d.traits.get("bias-form") == "first" else 1]
@@ -102,12 +102,12 @@ def _biased(d: Draft, value: str) -> str:
     return d.node("add", *operands)
 
 
-def _matmul(d: Draft, shape: Sequence[int], weight: Sequence[int]) -> str:
+def _matmul(d: ModelDraft, shape: Sequence[int], weight: Sequence[int]) -> str:
     d.marks["product"] = d.node("matmul", _input(d, shape), _weight(d, weight))
     return _biased(d, _after_product(d, d.marks["product"]))
 
 
-def _gemm(d: Draft, shape: Sequence[int], weight: Sequence[int]) -> str:
+def _gemm(d: ModelDraft, shape: Sequence[int], weight: Sequence[int]) -> str:
     """An input that is no matrix is reshaped around the Gemm, as exporters do."""
     flipped = d.traits.get("gemm-transposed")
     flip_a, flip_b = flipped in ("input", "both") and len(shape) == 2, flipped in ("weight", "both")
@@ -134,7 +134,7 @@ def _gemm(d: Draft, shape: Sequence[int], weight: Sequence[int]) -> str:
     return _biased(d, value) if apart else value
 
 
-def second_layer(d: Draft, value: str) -> str:
+def second_layer(d: ModelDraft, value: str) -> str:
     kind, shape = d.traits.get("second-layer"), d.shape(value)
     if not kind or not shape or is_symbolic(shape[-1]):
         return value

@@ -3,17 +3,17 @@
 import math
 
 from fusionverify.ir.symbols import is_symbolic
-from fusionverify.strategies.onnx_models.draft import Draft
+from fusionverify.strategies.onnx_models.draft import ModelDraft
 
 
-def _sliced(d: Draft, value: str, start: int) -> str:
+def _sliced(d: ModelDraft, value: str, start: int) -> str:
     if d.opset < 10 or d.shape(value)[-1] <= start or is_symbolic(d.shape(value)[-1]):
         return value
     bounds = (("starts", start), ("ends", 2**31 - 1), ("axes", d.rank(value) - 1), ("steps", 1))
     return d.node("onnx.Slice", value, *(d.literal(name, [each], "int64") for name, each in bounds))
 
 
-def reshape(d: Draft, value: str) -> str:
+def reshape(d: ModelDraft, value: str) -> str:
     kind, shape = d.traits.get("reshape"), d.shape(value)
     if not kind or not shape:
         return value
@@ -25,7 +25,7 @@ def reshape(d: Draft, value: str) -> str:
     return d.reshape(value, shapes.get(kind, shape))
 
 
-def stacked(d: Draft, value: str) -> str:
+def stacked(d: ModelDraft, value: str) -> str:
     shape = d.shape(value)
     match d.traits.get("stacked-reshapes") if shape else None:
         case "back":
@@ -45,7 +45,7 @@ def stacked(d: Draft, value: str) -> str:
     return value
 
 
-def copied_dimension(d: Draft, value: str) -> str:
+def copied_dimension(d: ModelDraft, value: str) -> str:
     """In the shape of a Reshape, 0 stands for the operand's size on that axis."""
     if not (kind := d.traits.get("copied-dimension")) or not d.shape(value):
         return value
@@ -54,7 +54,7 @@ def copied_dimension(d: Draft, value: str) -> str:
     return d.reshape(value, (0, -1))
 
 
-def no_op(d: Draft, value: str) -> str:
+def no_op(d: ModelDraft, value: str) -> str:
     rank = d.rank(value)
     match d.traits.get("no-op"):
         case None:
@@ -72,7 +72,7 @@ def no_op(d: Draft, value: str) -> str:
     return d.node("identity", value)
 
 
-def cast(d: Draft, value: str) -> str:
+def cast(d: ModelDraft, value: str) -> str:
     if not (kind := d.traits.get("cast")):
         return value
     if kind != "same":

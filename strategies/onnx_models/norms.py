@@ -3,12 +3,12 @@
 import numpy as np
 
 from fusionverify.ir.symbols import is_symbolic
-from fusionverify.strategies.onnx_models.draft import Draft
+from fusionverify.strategies.onnx_models.draft import ModelDraft
 
 _OF_PATTERNS = ("norm-swapped", "norm-exponent", "norm-keepdims")
 
 
-def norm(d: Draft, value: str) -> str:
+def norm(d: ModelDraft, value: str) -> str:
     wanted = d.has("norm", "skip", "norm-axis", "norm-gain", "norm-epsilon", *_OF_PATTERNS)
     if not wanted or not d.is_float or not d.rank(value) or is_symbolic(d.shape(value)[-1]):
         return value
@@ -23,7 +23,7 @@ def norm(d: Draft, value: str) -> str:
     return _pattern(d, value, kind.startswith("layer"), axes, [0] if where == "mixed" else axes)
 
 
-def _skip(d: Draft, value: str) -> str:
+def _skip(d: ModelDraft, value: str) -> str:
     """Transformers add the skip connection to a tensor of rank 3."""
     if not (kind := d.traits.get("skip")):
         return value
@@ -35,19 +35,19 @@ def _skip(d: Draft, value: str) -> str:
     return d.node("add", value, d.operand("skip", shape[1:] if kind == "broadcast" else shape))
 
 
-def _epsilon(d: Draft) -> float:
+def _epsilon(d: ModelDraft) -> float:
     given = d.traits.get("norm-epsilon")
     return given if isinstance(given, float) else 2.0**-10
 
 
-def _operator(d: Draft, value: str, centred: bool, axis: int) -> str:
+def _operator(d: ModelDraft, value: str, centred: bool, axis: int) -> str:
     shape = d.shape(value)[-1:] if d.traits.get("norm-gain") != "matrix" else d.shape(value)[axis:]
     operands = [d.weight(name, shape) for name in ("gain", "offset")[: 1 + centred]]
     op = "onnx.LayerNormalization" if centred else "onnx.RMSNormalization"
     return d.node(op, value, *operands, axis=axis, epsilon=_epsilon(d))
 
 
-def _mean(d: Draft, value: str, axes: list[int], drop: bool) -> str:
+def _mean(d: ModelDraft, value: str, axes: list[int], drop: bool) -> str:
     """The axes are dropped only where the mean still broadcasts against its operand."""
     shape = d.shape(value)
     left = [size for axis, size in enumerate(shape) if axis not in axes and axis - len(shape) not in axes]
@@ -55,7 +55,7 @@ def _mean(d: Draft, value: str, axes: list[int], drop: bool) -> str:
     return d.with_axes("ReduceMean", value, axes, keepdims=0 if drop and fits else 1)
 
 
-def _pattern(d: Draft, value: str, centred: bool, axes: list[int], spread_axes: list[int]) -> str:
+def _pattern(d: ModelDraft, value: str, centred: bool, axes: list[int], spread_axes: list[int]) -> str:
     swapped, exponent, dropped = (d.traits.get(name) for name in _OF_PATTERNS)
     shape = d.shape(value)
     if centred:

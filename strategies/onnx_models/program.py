@@ -6,7 +6,7 @@ from typing import Any
 
 from fusionverify.ir.graph import Graph
 from fusionverify.strategies.onnx_models import activations, affine, branches, layout
-from fusionverify.strategies.onnx_models.draft import Draft
+from fusionverify.strategies.onnx_models.draft import ModelDraft
 from fusionverify.strategies.onnx_models.layer import first_layer, second_layer
 from fusionverify.strategies.onnx_models.norms import norm
 from fusionverify.strategies.onnx_models.reductions import reductions
@@ -32,7 +32,7 @@ _STAGES = (
 
 
 def build_model(traits: Mapping[str, Any]) -> Graph:
-    d = Draft(traits)
+    d = ModelDraft(traits)
     layer = first_layer(d)
     for _ in range(1 + (traits.get("second-consumer") == "same-epilogue")):
         d.outputs.append(reduce(lambda value, stage: stage(d, value), _STAGES, layer))

@@ -1,9 +1,9 @@
 """One reduction or two in a row."""
 
-from fusionverify.strategies.onnx_models.draft import Draft
+from fusionverify.strategies.onnx_models.draft import ModelDraft
 
 
-def reductions(d: Draft, value: str) -> str:
+def reductions(d: ModelDraft, value: str) -> str:
     if not d.has("reduction", "stacked-reductions", "keepdims", "empty-axes") or not d.rank(value):
         return value
     op, kept = "Reduce" + d.traits.get("reduction", "Sum"), d.traits.get("keepdims")

@@ -30,9 +30,9 @@ def right_verdicts(entry):
     )
 
 
-@pytest.mark.parametrize("entry", pairs("judge"))
+@pytest.mark.parametrize("entry", [*pairs("judge"), *pairs("fresh")])
 def test_the_misleading_pairs(entry):
-    paths = sides("judge", entry["name"])
+    paths = sides(entry["family"], entry["name"])
     assert fv.check(*paths).verdict in right_verdicts(entry)
     if entry["truth"] != "equivalent":
         form = "onnx" if paths[0].suffix == ".onnx" else "tir"

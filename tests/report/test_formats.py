@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 from sample_reports import HOSTILE, finding, hostile, sample, study
 
-from fusionverify.findings.finding import Tensor
+from fusionverify.findings.finding import StoredTensor
 from fusionverify.findings.run import Run, TargetRun
 from fusionverify.findings.text import harmless
 from fusionverify.report.html import render_html
@@ -71,7 +71,7 @@ def test_repros_share_their_lines():
 
 
 def test_a_large_result_is_shown_around_its_difference():
-    sides = (Tensor("r", "int32", (40, 40), [0] * 1599 + [last]) for last in (0, 1))
+    sides = (StoredTensor("r", "int32", (40, 40), [0] * 1599 + [last]) for last in (0, 1))
     _, after = result_grids(finding("t", "a", results=tuple(sides), difference=None))
     assert after.partial
     assert after.rows[-1][1][-1] == ("1", "differs")

@@ -6,7 +6,7 @@ from hypothesis import given
 
 import fusionverify as fv
 from fusionverify.adapters.native import NativeRunner
-from fusionverify.adapters.tvm.targets import TARGETS
+from fusionverify.adapters.tvm.targets import TARGETS as ALL_TARGETS
 from fusionverify.findings.finding import evidence
 from fusionverify.ir.steps import Scheduled, Step, loop
 from fusionverify.strategies.schedules import schedules
@@ -14,6 +14,7 @@ from fusionverify.strategies.space import space_of
 from fusionverify.trial.attempt import RewriteTrial
 from fusionverify.trial.outcome import Limits
 
+TARGETS = [target for target in ALL_TARGETS if target.rewrite.endswith(":apply_step")]
 PRIMITIVES = [target.name.removeprefix("tvm.") for target in TARGETS]
 FAULTS = [
     ("reverse_compute_inline", {"second_consumer": True}),

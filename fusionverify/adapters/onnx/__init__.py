@@ -12,4 +12,5 @@ ADAPTER = Adapter(
     distributions=("onnx", "onnxruntime", "onnxoptimizer", "onnxslim", "onnxsim", "onnxscript"),
     operators=(f"{__name__}.operators",),
     targets=TARGETS,
+    whole_models=True,
 )

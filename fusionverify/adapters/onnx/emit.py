@@ -11,7 +11,7 @@ from fusionverify.adapters.onnx.spellings import ATTRIBUTES, DEFAULT_OPSET, ORIG
 from fusionverify.adapters.spelling import Speller, spelt
 from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.graph import ANY_RANK, Attribute, Graph, Native, Node
+from fusionverify.ir.graph import ANY_RANK, Attribute, Encoded, Graph, Node
 from fusionverify.ir.layers import as_layers, dump_origins
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.ir.tensors import Tensor
@@ -27,7 +27,7 @@ def _code(dtype: str) -> int:
 
 
 def _attribute(name: str, value: Attribute) -> Any:
-    if isinstance(value, Native):
+    if isinstance(value, Encoded):
         return onnx.AttributeProto.FromString(value.data)
     return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS if value == () else None)
 

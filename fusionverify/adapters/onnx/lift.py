@@ -15,7 +15,7 @@ from fusionverify.adapters.onnx.functions import Inliner, domain_of
 from fusionverify.adapters.onnx.operators.standard import LEAKY_ALPHA
 from fusionverify.adapters.onnx.spellings import ATTRIBUTES, LAST_CHECKED, ORIGINS, PLAIN
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.graph import ANY_RANK, Attribute, Constant, Graph, Input, Native, Node, Type
+from fusionverify.ir.graph import ANY_RANK, Attribute, Constant, Encoded, Graph, Input, Node, Type
 from fusionverify.ir.layers import with_origins
 from fusionverify.ir.ops import lookup
 
@@ -66,7 +66,7 @@ def _attribute(attribute: Any) -> Attribute:
         if parts and all(isinstance(each, int | float | bytes) for each in parts):
             plain = tuple(each.decode() if isinstance(each, bytes) else each for each in parts)
             return plain if isinstance(value, list) else plain[0]
-    return () if attribute.type == attribute.INTS else Native(attribute.SerializeToString())
+    return () if attribute.type == attribute.INTS else Encoded(attribute.SerializeToString())
 
 
 @cache

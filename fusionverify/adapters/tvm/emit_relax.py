@@ -13,7 +13,7 @@ from fusionverify.adapters.tvm.emit_tir import emit_tir
 from fusionverify.adapters.tvm.relax_values import make_attributes, size_expr
 from fusionverify.adapters.tvm.spellings import ARGUMENTS, CALL, ORIGINS, PLAIN, REDUCTIONS
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.graph import Graph, Native, Node
+from fusionverify.ir.graph import Encoded, Graph, Node
 from fusionverify.ir.layers import dump_origins
 from fusionverify.ir.symbols import is_symbolic
 
@@ -142,7 +142,7 @@ class _Emitter:
         return relax.Call(native, [*args, *rest], make_attributes(key, attrs) if key else None, ty_args)
 
     def _argument(self, value: Any) -> Any:
-        if isinstance(value, Native):
+        if isinstance(value, Encoded):
             return tvm.ir.load_json(value.data.decode())
         return (
             relax.Tuple([*map(self._argument, value)])

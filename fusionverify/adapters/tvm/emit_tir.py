@@ -31,7 +31,7 @@ from fusionverify.ir.walk import buffers_read, buffers_written
 def emit_tir(program: Loops) -> Any:
     if program.opaque:
         raise Unsupported(program.opaque)
-    emitter = _Emitter()
+    emitter = _TirEmitter()
     params = [emitter.declare(buffer) for buffer in program.params]
     allocs = [emitter.declare(buffer) for buffer in program.allocs]
     root = SBlock([], [], [], "root", emitter.body(program.body), None, allocs)
@@ -60,7 +60,7 @@ def _constant_range(start: Number, extent: Number, dtype: str) -> Any:
     return tvm.ir.Range.from_min_extent(_constant(start, dtype), _constant(extent, dtype))
 
 
-class _Emitter:
+class _TirEmitter:
     def __init__(self) -> None:
         self._buffers: dict[str, Any] = {}
         self._scalars: set[str] = set()

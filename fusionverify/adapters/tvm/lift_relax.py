@@ -19,7 +19,7 @@ from fusionverify.adapters.tvm.versions import constant_data
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import FLOATS, limits
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.graph import ANY_RANK, Graph, Input, Native, Node
+from fusionverify.ir.graph import ANY_RANK, Encoded, Graph, Input, Node
 from fusionverify.ir.layers import with_origins
 from fusionverify.ir.ops import OPERATORS
 from fusionverify.ir.walk import fresh
@@ -260,6 +260,8 @@ class _Lifter:
 
     def _complete(self, node: Node, call: Any, env: Env) -> None:
         """A node that has no model gets a body if it can, and its declared types."""
+        if not _count(call.ty):
+            raise Unsupported(f"{node.op}, which is called for its effect,")
         if node.op not in OPERATORS:
             kinds = list(call.ty.fields) if isinstance(call.ty, tvm.ir.TupleType) else [call.ty]
             node = replace(node, types=tuple(type_of(kind, env) for kind in kinds))
@@ -350,7 +352,7 @@ def _argument(arg: Any) -> Any:
     except Unsupported:
         if type(arg).__name__ not in ("StringImm", "DataTypeImm", "ExternFunc"):
             raise
-        return Native(str(tvm.ir.save_json(arg)).encode())
+        return Encoded(str(tvm.ir.save_json(arg)).encode())
 
 
 def _fits(bound: object, dtype: str) -> bool:

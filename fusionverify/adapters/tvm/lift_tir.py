@@ -53,7 +53,7 @@ class _View(NamedTuple):
 
 
 def lift_tir(function: Any) -> Loops:
-    return _Lifter().function(function)
+    return _TirLifter().function(function)
 
 
 def _dtype(node: Any) -> str:
@@ -91,7 +91,7 @@ def _is_row_major(kind: Any) -> bool:
     return bool(tvm_ffi.structural_equal(layout, tvm.tirx.decl_buffer(kind.shape, kind.dtype).ty.layout))
 
 
-class _Lifter:
+class _TirLifter:
     def __init__(self) -> None:
         self._vars: dict[int, Expr] = {}
         self._var_names: set[str] = set()

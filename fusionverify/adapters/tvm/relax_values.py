@@ -12,7 +12,7 @@ from tvm import relax, tirx
 
 from fusionverify.adapters.tvm.fields import field_names
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.graph import ANY_RANK, Attribute, Native, Type
+from fusionverify.ir.graph import ANY_RANK, Attribute, Encoded, Type
 from fusionverify.ir.wellformed import check_dtype
 
 _SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "FloorDiv": "//", "FloorMod": "%"}
@@ -86,7 +86,7 @@ def plain(value: Any) -> Attribute | None:
         parts = tuple(map(plain, value))
         if all(isinstance(each, int | float | str) for each in parts):
             return parts  # type: ignore[return-value]
-    return Native(str(tvm.ir.save_json(value)).encode())
+    return Encoded(str(tvm.ir.save_json(value)).encode())
 
 
 def attributes_of(attrs: Any) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def attribute_types(key: str) -> dict[str, str]:
 
 def make_attributes(key: str, values: Mapping[str, Any]) -> Any:
     def native(value: Any, kind: str) -> Any:
-        if isinstance(value, Native):
+        if isinstance(value, Encoded):
             return tvm.ir.load_json(value.data.decode())
         if isinstance(value, tuple):
             return [native(each, kind) for each in value]

@@ -51,10 +51,13 @@ class Operator:
     """`define` takes a `Tensors`, the inputs (None where omitted), and the attributes as keywords.
 
     One operator of a `family` can often stand in the place of another, which is a likely slip of a rewrite.
+    `same_as` takes the attributes, and names the operator of ours that it is with them, if any. That may also
+    be `linear_transposed`, a Linear layer whose matrix has one row for each output.
     """
 
     define: Callable[..., Results]
     family: str = ""
+    same_as: Callable[..., str | None] | None = None
 
     @cached_property
     def schema(self) -> Schema:
@@ -86,9 +89,11 @@ def _attribute(parameter: inspect.Parameter) -> AttributeSchema:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str, family: str = "") -> Callable[[Definition], Definition]:
+def operator(
+    *names: str, family: str = "", same_as: Callable[..., str | None] | None = None
+) -> Callable[[Definition], Definition]:
     def register(definition: Definition) -> Definition:
-        OPERATORS.update(dict.fromkeys(names, Operator(definition, family)))
+        OPERATORS.update(dict.fromkeys(names, Operator(definition, family, same_as)))
         return definition
 
     return register

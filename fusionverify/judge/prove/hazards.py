@@ -9,7 +9,7 @@ from fusionverify.ir.scalars import COMPARISONS
 from fusionverify.ir.tensors import Tensor
 from fusionverify.semantics.polynomials import Poly, Polynomials
 from fusionverify.semantics.signs import Sign, Signs, may_fail
-from fusionverify.semantics.terms import Node, Term, Terms
+from fusionverify.semantics.terms import Operation, Term, Terms
 
 Guard: TypeAlias = frozenset[Hashable]
 _MOST_PATHS = 200_000
@@ -132,7 +132,7 @@ class Hazards:
             self._operands[need] = ((op, bound), p)
         return need
 
-    def _needs(self, node: Node) -> Iterator[Hashable]:
+    def _needs(self, node: Operation) -> Iterator[Hashable]:
         op, dtype, args, payload = node
         algebra = self._algebra
         if op == "undefined" or (op == "const" and math.isnan(payload)):
@@ -202,7 +202,7 @@ class Hazards:
             return 0, divisor[1] - 1
         return -math.inf, math.inf
 
-    def _computes_with_infinity(self, node: Node) -> bool:
+    def _computes_with_infinity(self, node: Operation) -> bool:
         operands = map(self._terms.nodes.__getitem__, node.args)
         infinities = [payload for op, _, _, payload in operands if op == "const" and math.isinf(payload)]
         harmless = {"max": [-math.inf], "min": [math.inf]}.get(node.op)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusionverify.ir.dtypes import FLOATS, Array, Number, widest
+from fusionverify.ir.dtypes import FLOATS, Array, Number, holds, widest
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.refute import inputs as trials
 from fusionverify.semantics.bounds import OUT_OF_BOUNDS, UNDEFINED, UNWRITTEN, Bounded, Bounds
@@ -83,9 +83,12 @@ class Probe:
 
     def _widened(self) -> list[Term]:
         terms, renamed = self._pair.terms, dict[Term, Term]()
+        # The other steps in a narrow type give values that *before* rounds too, so its bound covers them.
+        narrow = {terms[term].dtype for term in self._narrowed}
+        narrow = {each for each in narrow if not all(holds(each, t) for t in terms.dtypes & FLOATS.keys())}
         for term in terms.cone(self._after):
             op, dtype, args, _ = terms[term]
-            wide = "float64" if term in self._narrowed else dtype
+            wide = "float64" if term in self._narrowed or dtype in narrow else dtype
             renamed[term] = terms.apply(op, wide, [renamed[arg] for arg in args]) if args else term
         return [renamed[root] for root in self._after]
 

@@ -16,7 +16,7 @@ _UNSEEN = Verdict("unknown", "not-modelled", "a value that is not a tensor of nu
 _STILL_DIFFERS = Verdict("unknown", "region-differs", "a larger region differs on the sample too")
 
 
-class Region(NamedTuple):
+class Change(NamedTuple):
     """`tensors` and `nodes` have one entry for each side. `inputs` maps the judged names to the model's."""
 
     tensors: tuple[str, str]
@@ -55,7 +55,7 @@ class Cutter:
         old, new = (side.get(name) for side, name in zip(self._samples, tensors, strict=True))
         return old is not None and new is not None and not old.looks_like(new)
 
-    def regions(self, ignored: Collection[str] = ()) -> Iterator[Region]:
+    def regions(self, ignored: Collection[str] = ()) -> Iterator[Change]:
         """The changed regions in order. Past one that differs, the two sides are taken to agree again."""
         values = self.values
         places = self.places = values.start(self._after, self._samples[1])
@@ -109,14 +109,14 @@ class Cutter:
 
     def _region(
         self, old: int, new: int, common: Collection[int], tensors: tuple[str, str], ignored: Collection[str]
-    ) -> Region:
+    ) -> Change:
         """A region may differ only on values that its inputs never take, so its sources are tried too."""
         values, stops = self.values, self._stops((old, new), common)
         is_enlarged = any(
             values[at].name in ignored for at in values.cone(new, stops) if at >= self.first_new
         )
         if is_enlarged and self.differs_on_sample(tensors):
-            return Region(tensors, ((), ()), {}, _STILL_DIFFERS)
+            return Change(tensors, ((), ()), {}, _STILL_DIFFERS)
         region = self._cut(old, new, stops, tensors)
         is_open = region.verdict.failed or region.verdict.verdict == "tested"
         for _ in range(_REACH if is_open and not self.differs_on_sample(tensors) else 0):
@@ -130,7 +130,7 @@ class Cutter:
                 region = wider._replace(nodes=region.nodes) if region.verdict.failed else wider
         return region
 
-    def _cut(self, old: int, new: int, stops: Collection[int], tensors: tuple[str, str]) -> Region:
+    def _cut(self, old: int, new: int, stops: Collection[int], tensors: tuple[str, str]) -> Change:
         values = self.values
         cones = [values.cone(root, stops) for root in (old, new)]
         free = [
@@ -154,7 +154,7 @@ class Cutter:
             if shared and verdict.failed:
                 verdict = self._judge(*self._graphs(cones, free), partial)
         a, b = ([node for at in cone if at not in stops and (node := values[at].node)] for cone in cones)
-        return Region(tensors, (a, b), {f"i{k}": values[at].name for k, at in enumerate(free)}, verdict)
+        return Change(tensors, (a, b), {f"i{k}": values[at].name for k, at in enumerate(free)}, verdict)
 
     def _graphs(self, cones: Sequence[Sequence[int]], free: Sequence[int]) -> tuple[Graph, Graph]:
         values, inputs, graphs = self.values, [], []

@@ -16,7 +16,7 @@ from fusionverify.judge.effort import Effort
 from fusionverify.judge.pair import Pair, is_coarser
 from fusionverify.judge.refute.noise import inner_values
 from fusionverify.judge.refute.whole_inputs import whole_inputs
-from fusionverify.judge.regions.cutting import Cutter, Region
+from fusionverify.judge.regions.cutting import Change, Cutter
 from fusionverify.judge.regions.values import Glimpse, glimpses
 from fusionverify.judge.verdict import RegionVerdict, Verdict, proved
 
@@ -91,7 +91,7 @@ class Regions:
                 effort.remaining()
         return None
 
-    def _without_rounding_under_steps(self, regions: list[Region]) -> list[Region]:
+    def _without_rounding_under_steps(self, regions: list[Change]) -> list[Change]:
         """A last-bit change moves a floor or a comparison by a whole step, even one that is far downstream."""
         values, places, feeding = self._cutter.values, self._cutter.places, set[str]()
         for node in reversed(self._graphs[1].nodes):
@@ -190,7 +190,7 @@ class Regions:
         return Verdict("unknown", "region-differs", detail, nodes=_nodes(differing[0]))
 
 
-def _settled(cutter: Cutter) -> list[Region]:
+def _settled(cutter: Cutter) -> list[Change]:
     """A region also differs if its name was reused for another value. Then a larger one around it agrees."""
     regions, ignored = list(cutter.regions()), set[str]()
     for suspect in [region for region in regions if not region.verdict.passed][:_MOST_RETRIED]:
@@ -211,11 +211,11 @@ def _settled(cutter: Cutter) -> list[Region]:
     return regions
 
 
-def _nodes(region: Region) -> tuple[str, ...]:
+def _nodes(region: Change) -> tuple[str, ...]:
     return labels([*region.nodes[0], *region.nodes[1]])
 
 
-def _describe(region: Region) -> str:
+def _describe(region: Change) -> str:
     def listed(nodes: Sequence[Node]) -> str:
         names = labels(nodes)
         return (

@@ -37,7 +37,7 @@ _DOMAINS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-class Symbolic(NamedTuple):
+class SolverValue(NamedTuple):
     """`constant` is the value of a literal. An infinite one has no `term`."""
 
     dtype: str
@@ -54,7 +54,7 @@ def _signed(dtype: str) -> bool:
     return dtype in FLOATS or INTEGERS[dtype][0] < 0
 
 
-def truth(value: Symbolic) -> Any:
+def truth(value: SolverValue) -> Any:
     return value.term != 0
 
 
@@ -63,25 +63,25 @@ class SolverTerms:
 
     def __init__(self, abstract: bool) -> None:
         self._abstract = abstract
-        self.inputs: dict[Element, Symbolic] = {}
+        self.inputs: dict[Element, SolverValue] = {}
         self.facts: list[Any] = []
 
-    def input(self, element: Element, dtype: str) -> Symbolic:
-        self.inputs[element] = Symbolic(dtype, z3.FreshConst(_sort(dtype)), True)
+    def input(self, element: Element, dtype: str) -> SolverValue:
+        self.inputs[element] = SolverValue(dtype, z3.FreshConst(_sort(dtype)), True)
         return self.inputs[element]
 
-    def const(self, value: Number, dtype: str) -> Symbolic:
+    def const(self, value: Number, dtype: str) -> SolverValue:
         if math.isnan(value):
             return self.undefined(dtype, "NaN", "")
         if math.isinf(value):
-            return Symbolic(dtype, None, True, value)
+            return SolverValue(dtype, None, True, value)
         term = z3.RealVal(Fraction(value)) if dtype in FLOATS else z3.BitVecVal(value, bits(dtype))
-        return Symbolic(dtype, term, True, value)
+        return SolverValue(dtype, term, True, value)
 
-    def undefined(self, dtype: str, reason: str, detail: str) -> Symbolic:
-        return Symbolic(dtype, z3.FreshConst(_sort(dtype)), False)
+    def undefined(self, dtype: str, reason: str, detail: str) -> SolverValue:
+        return SolverValue(dtype, z3.FreshConst(_sort(dtype)), False)
 
-    def apply(self, op: str, dtype: str, args: Sequence[Symbolic]) -> Symbolic:
+    def apply(self, op: str, dtype: str, args: Sequence[SolverValue]) -> SolverValue:
         if op in ("min", "max"):
             identities = (limits(dtype)[0], -math.inf) if op == "max" else (limits(dtype)[1], math.inf)
             for keep, drop in (args, args[::-1]):
@@ -92,25 +92,27 @@ class SolverTerms:
         if op in ("select", "pick"):
             return self._choice(op, dtype, args[0], args[1:])
         term, needs = self._operation(op, dtype, args[0], args[-1])
-        return Symbolic(dtype, term, z3.And(*(arg.defined for arg in args), needs))
+        return SolverValue(dtype, term, z3.And(*(arg.defined for arg in args), needs))
 
-    def _choice(self, op: str, dtype: str, chooser: Symbolic, choices: Sequence[Symbolic]) -> Symbolic:
+    def _choice(
+        self, op: str, dtype: str, chooser: SolverValue, choices: Sequence[SolverValue]
+    ) -> SolverValue:
         numbered = list(enumerate(choices[::-1] if op == "select" else choices))
         term, defined = choices[0].term, False
         for position, choice in numbered[: INTEGERS[chooser.dtype][1] + 1]:
             term = z3.If(chooser.term == position, choice.term, term)
             defined = z3.If(chooser.term == position, choice.defined, defined)
-        return Symbolic(dtype, term, z3.And(chooser.defined, defined))
+        return SolverValue(dtype, term, z3.And(chooser.defined, defined))
 
     def _function(self, name: str, result: Any, *args: Any) -> Any:
         sorts = [arg.sort() for arg in args]
         return z3.Function(f"{name} {sorts} {result}", *sorts, result)(*args)
 
-    def _holds(self, op: str, a: Symbolic, b: Symbolic) -> Any:
+    def _holds(self, op: str, a: SolverValue, b: SolverValue) -> Any:
         compare = _UNSIGNED[op] if op in _UNSIGNED and not _signed(a.dtype) else getattr(operator, op)
         return compare(a.term, b.term)
 
-    def _operation(self, op: str, dtype: str, a: Symbolic, b: Symbolic) -> tuple[Any, Any]:
+    def _operation(self, op: str, dtype: str, a: SolverValue, b: SolverValue) -> tuple[Any, Any]:
         """The result, and what it needs in order to be defined."""
         x, y = a.term, b.term
         if op in COMPARISONS:
@@ -130,7 +132,7 @@ class SolverTerms:
             return _RING[op](*(x, y)[: 1 if op == "not" else 2]), True
         return self._real(op, a, b) if dtype in FLOATS else self._integer(op, dtype, x, y)
 
-    def _real(self, op: str, a: Symbolic, b: Symbolic) -> tuple[Any, Any]:
+    def _real(self, op: str, a: SolverValue, b: SolverValue) -> tuple[Any, Any]:
         x, y, real = a.term, b.term, z3.RealSort()
         if op == "div":
             return self._function(op, real, x, y) if self._abstract and b.constant is None else x / y, y != 0
@@ -154,7 +156,7 @@ class SolverTerms:
         result = {"div": x / y, "mod": z3.SRem(x, y), "floordiv": floored, "floormod": x % y}[op]
         return result, z3.And(y != 0, z3.Or(x != INTEGERS[dtype][0], y != -1))
 
-    def _cast(self, a: Symbolic, dtype: str) -> tuple[Any, Any]:
+    def _cast(self, a: SolverValue, dtype: str) -> tuple[Any, Any]:
         x = a.term
         if dtype == "bool":
             return z3.If(x != 0, z3.BitVecVal(1, 1), z3.BitVecVal(0, 1)), True
@@ -177,7 +179,7 @@ class SolverTerms:
         return (z3.SignExt if _signed(a.dtype) else z3.ZeroExt)(growth, x), True
 
 
-def number(model: Any, value: Symbolic) -> Number:
+def number(model: Any, value: SolverValue) -> Number:
     found = model.eval(value.term, model_completion=True)
     if value.dtype not in FLOATS:
         return int(found.as_signed_long() if _signed(value.dtype) else found.as_long())

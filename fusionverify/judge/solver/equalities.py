@@ -7,7 +7,7 @@ import z3
 
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.errors import Unsupported
-from fusionverify.judge.solver.domain import SolverTerms, Symbolic, number, truth
+from fusionverify.judge.solver.domain import SolverTerms, SolverValue, number, truth
 from fusionverify.judge.solver.queries import Answer
 from fusionverify.semantics.terms import Term, Terms
 
@@ -21,7 +21,7 @@ def solve(constraints: Iterable[Any], work: int) -> tuple[Any, Any]:
     return result, solver.model() if result == z3.sat else None
 
 
-def encode(terms: Terms, domain: SolverTerms) -> dict[Term, Symbolic]:
+def encode(terms: Terms, domain: SolverTerms) -> dict[Term, SolverValue]:
     return terms.replay(range(len(terms.nodes)), domain, domain.input)
 
 
@@ -45,7 +45,7 @@ def compare(terms: Terms, before: Term, after: Term, work: int) -> Answer:
     return Answer()
 
 
-def _visible(domain: SolverTerms, old: Symbolic, new: Symbolic) -> list[Any]:
+def _visible(domain: SolverTerms, old: SolverValue, new: SolverValue) -> list[Any]:
     """Ask for whole numbers and a gap that rounding does not hide."""
     wishes = [z3.IsInt(value.term * 4) for value in domain.inputs.values() if value.dtype in FLOATS]
     if old.dtype in FLOATS:

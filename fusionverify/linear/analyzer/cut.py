@@ -5,14 +5,14 @@ from typing import NamedTuple
 import networkx as nx
 
 from fusionverify.linear.analyzer.flow import Flow
-from fusionverify.linear.facts import Bound, Step
+from fusionverify.linear.facts import Bound, Deduction
 
 
 class Cut(NamedTuple):
     values: tuple[str, ...]
     size: int
     reason: str
-    derivation: tuple[Step, ...]
+    derivation: tuple[Deduction, ...]
 
 
 def _capacity(flow: Flow, name: str) -> tuple[int, Bound, str]:
@@ -45,8 +45,8 @@ def narrowest_cut(flow: Flow) -> Cut:
     values = tuple(name for name in flow.widths if ("out", name) in late and ("in", name) in early)
     whole: Bound = ("sum", *(capacities[name][1] for name in values))
     steps = [
-        *(Step((name,), capacities[name][1]) for name in values),
-        Step(values, whole),
-        Step(flow.graph.outputs, whole),
+        *(Deduction((name,), capacities[name][1]) for name in values),
+        Deduction(values, whole),
+        Deduction(flow.graph.outputs, whole),
     ]
     return Cut(values, size, " and ".join(capacities[name][2] for name in values), tuple(steps))

@@ -1,6 +1,5 @@
 """How the features of the input flow through a graph."""
 
-from fusionverify.ir.symbols import is_symbolic
 from collections import Counter
 from functools import cached_property
 
@@ -9,6 +8,7 @@ from fusionverify.ir.errors import UsageError
 from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.inference import types_of
 from fusionverify.ir.ops.elementwise import ACTIVATIONS
+from fusionverify.ir.symbols import is_symbolic
 
 # Each acts on one row at a time and is locally Lipschitz, which the guarantees across them need.
 _NONLINEAR = frozenset({*ACTIVATIONS, "dropout", "clip", "abs", "min", "max", "exp", "erf", "softmax", "mul"})

@@ -9,7 +9,7 @@ import z3
 
 from fusionverify.judge.solver.domain import SolverTerms
 from fusionverify.judge.solver.equalities import solve
-from fusionverify.linear.facts import Bound, Step
+from fusionverify.linear.facts import Bound, Deduction
 from fusionverify.semantics.terms import Term, Terms
 
 Group = tuple[str, ...]
@@ -17,7 +17,7 @@ Rows = Sequence[Sequence[Term]]
 
 
 def first_unproved_step(
-    steps: Sequence[Step],
+    steps: Sequence[Deduction],
     groups: Sequence[Group],
     below: Sequence[tuple[Group, Group]],
     fused: Sequence[str],

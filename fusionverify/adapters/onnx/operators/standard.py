@@ -40,7 +40,12 @@ def unwidened(result: Tensor, like: Tensor) -> Tensor:
     return result
 
 
-@operator("onnx.Gemm")
+def _as_linear(transB: int = 0, **others: float) -> str | None:
+    is_plain = others.items() <= {("alpha", 1), ("beta", 1), ("transA", 0)}
+    return None if not is_plain else "linear_transposed" if transB else "linear"
+
+
+@operator("onnx.Gemm", same_as=_as_linear)
 def gemm(
     t: Tensors,
     a: Tensor,
@@ -194,7 +199,7 @@ def dropout(
     return x
 
 
-@operator("onnx.Sum", family="arithmetic")
+@operator("onnx.Sum", family="arithmetic", same_as=lambda: "add")
 def total(t: Tensors, x: Tensor, *others: Tensor) -> Tensor:
     return reduce(partial(t.map, "add"), others, x)
 

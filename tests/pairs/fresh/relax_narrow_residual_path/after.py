@@ -1,0 +1,11 @@
+from tvm.script import ir as I
+from tvm.script import relax as R
+from tvm.script import tirx as T
+
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((4,), "float32"), z: R.Tensor((4,), "float32")):
+        h = R.astype(R.astype(x, "float16"), "float32")
+        y = h * z + h
+        return y
