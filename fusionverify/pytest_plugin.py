@@ -63,8 +63,8 @@ def _overrides(config: pytest.Config) -> dict[str, Any]:
 
 
 def _store(config: pytest.Config) -> Path | None:
-    cache = getattr(config, "cache", None)
-    return cache and Path(cache._cachedir, "d", "fusionverify")
+    cache: pytest.Cache | None = getattr(config, "cache", None)
+    return cache and cache.mkdir("fusionverify")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -72,7 +72,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
     config, outer = item.config, context.current
     place = context.current = item.stash[_PLACE] = context.Context(
-        item.nodeid, config.rootpath, _store(config), _overrides(config)
+        item.nodeid, config.rootpath, lambda: _store(config), _overrides(config)
     )
     try:
         mode = config.getoption("fusionverify_watch")
@@ -90,7 +90,7 @@ def _watched(place: context.Context, strict: bool) -> Generator[None, None, None
 
     __tracebackhide__ = True
     settings = read_settings(place.root, place.overrides)
-    out = Path(settings.report) if settings.report else place.store and place.store / "watched"
+    out = Path(settings.report) if settings.report else (store := place.store()) and store / "watched"
     with watching(place.test, out, settings.timeout) as watch:
         try:
             yield

@@ -16,6 +16,7 @@ env:
 jobs:
   fuzz:
     runs-on: ubuntu-latest
+    timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
@@ -54,6 +55,7 @@ jobs:
     needs: fuzz
     if: always()
     runs-on: ubuntu-latest
+    timeout-minutes: 15
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -62,6 +64,7 @@ jobs:
       - run: pip install --constraint constraints.txt .
       - uses: actions/download-artifact@v4
         with:
+          pattern: shard-*
           path: shards
       - name: Merge
         run: |

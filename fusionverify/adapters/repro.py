@@ -68,6 +68,6 @@ def repro_script(
         f"FINDING = {pprint.pformat(dict(facts), width=110, compact=True, sort_dicts=False)}",
         *(body for _, body in parts),
         'if __name__ == "__main__":\n'
-        f"    sys.exit(reproduce(FINDING, lambda: (parse(BEFORE), {expression}), examine))\n",
+        f"    sys.exit(reproduce(FINDING, lambda: (BEFORE, {expression}), parse, examine))\n",
     ]
     return "\n\n\n".join(filter(None, sections))

@@ -1,5 +1,6 @@
 """The part of every repro.py that does not depend on the compiler. It imports only NumPy."""
 
+import contextlib
 import importlib
 import os
 import runpy
@@ -75,11 +76,12 @@ def compare(finding: dict[str, Any], before: list[Any], after: list[Any]) -> str
 def reproduce(
     finding: dict[str, Any],
     prepare: Callable[[], tuple[Any, Any]],
+    parse: Callable[[Any], Any],
     examine: Callable[[dict[str, Any], Any, Any], str | None],
 ) -> int:
     """Run in a child process, so that a crash, a hang or a corrupted heap is reported too."""
     if os.environ.get(_CHILD):
-        code = _attempt(finding, prepare, examine)
+        code = _attempt(finding, prepare, parse, examine)
         sys.stdout.flush()
         os._exit(_OFFSET + code)
     try:
@@ -98,10 +100,12 @@ def reproduce(
 def _attempt(
     finding: dict[str, Any],
     prepare: Callable[[], tuple[Any, Any]],
+    parse: Callable[[Any], Any],
     examine: Callable[[dict[str, Any], Any, Any], str | None],
 ) -> int:
     try:
-        before, rewrite = prepare()
+        source, rewrite = prepare()
+        before = parse(source)
     except Exception:
         traceback.print_exc()
         print("The program or the rewrite cannot be loaded here.")
@@ -112,13 +116,26 @@ def _attempt(
         used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_DATA, (used + finding["memory"],) * 2)
     steps = [finding["step"]] if finding["step"] else []
+
+    def call(program: Any) -> Any:
+        result = blame("the rewrite", rewrite, program, *steps)
+        is_foreign = type(result).__module__.partition(".")[0] != type(program).__module__.partition(".")[0]
+        if result is not None and is_foreign and not finding["fusion"]:
+            raise Blamed(f"the rewrite returns a {type(result).__name__}, not a program")
+        return result
+
     try:
-        defect = examine(finding, before, lambda program: blame("the rewrite", rewrite, program, *steps))
+        for earlier in finding["earlier"]:
+            with contextlib.suppress(Exception):
+                rewrite(parse(earlier.decode() if isinstance(source, str) else earlier))
+        for _ in range(finding["tries"]):
+            if defect := examine(finding, before, call):
+                break
     except Blamed as error:
         if type(error.__cause__).__name__ in ("ScheduleError", "Declined"):
             print("OK: the rewrite declines this program")
             return FIXED
-        traceback.print_exception(error.__cause__)
+        traceback.print_exception(error.__cause__ or error)
         defect = str(error)
     except Exception:
         traceback.print_exc()

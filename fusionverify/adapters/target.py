@@ -10,8 +10,8 @@ class Target:
     """`rewrite` and `strategy` are the objects themselves, or `module:name` to import them when needed.
 
     `documented` maps a trait to what the compiler's own manual says about the failure that it causes.
-    One passing case in `native_every` also runs on the backend, and so does every case of the sweep
-    that has at most `native_traits` traits.
+    Where the backend is slow, one passing case in `native_every` also runs on it, and so do each new kind of
+    result and every case of the sweep that has at most `native_traits` traits.
     With `fusion`, `rewrite` is an analyzer, whose guarantees must survive that fusion.
     `modules` are what `rewrite` imports when it is called. They are imported once, before workers fork.
     `passes` lists the passes that `rewrite(program, without=names)` can switch off, in the order they run.
@@ -32,3 +32,11 @@ class Target:
     @property
     def is_analyzer(self) -> bool:
         return self.fusion is not None
+
+
+def location_of(function: object) -> str | None:
+    """Where another process can import a rewrite from."""
+    if isinstance(location := getattr(function, "location", function), str):
+        return location or None
+    code, name = getattr(function, "__code__", None), getattr(function, "__qualname__", "")
+    return f"{code.co_filename}:{name}" if code and name.isidentifier() else None

@@ -29,4 +29,4 @@ def replay(finding: Finding, folder: Path, target: Target | None, limits: Limits
     program = finding.program or next(folder.glob("before.*"), None)
     if program is None:
         raise UsageError(f"{folder}: holds no program to replay")
-    return check_target(program, target or target_of(finding, folder), limits).verdict
+    return check_target(program, target or target_of(finding, folder), limits, finding).verdict

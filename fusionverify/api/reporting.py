@@ -20,6 +20,7 @@ from fusionverify.ir.walk import fresh
 from fusionverify.linear import analyzer as analysis
 from fusionverify.linear.cost import graph_cost
 from fusionverify.linear.records import Study, study_of
+from fusionverify.report.folder import check_ours
 from fusionverify.report.model import Report
 from fusionverify.trial.outcome import Outcome
 
@@ -49,6 +50,7 @@ def write_reports(run: Run, out: Path, studies: Mapping[str, Study] | None = Non
     from fusionverify.report.junit import render_junit
     from fusionverify.report.summary import render_summary
 
+    check_ours(out)
     folders = {entry.id: Path(entry.path) for entry in run.entries if entry.path}
     findings = {key: read_finding(folder) for key, folder in folders.items()}
     repros = {

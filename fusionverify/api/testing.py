@@ -23,6 +23,7 @@ from fusionverify.findings.run import Entry, Run
 from fusionverify.findings.text import harmless, indent, show_finding, show_tensor
 from fusionverify.ir.errors import UsageError
 from fusionverify.linear.audit import OUR_FUSION
+from fusionverify.report.folder import withdraw_reports
 from fusionverify.report.terminal import caveats
 from fusionverify.trial.outcome import Limits
 
@@ -69,7 +70,7 @@ def _decorator(strategy: Any, form: str, examples: int | None, fusion: Any) -> D
 
             if not rest.parameters and function.__qualname__.isidentifier():
                 rewrite.location = f"{inspect.getfile(function)}:{function.__name__}.__wrapped__"  # type: ignore[attr-defined]
-            place = context.current or context.Context(function.__qualname__, Path.cwd(), None, {})
+            place = context.current or context.Context(function.__qualname__, Path.cwd(), lambda: None, {})
             _verify(Target(place.test, form, rewrite, strategy, fusion=fusion), examples, place)
 
         vars(test).update(__signature__=rest, fusionverify_test=True)
@@ -130,7 +131,9 @@ def _run(
     job = Job(
         (target,), seed, cases, seconds, limits=Limits(settings.timeout, in_process=settings.in_process)
     )
-    store = place.store and place.store / folder_name(f"{place.test}/saved")
+    if settings.report:
+        withdraw_reports(Path(settings.report))
+    store = (cache := place.store()) and cache / folder_name(f"{place.test}/saved")
     baseline = Baseline(Path(settings.baseline) if settings.baseline else None)
     saved = Corpus(store, steering=False) if store else None
     fuzzing = Fuzzing(job, Recorder(Path(settings.report) if settings.report else store, baseline, saved))

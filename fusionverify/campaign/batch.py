@@ -27,7 +27,10 @@ def cause_within(recipe: Iterable[tuple[str, Any]], known: Iterable[Cause]) -> C
 
 @dataclass(frozen=True)
 class Batch:
-    """`recipes`, findings to replay, or `draws` cases from `seed`. `seconds` is the time left in the run."""
+    """`recipes`, findings to replay, or `draws` cases from `seed`. `seconds` is the time left in the run.
+
+    `familiar` are the kinds of result that have been run natively.
+    """
 
     target: str
     number: int
@@ -38,13 +41,19 @@ class Batch:
     seed: int = 0
     favoured: tuple[str, ...] = ()
     seconds: float = float("inf")
+    familiar: frozenset[int] = frozenset()
 
 
 @dataclass
 class Harvest:
+    """A batch that the end of the run has `cut` short is not done. `versions` are those of the machine that ran it."""
+
     tally: Tally = field(default_factory=Tally)
     found: list[Evidence] = field(default_factory=list)
     replayed: dict[str, str] = field(default_factory=dict)
+    familiar: list[int] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    cut: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,84 +1,89 @@
 """Using Hypothesis to draw and to shrink, without letting it stop at the first failure."""
 
+import itertools
 import random
+import unittest
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import hypothesis
+import numpy as np
 from hypothesis import HealthCheck, Phase, Verbosity
+from hypothesis.database import InMemoryExampleDatabase
 from hypothesis.errors import Flaky
-from hypothesis.internal.conjecture import providers
-from hypothesis.internal.constants_ast import Constants
 from hypothesis.strategies import SearchStrategy
 
 from fusionverify.campaign.batch import Batch, Job, cause_within, digest
 from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.strategies.space import Recipe, Space
 
+_TRIES_FOR_EACH, _LONGEST = 20, 8192
+
 
 class _Found(Exception):
     pass
 
 
-@contextmanager
-def _without_local_constants() -> Iterator[None]:
-    """Hypothesis mixes in constants from the source files that are loaded, which would unsettle a seed."""
-    original = getattr(providers, "_get_local_constants", None)
-    if original is not None:
-        providers._get_local_constants = Constants
-    try:
-        yield
-    finally:
-        if original is not None:
-            providers._get_local_constants = original
-
-
-def _run(
-    strategy: SearchStrategy[Any], seed: int, count: int, phases: list[Phase], visit: Callable[[Any], None]
-) -> None:
-    settings = hypothesis.settings(
+def _test(strategy: SearchStrategy[Any], visit: Callable[[Any], None], database: Any = None) -> Any:
+    @hypothesis.settings(
         hypothesis.settings.get_profile("default"),
-        max_examples=count,
-        phases=phases,
-        database=None,
+        phases=[Phase.reuse, Phase.shrink],
+        database=database,
         deadline=None,
         derandomize=False,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
         verbosity=Verbosity.quiet,
     )
-
-    @hypothesis.seed(seed)
-    @settings
     @hypothesis.given(strategy)
     def each(value: Any) -> None:
         visit(value)
 
-    with _without_local_constants():
-        each()
+    return each
+
+
+def _choices(seed: int, count: int) -> Iterator[bytes]:
+    """Hypothesis's own generator mixes in constants from the source files that are loaded, which unsettles a seed.
+
+    So it gets its choices as bytes. Zeros make the simple choice, and some of the strings have many.
+    """
+    chance = np.random.default_rng(seed)
+    for number in range(count * _TRIES_FOR_EACH):
+        kept = chance.random(_LONGEST) < (1, 1, 1, 0.7, 0.4)[number % 5]
+        yield (chance.integers(0, 256, _LONGEST, np.uint8) * kept).tobytes()
 
 
 def draw(strategy: SearchStrategy[Any], seed: int, count: int) -> list[Any]:
     values: list[Any] = []
+    feed = _test(strategy, values.append).hypothesis.fuzz_one_input
     try:
-        _run(strategy, seed, count, [Phase.generate], values.append)
+        for choices in _choices(seed, count):
+            if feed(choices) is not None and len(values) == count:
+                break
     except Exception as error:
         raise UsageError(f"the strategy raised {one_line(error)}") from None
+    if not values:
+        raise UsageError(f"the strategy gave no value in {count * _TRIES_FOR_EACH} tries")
     return values
 
 
 def smallest(strategy: SearchStrategy[Any], seed: int, count: int, fails: Callable[[Any], bool]) -> Any:
     """Shrink the first of the values that `draw` gives for these arguments that fails. None if none does."""
-    found = [None]
+    found, seen = [None], itertools.count(1)
 
     def visit(value: Any) -> None:
         if fails(value):
             found[0] = value
             raise _Found
 
-    with suppress(_Found, Flaky):
-        _run(strategy, seed, count, [Phase.generate, Phase.shrink], visit)
+    test = _test(strategy, visit, InMemoryExampleDatabase())
+    with suppress(_Found):
+        for choices in _choices(seed, count):
+            if test.hypothesis.fuzz_one_input(choices) is not None and next(seen) == count:
+                return None
+    with suppress(_Found, Flaky, unittest.SkipTest):
+        test()
     return found[0]
 
 

@@ -14,6 +14,8 @@ _BATCHES_PER_LIFE = 150
 
 
 class Executor(Protocol):
+    size: int
+
     @property
     def has_room(self) -> bool: ...
 
@@ -26,11 +28,14 @@ class Executor(Protocol):
 
 def lost(batch: Batch, why: str) -> Harvest:
     """A batch that took its lane down with it decides nothing."""
-    cases = len(batch.recipes) + batch.draws
+    cases = len(batch.recipes) + batch.draws + len(batch.replays)
+    why += "".join(f" while it replayed {finding.id}" for finding in batch.replays)
     return Harvest(Tally(cases, verdicts={"unknown": cases}, undecided={why: cases}))
 
 
 class Inline:
+    size = 1
+
     def __init__(self, job: Job) -> None:
         self._lane, self._waiting = Lane(job), list[Batch]()
 
@@ -51,6 +56,7 @@ class Inline:
 
 class Pool:
     def __init__(self, job: Job, size: int) -> None:
+        self.size = size
         self._idle = [Worker(Lane(job)) for _ in range(size)]
         self._served: Counter[Worker[Batch, Harvest]] = Counter()
         self._busy: dict[Worker[Batch, Harvest], Batch] = {}

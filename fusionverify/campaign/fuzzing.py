@@ -8,8 +8,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import rewrite_of
-from fusionverify.campaign.batch import Job
+from fusionverify.campaign.batch import Job, digest
 from fusionverify.campaign.executors import Executor
 from fusionverify.campaign.plan import WINDOW, Plan, Progress, search
 from fusionverify.findings.finding import Finding
@@ -42,10 +43,22 @@ def read_state(out: Path) -> State | None:
 def _request(job: Job) -> dict[str, str]:
     names = [target.name for target in job.targets]
     values = {"targets": names, "--seed": job.seed, "--examples": job.examples, "--shard": job.shard}
-    return {
-        key: str(value)
-        for key, value in (values | {"--trait": job.only, "--without-trait": job.without}).items()
+    values |= {"--trait": job.only, "--without-trait": job.without, "--strict-ieee": job.limits.strict_ieee}
+    values |= {
+        "--form": [target.form for target in job.targets],
+        "--strategy": [_strategy(job, t) for t in job.targets],
     }
+    return {key: str(value) for key, value in values.items()}
+
+
+def _strategy(job: Job, target: Target) -> str:
+    """Its name, and a checksum of the file that defines it or of its traits."""
+    name, space = target.strategy if isinstance(target.strategy, str) else "", job.source(target)[1]
+    path = Path(name.rpartition(":")[0])
+    content = (
+        storage.read_bytes(path) if path.suffix == ".py" else space and [each.name for each in space.traits]
+    )
+    return f"{name or 'its own'} ({digest(content):x})"
 
 
 class Fuzzing:
@@ -89,16 +102,18 @@ class Fuzzing:
                     state.progress.setdefault(target.name, Progress()),
                     favoured,
                     replays,
+                    {finding.id for finding in (self._corpus.findings if self._corpus else ())},
                 )
             )
         for identity in state.found:
             recorder.recall(identity)
         self.findings = recorder.findings
         self._lanes, self._interrupted, self._saved = lanes, False, -math.inf
+        self._is_over, self._resumed_at = False, resumed and self._cases()
 
     def _check_resumable(self, stored: dict[str, Finding]) -> None:
         for key, value in _request(self._job).items():
-            if self._state.request.get(key) != value:
+            if self._state.request.get(key, value) != value:
                 raise UsageError(
                     f"--resume: the run in {self._out} had {key} {self._state.request.get(key)}, not {value}"
                 )
@@ -121,15 +136,24 @@ class Fuzzing:
         most = (self._job.seconds or 0) * self._lanes / len(spent) / 2
         return {name: min(seconds - min(spent.values()), most) for name, seconds in spent.items()}
 
+    def _cases(self) -> int:
+        return sum(plan.total().cases for plan in self._plans)
+
+    @property
+    def was_finished(self) -> bool:
+        """Whether it was resumed with nothing left to do."""
+        return self._is_over and self._resumed_at == self._cases()
+
     def run(self, executor: Executor, on_progress: Callable[[], None] = lambda: None) -> Run:
         deadline = self._started + (self._job.seconds or math.inf)
         try:
             search(self._plans, executor, deadline, self._recorder.keep, on_progress, self._head_starts())
+            self._is_over = True
         except KeyboardInterrupt:
             self._interrupted = True
         finally:
             executor.close()
-        if self._corpus and not self._interrupted:
+        if self._corpus and self._is_over and not self.was_finished:
             self._corpus.remember(self.snapshot())
         return self.snapshot()
 
@@ -150,6 +174,18 @@ class Fuzzing:
                 name=name, swept=plan.swept, all_traits=self._traits[name], **asdict(plan.total())
             )
         run = self._recorder.run({plan.target.name: plan.progress.replayed for plan in self._plans})
+        names = dict.fromkeys(name for plan in self._plans for name in plan.progress.versions)
+        ran = {
+            name: ", ".join(
+                sorted({each for plan in self._plans for each in plan.progress.versions.get(name, ())})
+            )
+            for name in names
+        }
+        seconds = time.monotonic() - self._started
         return replace(
-            run, seed=self._job.seed, seconds=time.monotonic() - self._started, interrupted=self._interrupted
+            run,
+            seed=self._job.seed,
+            seconds=seconds,
+            interrupted=not self._is_over,
+            versions=ran or run.versions,
         )

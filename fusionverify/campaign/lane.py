@@ -2,20 +2,25 @@
 
 import itertools
 import time
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeRunner
+from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.batch import Batch, Cause, Harvest, Job, cause_within, digest
 from fusionverify.campaign.drawing import draw, smallest, steered
+from fusionverify.campaign.novelty import kind_of_result
 from fusionverify.campaign.shrink import shrink
-from fusionverify.campaign.trials import trial_for
+from fusionverify.campaign.trials import again, trial_for
+from fusionverify.campaign.unstable import Instability, investigate
 from fusionverify.findings.blame import guilty_passes
-from fusionverify.findings.finding import Evidence, Finding, evidence
-from fusionverify.ir.errors import UsageError, one_line
+from fusionverify.findings.finding import BY_CHANCE, BY_HISTORY, Finding, evidence, versions
+from fusionverify.ir.errors import UsageError, located, one_line
 from fusionverify.ir.steps import Case
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.pair import BadBefore
@@ -27,7 +32,7 @@ from fusionverify.workers import cpu_seconds
 
 # A failure seen just before the end of the run may still be confirmed.
 GRACE = 2.0
-_PREPARED = 30
+_PREPARED, _LONGEST_HISTORY = 30, 2000
 
 
 class Lane:
@@ -56,21 +61,35 @@ class Lane:
             hunt.trial.restart()
 
 
+class _Cause(NamedTuple):
+    case: Any
+    variants: dict[str, Any]
+    category: str
+
+
+class _Look(NamedTuple):
+    """`natively` says that the backend had a say."""
+
+    case: Any
+    verdict: Verdict
+    attempt: Attempt | None
+    natively: bool
+
+
 class _Hunt:
     def __init__(self, job: Job, target: Target, trial: Trial) -> None:
         self._job, self._target, self.trial = job, target, trial
         self._strategy, self._space = job.source(target)
-        self._deadline, self._is_sweep = 0.0, False
+        self._is_quick = compiler(target.form).is_quick
+        self._deadline, self._batch = 0.0, Batch(target.name, 0, ())
         self._known: list[Cause] = []
         self._harvest = Harvest()
 
     def run(self, batch: Batch) -> Harvest:
-        self._deadline, self._known, self._harvest = (
-            time.monotonic() + batch.seconds,
-            list(batch.known),
-            Harvest(),
-        )
-        self._is_sweep = bool(batch.recipes)
+        self._batch, self._known, self._harvest = batch, list(batch.known), Harvest(versions=versions())
+        self._deadline = time.monotonic() + batch.seconds
+        if len(self.trial.sandbox.calls) > _LONGEST_HISTORY:
+            self.trial.restart()
         try:
             if batch.replays:
                 for finding in batch.replays:
@@ -79,25 +98,38 @@ class _Hunt:
                 self._run_drawn(batch)
             else:
                 self._run_recipes(self._space, iter(batch.recipes or steered(self._job, self._space, batch)))
-        except OutOfTime:
-            pass
+        except OutOfTime as late:
+            self._harvest.cut = True
+            if late.args and not batch.number and not self._harvest.tally.cases:
+                self._harvest.tally.count(Verdict("unknown", "timeout", f"{late}; give the run more"))
         return self._harvest
 
     def _replay(self, stored: Finding) -> None:
         self.trial.restart()
-        outcome = self._explained(stored.program)
+        outcome = self._guarded(lambda deadline: again(self.trial, stored, stored.program, deadline), GRACE)
         self._harvest.tally.count(outcome.verdict, [])
         self._harvest.replayed[stored.id] = outcome.verdict.verdict
-        if outcome.verdict.failed:
+        if outcome.verdict.failed and stored.is_unstable:
+            self._keep_unstable(
+                stored.program, outcome, Instability(stored.cause[0], stored.notes[-1], stored.earlier)
+            )
+        elif outcome.verdict.failed:
             variants = {name: stored.variants.get(name, True) for name in stored.cause}
-            self._harvest.found.append(self._evidence(stored.program, outcome, variants, stored.category))
+            self._keep(stored.program, outcome, variants, stored.category)
 
-    def _evidence(self, case: Any, outcome: Outcome, variants: dict[str, Any], category: str) -> Evidence:
+    def _keep(self, case: Any, outcome: Outcome, variants: dict[str, Any], category: str) -> None:
         passes: tuple[str, ...] = ()
         # A finding is worth having without the name of its pass.
         with suppress(OutOfTime):
             passes = guilty_passes(self._target, self.trial, outcome, self._deadline + GRACE)
-        return evidence(self._target, case, outcome, variants, category, passes)
+        self._harvest.found.append(evidence(self._target, case, outcome, variants, category, passes))
+        self._known.append(tuple(variants))
+
+    def _keep_unstable(self, case: Any, outcome: Outcome, why: Instability) -> None:
+        noted = outcome._replace(verdict=outcome.verdict.noting(why.note))
+        found = evidence(self._target, case, noted, {why.cause: True}, "state")
+        self._harvest.found.append(found._replace(finding=replace(found.finding, earlier=why.earlier)))
+        self._known.append((why.cause,))
 
     def _build(self, space: Space, recipe: Recipe) -> Any:
         try:
@@ -107,16 +139,15 @@ class _Hunt:
                 f"building the program with traits {dict(recipe)} raised {one_line(error)}"
             ) from None
 
-    def _tried(self, case: Any, then: Callable[[Attempt], Outcome], grace: float = 0.0) -> Outcome:
-        """Decide a case, and `then` go as far with it as is wanted."""
+    def _guarded(
+        self, work: Callable[[float], Outcome], grace: float = 0.0, hurried: bool = False
+    ) -> Outcome:
+        """`work` gets its deadline. An error of ours leaves one case undecided, and the run goes on."""
         if time.monotonic() > self._deadline + grace:
             raise OutOfTime
-        if not isinstance(case, Case):
-            raise UsageError(
-                f"the strategy must give fusionverify programs, and gave a {type(case).__name__}"
-            )
+        self.trial.sandbox.hurried = hurried
         try:
-            outcome = then(self.trial.decide(case, self._deadline + grace))
+            outcome = work(self._deadline + grace)
         except BadBefore as defect:
             raise UsageError(f"the strategy gave a malformed program: {defect}") from None
         except (OutOfTime, UsageError):
@@ -124,98 +155,161 @@ class _Hunt:
         except Exception as error:
             if self._job.limits.in_process:
                 raise
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            detail = f"an error in fusionverify: {one_line(error)} (in {place.name})"
-            return Outcome(Verdict("unknown", "internal-error", detail))
+            return Outcome(
+                Verdict("unknown", "internal-error", f"an error in fusionverify: {located(error)}")
+            )
+        finally:
+            self.trial.sandbox.hurried = False
         if outcome.verdict.reason == "timeout" and time.monotonic() > self._deadline:
             raise OutOfTime
         return outcome
 
-    def _explained(self, case: Any) -> Outcome:
-        return self._tried(case, lambda attempt: attempt.explain(), GRACE)
-
-    def _verdict(self, case: Any, natively: bool, grace: float = 0.0) -> Verdict:
-        return self._tried(
-            case, lambda attempt: Outcome(attempt.confirm() if natively else attempt.verdict), grace
-        ).verdict
-
-    def _first_look(self, case: Any, key: object) -> tuple[Verdict, bool]:
-        """The verdict, and whether it took the backend to see it. A fixed sample of passing cases is run."""
-        plain = self._is_sweep and isinstance(key, tuple) and len(key) <= self._target.native_traits
-        sampled, natively = plain or digest(key) % self._target.native_every == 0, False
-
-        def look(attempt: Attempt) -> Outcome:
-            nonlocal natively
-            natively = attempt.verdict.reason in ("not-modelled", "too-large") or (
-                attempt.verdict.passed and sampled
-            )
+    def _verdict(self, case: Any, natively: bool) -> Verdict:
+        def work(deadline: float) -> Outcome:
+            attempt = self.trial.decide(case, deadline)
             return Outcome(attempt.confirm() if natively else attempt.verdict)
 
-        verdict = self._tried(case, look).verdict
+        return self._guarded(work, GRACE, hurried=True).verdict
+
+    def _is_run(self, attempt: Attempt, key: object) -> bool:
+        """Whether a passing case also runs on the backend. Of each batch, one new kind of result does."""
+        batch, target, harvest = self._batch, self._target, self._harvest
+        is_plain = bool(batch.recipes) and isinstance(key, tuple) and len(key) <= target.native_traits
+        if self._is_quick or digest((self._job.seed, key)) % target.native_every == 0:
+            return True
+        if (
+            not harvest.familiar
+            and attempt.programs
+            and (kind := kind_of_result(*attempt.programs)) not in batch.familiar
+        ):
+            harvest.familiar.append(kind)
+            return True
+        return is_plain
+
+    def _first_look(self, case: Any, key: object, hurried: bool = False) -> _Look:
+        if not isinstance(case, Case):
+            raise UsageError(
+                f"the strategy must give fusionverify programs, and gave a {type(case).__name__}"
+            )
+        attempt, natively = None, False
+
+        def work(deadline: float) -> Outcome:
+            nonlocal attempt, natively
+            verdict = (attempt := self.trial.decide(case, deadline)).verdict
+            natively = (
+                verdict.reason in ("not-modelled", "too-large")
+                or (verdict.passed and self._is_run(attempt, key))
+                or (
+                    verdict.verdict == "tested"
+                    and any(getattr(each, "unread", ()) for each in attempt.programs)
+                )
+            )
+            return Outcome(attempt.confirm() if natively else verdict)
+
+        verdict = self._guarded(work, hurried=hurried).verdict
         self._harvest.tally.native_runs += natively
         if verdict.backend_fault:
             self._harvest.tally.backend_faults[str(key)[:200]] = verdict.backend_fault
-        return verdict, natively
+        return _Look(case, verdict, attempt, natively)
 
     def _run_recipes(self, space: Space, recipes: Iterator[Recipe]) -> None:
         while chunk := list(itertools.islice(recipes, _PREPARED)):
             cases = [self._build(space, recipe) for recipe in chunk]
-            self.trial.prepare(cases, self._deadline)
+            new = [
+                case
+                for case, recipe in zip(cases, chunk, strict=True)
+                if not cause_within(recipe, self._known)
+            ]
+            self.trial.prepare(new, self._deadline)
             for recipe, case in zip(chunk, cases, strict=True):
-                self._run_recipe(space, recipe, case)
+                self._harvest.tally.count(self._run_recipe(space, recipe, case), [name for name, _ in recipe])
 
-    def _run_recipe(self, space: Space, recipe: Recipe, case: Any) -> None:
-        verdict, natively = self._first_look(case, recipe)
-        if verdict.failed and cause_within(recipe, self._known) is not None:
-            self._harvest.tally.repeats += 1
-        elif verdict.failed:
-            seen: dict[str, bool] = {}
+    def _run_recipe(self, space: Space, recipe: Recipe, case: Any) -> Verdict:
+        is_known = cause_within(recipe, self._known) is not None
+        look = self._first_look(case, recipe, hurried=is_known)
+        if not look.verdict.failed or self._is_repeat(look, is_known):
+            return look.verdict
+        seen: dict[str, bool] = {}
 
-            def fails(smaller: Recipe) -> bool:
-                if repr(smaller) not in seen:
-                    seen[repr(smaller)] = self._verdict(self._build(space, smaller), natively, GRACE).failed
-                return seen[repr(smaller)]
+        def fails(smaller: Recipe) -> bool:
+            if repr(smaller) not in seen:
+                seen[repr(smaller)] = self._verdict(self._build(space, smaller), look.natively).failed
+            return seen[repr(smaller)]
 
-            cause = shrink(space, recipe, fails)
-            categories = [trait.category for trait in space.traits if trait.name in dict(cause)]
-            verdict = self._confirm(
-                self._build(space, cause), dict(cause), next(iter(categories), "base"), verdict
+        def described(cause: Recipe) -> _Cause:
+            categories = (trait.category for trait in space.traits if trait.name in dict(cause))
+            return _Cause(
+                case if cause == recipe else self._build(space, cause), dict(cause), next(categories, "base")
             )
-        self._harvest.tally.count(verdict, [name for name, _ in recipe])
+
+        return self._confirm(look, described(shrink(space, recipe, fails)), described(recipe))
 
     def _run_drawn(self, batch: Batch) -> None:
         """A strategy without traits: Hypothesis shrinks, and the reason of the failure stands for its cause."""
-        for case in draw(self._strategy, batch.seed, batch.draws):
-            if not self._job.owns(str(case)):
+        for text, case in {str(case): case for case in draw(self._strategy, batch.seed, batch.draws)}.items():
+            if not self._job.owns(text):
                 continue
-            verdict, natively = self._first_look(case, str(case))
-            if verdict.failed and (verdict.reason,) in self._known:
-                self._harvest.tally.repeats += 1
-            elif verdict.failed:
-                shrunk = self._shrink_drawn(batch, verdict.reason, natively) or case
-                verdict = self._confirm(shrunk, {str(verdict.reason): True}, "other", verdict)
+            look = self._first_look(case, text)
+            verdict = look.verdict
+            if verdict.failed and not self._is_repeat(look, (verdict.reason,) in self._known):
+                whole = _Cause(case, {str(verdict.reason): True}, "other")
+                verdict = self._confirm(
+                    look, whole._replace(case=self._shrink_drawn(batch, look) or case), whole
+                )
             self._harvest.tally.count(verdict, [])
 
-    def _shrink_drawn(self, batch: Batch, reason: str | None, natively: bool) -> Any:
+    def _shrink_drawn(self, batch: Batch, look: _Look) -> Any:
         def fails(case: Any) -> bool:
             with suppress(OutOfTime):
-                verdict = self._verdict(case, natively)
-                return verdict.failed and verdict.reason == reason
+                verdict = self._verdict(case, look.natively)
+                return verdict.failed and verdict.reason == look.verdict.reason
             return False
 
         return smallest(self._strategy, batch.seed, batch.draws, fails)
 
-    def _confirm(self, case: Any, variants: dict[str, Any], category: str, suspected: Verdict) -> Verdict:
+    def _fails_after(self, look: _Look, calls: Sequence[Any]) -> bool:
+        self.trial.restart()
+        for case in calls:
+            self._verdict(case, False)
+        return self._verdict(look.case, look.natively).failed
+
+    def _is_repeat(self, look: _Look, is_known: bool) -> bool:
+        """If it is not, the result is fetched, since it may never come again."""
+        if not is_known and look.attempt:
+            look.attempt.hold()
+            is_known = bool({(BY_HISTORY,), (BY_CHANCE,)} & set(self._known)) and not all(
+                self._fails_after(look, ()) for _ in range(3)
+            )
+        self._harvest.tally.repeats += is_known
+        return is_known
+
+    def _confirm(self, look: _Look, shrunk: _Cause, whole: _Cause) -> Verdict:
+        """A finding must recur in a fresh process. If it does not, the result that was seen is the finding."""
+        case, attempt = shrunk.case, look.attempt
+        assert attempt is not None
+        if (
+            look.verdict.reason == "hang" and not attempt.history and case is look.case
+        ):  # That was a fresh process.
+            self._keep(case, attempt.explain(), *shrunk[1:])
+            return look.verdict
         with suppress(OutOfTime):
             case = self.trial.minimised(case, self._deadline) if isinstance(self.trial, AuditTrial) else case
         self.trial.restart()
-        outcome = self._explained(case)
-        if not outcome.verdict.failed:
-            detail = (
-                f"{suspected.verdict} ({suspected.reason}) did not recur in a fresh process on the backend"
-            )
-            return Verdict("unknown", "not-confirmed", detail)
-        found = self._evidence(case, outcome, variants, category)
-        self._harvest.found.append(found)
-        self._known.append(found.finding.cause)
-        return suspected
+        outcome = self._guarded(lambda deadline: self.trial.decide(case, deadline).explain(), GRACE)
+        repeats = 0 if outcome.verdict.reason in ("hang", "memory") else 4
+        if outcome.verdict.failed and all(self._verdict(case, look.natively).failed for _ in range(repeats)):
+            self._keep(case, outcome, *shrunk[1:])
+            return look.verdict
+        if look.verdict.reason not in ("hang", "memory"):
+            seen = self._guarded(lambda deadline: attempt.explain(), GRACE)
+            if not seen.verdict.failed:
+                return seen.verdict
+            why = investigate(look.case, attempt.history, partial(self._fails_after, look))
+            if why is None:
+                self._keep(look.case, seen, *whole[1:])
+                return seen.verdict
+            if why.recurs or seen.verdict.reason != "died":  # The machine may have killed it.
+                self._keep_unstable(look.case, seen, why)
+                return seen.verdict
+        detail = f"{look.verdict.verdict} ({look.verdict.reason}) did not recur in a fresh process"
+        return Verdict("unknown", "not-confirmed", detail)

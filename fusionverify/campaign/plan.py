@@ -6,7 +6,7 @@ Results are taken in in the order of the batches, and each batch sees the causes
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from msgspec import Struct, field
@@ -26,12 +26,14 @@ _MOST_EMPTY_BATCHES = 8
 
 
 class Progress(Struct):
-    """All that is needed to go on. Each cause comes with the number of the batch that found it."""
+    """All that is needed to go on. Each cause and each familiar kind comes with the number of its batch."""
 
     done: int = 0
     tally: Tally = field(default_factory=Tally)
     causes: list[tuple[int, Cause]] = []
     replayed: dict[str, str] = {}
+    familiar: list[tuple[int, int]] = []
+    versions: dict[str, list[str]] = {}
 
 
 class Plan:
@@ -43,10 +45,13 @@ class Plan:
         progress: Progress,
         favoured: Sequence[str] = (),
         stored: Sequence[Finding] = (),
+        own: Collection[str] = (),
     ) -> None:
+        """Of the `stored` findings, a shard replays its share, and those in its `own` corpus."""
         self.target, self.progress = target, progress
         self._job, self._window, self._favoured = job, window, tuple(favoured)
         self._stored = [finding for finding in stored if finding.target == target.name and finding.program]
+        self._replayed = {each.id for each in self._stored if each.id in own or job.owns(each.id)}
         self._space = job.source(target)[1]
         self._issued = self._planned = self._barrier = self._empty = 0
         self._early: dict[int, Harvest] = {}
@@ -77,7 +82,11 @@ class Plan:
         """The findings that are now settled as the first of their cause."""
         self._early[batch.number] = harvest
         settled, progress = [], self.progress
-        while (ready := self._early.pop(progress.done, None)) is not None:
+        for name, version in harvest.versions.items():
+            progress.versions[name] = sorted({*progress.versions.get(name, ()), version})
+        while (ready := self._early.get(progress.done)) is not None and not ready.cut:
+            del self._early[progress.done]
+            progress.familiar += ((progress.done, kind) for kind in ready.familiar)
             progress.tally.add(ready.tally)
             progress.replayed |= ready.replayed
             self._empty = 0 if ready.tally.cases else self._empty + 1
@@ -95,11 +104,16 @@ class Plan:
             tally.add(part)
         return tally
 
+    def widen(self, lanes: int) -> None:
+        """For workers that join later. The sweep keeps its window, on which the content of its batches depends."""
+        if self._last_swept is not None:
+            self._window = max(self._window, 2 * lanes)
+
     def _settled(self) -> int:
         return max(self._issued - self._window, self._barrier)
 
     def _known(self) -> tuple[Cause, ...]:
-        elsewhere = (finding.cause for finding in self._stored if not self._job.owns(finding.id))
+        elsewhere = (finding.cause for finding in self._stored if finding.id not in self._replayed)
         return (*elsewhere, *(cause for number, cause in self.progress.causes if number < self._settled()))
 
     def _room(self, wanted: int) -> int:
@@ -118,6 +132,7 @@ class Plan:
             draws,
             seed,
             self._favoured,
+            familiar=frozenset(kind for number, kind in self.progress.familiar if number < self._settled()),
         )
         self._issued += 1
         self._planned += len(recipes) + draws
@@ -127,7 +142,7 @@ class Plan:
         """Yields None to wait until every earlier batch is in."""
         if self._stored:
             for finding in self._stored:
-                if self._job.owns(finding.id):
+                if finding.id in self._replayed:
                     yield self._issue(replays=[finding])
             self._barrier = self._issued
             yield None
@@ -190,6 +205,8 @@ def search(
         return plan.progress.tally.cpu_seconds + (head_start or {}).get(plan.target.name, 0.0)
 
     while time.monotonic() < deadline + GRACE + 0.5:
+        for plan in plans:
+            plan.widen(executor.size)
         while executor.has_room and (left := deadline - time.monotonic()) > 0:
             batch = next(filter(None, (plan.next_batch() for plan in sorted(plans, key=spent))), None)
             if batch is None:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import typer
 
 from fusionverify.cli import analyze, audit, check, fuse, fuzz, replay, report, targets
-from fusionverify.ir.errors import UsageError
+from fusionverify.cli.signals import terminable
+from fusionverify.ir.errors import UsageError, located
 
 app = typer.Typer(
     help="Find, prove and explain wrong fusion rewrites in tensor compilers.",
-    epilog="Exit status: 0 nothing wrong, 1 a finding, 2 bad usage or input, 3 nothing was decided.",
+    epilog="Exit status: 0 nothing wrong, 1 a finding, 2 bad usage or input, 3 too little was decided.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -33,10 +34,13 @@ def main(args: Sequence[str] | None = None) -> int:
     from fusionverify.cli.output import complain
 
     try:
-        code = app(
-            list(sys.argv[1:] if args is None else args) or ["--help"], "fusionverify", standalone_mode=False
-        )
-    except UsageError as error:
+        with terminable():
+            code = app(
+                list(sys.argv[1:] if args is None else args) or ["--help"],
+                "fusionverify",
+                standalone_mode=False,
+            )
+    except (UsageError, OSError) as error:
         return complain(str(error))
     except RecursionError:
         from fusionverify.ir.limits import too_deep
@@ -46,8 +50,10 @@ def main(args: Sequence[str] | None = None) -> int:
         return complain("out of memory: the input is too large for this machine or its memory cap")
     except (KeyboardInterrupt, typer.Abort):
         return 130
+    except SystemExit:  # Typer's answer to a closed pipe is status 1, which here means a finding.
+        return 2
     except Exception as error:
-        if not hasattr(error, "format_message"):
-            raise
-        return complain(error.format_message())
+        if hasattr(error, "format_message"):
+            return complain(error.format_message())
+        return complain(f"an error in fusionverify, not in your program: {located(error)}")
     return code if isinstance(code, int) else 0

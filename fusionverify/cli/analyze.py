@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from typer import Context
+
 from fusionverify.cli.models import (
     Activations,
     Batch,
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def analyze(
+    context: Context,
     source: Source = None,
     dims: Dims = None,
     activations: Activations = None,
@@ -32,7 +35,9 @@ def analyze(
     """State and check what a chain of Linear layers guarantees once it is fused."""
     from fusionverify.adapters.arrays import read_arrays
     from fusionverify.linear.study import as_graph, study, survey
+    from fusionverify.report.folder import claimed
 
+    context.with_resource(claimed(out))
     model, arrays = given_model(source, dims, activations), read_arrays(inputs)[0] if inputs else None
     result: Study | Survey
     if is_whole_model(source):

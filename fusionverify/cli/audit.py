@@ -26,20 +26,18 @@ def audit(
     strategy: fuzz.Strategy = None,
     trait: fuzz.Traits = None,
     without_trait: fuzz.Without = None,
+    timeout: fuzz.CallTimeout = None,
     baseline: fuzz.Known = None,
     json: Json = False,
 ) -> int:
     """Search for chains on which an analyzer's guarantee is false, loose or lost."""
     started = time.monotonic()
-    from fusionverify.api.auditing import analyzer_target
+    from fusionverify.report.folder import claimed
 
-    target = replace(analyzer_target(analyzer, fusion), strategy=strategy)
-    code = fuzz.run_job(
-        fuzz.make_job([target], duration, examples, seed, trait, without_trait),
-        jobs,
-        out,
-        json,
-        started,
-        baseline,
-    )
+    with claimed(out):
+        from fusionverify.api.auditing import analyzer_target
+
+        target = replace(analyzer_target(analyzer, fusion), strategy=strategy)
+        job = fuzz.make_job([target], duration, examples, seed, trait, without_trait, timeout=timeout)
+        code = fuzz.run_job(job, jobs, out, json, started, baseline)
     return 0 if exit_zero and code == 1 else code

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from fusionverify.cli.options import Form, Json, Reports, Shapes, StrictIeee, Timeout, seconds, shapes
 from fusionverify.cli.output import complain, say, say_json
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def check(
+    context: Context,
     paths: Annotated[list[str], Argument(help="BEFORE AFTER, or folders that hold before.* and after.*.")],
     target: Annotated[
         str | None, Option(metavar="T", help="Make AFTER by calling this target on BEFORE.")
@@ -40,14 +41,17 @@ def check(
     from fusionverify.campaign.trials import check_target
     from fusionverify.findings.recorder import Recorder
     from fusionverify.judge.verdict import exit_code
+    from fusionverify.report.folder import claimed
     from fusionverify.trial.isolated import check_pair
     from fusionverify.trial.outcome import Limits
+    from fusionverify.trial.sandbox import CONFIRMING
     from fusionverify.trial.sources import form_of, pair_in
     from fusionverify.trial.supplied import Supplied
 
     limit = seconds(timeout, "--timeout")
     supplied = Supplied(shapes(shape or ()), read_arrays(inputs)[0] if inputs else {})
-    limits = Limits(limit / 2, limit, strict_ieee, by_position=by_position, supplied=supplied)
+    limits = Limits(limit / 2 / CONFIRMING, limit, strict_ieee, by_position=by_position, supplied=supplied)
+    context.with_resource(claimed(out))
     two_files = target is None and len(paths) == 2 and not any(Path(path).is_dir() for path in paths)
     verdicts, bad_input, recorder = [], False, Recorder(out)
     for path in paths[:1] if two_files else paths:
@@ -81,7 +85,7 @@ def check(
         verdicts.append(outcome.verdict.verdict)
         if out is not None:
             record_check(recorder, name, outcome, chosen or Target("check", "", ""))
-    if out is not None:
+    if out is not None and verdicts:
         write_reports(recorder.run(), out)
     return 2 if bad_input else exit_code(verdicts)
 

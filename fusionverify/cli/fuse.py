@@ -90,10 +90,12 @@ def fuse(
     from fusionverify.judge.verdict import Verdict, exit_code
     from fusionverify.linear.models import read_model
     from fusionverify.linear.study import study
+    from fusionverify.trial.sources import split_entry
     from fusionverify.trial.supplied import Supplied
 
-    if source is not None and out.exists() and Path(source).exists() and out.samefile(source):
-        raise UsageError(f"{out}: is the input too, which would be lost; choose another name")
+    for read in filter(None, (split_entry(source)[0] if source else None, inputs)):
+        if out.exists() and read.exists() and out.samefile(read):
+            raise UsageError(f"{out}: is the input too, which would be lost; choose another name")
     model = given_model(source, dims, activations)
     if isinstance(model.program, Loops):
         try:

@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import sys
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from typer import Argument, Option
 
 from fusionverify.cli.options import Form, Json, StrictIeee, seconds
 from fusionverify.cli.output import say, say_json
+from fusionverify.cli.signals import uninterrupted
 from fusionverify.ir.errors import UsageError
 
 if TYPE_CHECKING:
@@ -39,6 +41,9 @@ Strategy = Annotated[str | None, Option(metavar="FILE.py:NAME", help="Draw from 
 Known = Annotated[
     Path | None, Option("--baseline", metavar="FILE", help="Known findings, which do not fail the run.")
 ]
+CallTimeout = Annotated[
+    str | None, Option(metavar="T", help="The limit for one call of the rewrite: 10s if not given.")
+]
 Traits = Annotated[
     list[str] | None, Option("--trait", metavar="T", help="Vary only these traits or categories.")
 ]
@@ -60,6 +65,7 @@ def fuzz(
     trait: Traits = None,
     without_trait: Without = None,
     strict_ieee: StrictIeee = False,
+    timeout: CallTimeout = None,
     baseline: Known = None,
     corpus: Annotated[
         Path | None, Option(metavar="DIR", help="Carry findings and coverage from run to run.")
@@ -71,18 +77,22 @@ def fuzz(
 ) -> int:
     """Search for programs that a rewrite gets wrong."""
     started = time.monotonic()
-    from fusionverify.adapters.targets import resolve
-    from fusionverify.campaign.fuzzing import read_state
+    from fusionverify.report.folder import claimed
 
-    chosen = [
-        replace(target, strategy=strategy or target.strategy) for target in resolve(targets or ["*"], form)
-    ]
-    resumed = read_state(out) if resume else None
-    seed = resumed.seed if resumed and seed is None else seed
-    job = replace(
-        make_job(chosen, duration, examples, seed, trait, without_trait, strict_ieee), shard=_shard(shard)
-    )
-    code = run_job(job, jobs, out, json, started, baseline, corpus, scheduler, resumed)
+    with claimed(out):
+        from fusionverify.adapters.targets import resolve
+        from fusionverify.campaign.fuzzing import read_state
+
+        chosen = [
+            replace(target, strategy=strategy or target.strategy)
+            for target in resolve(targets or ["*"], form)
+        ]
+        resumed = read_state(out) if resume else None
+        seed = resumed.seed if resumed and seed is None else seed
+        job = make_job(chosen, duration, examples, seed, trait, without_trait, strict_ieee, timeout)
+        code = run_job(
+            replace(job, shard=_shard(shard)), jobs, out, json, started, baseline, corpus, scheduler, resumed
+        )
     return 0 if exit_zero and code == 1 else code
 
 
@@ -94,13 +104,14 @@ def make_job(
     only: list[str] | None,
     without: list[str] | None,
     strict_ieee: bool = False,
+    timeout: str | None = None,
 ) -> "Job":
     from fusionverify.campaign.batch import Job
     from fusionverify.trial.outcome import Limits
 
     limit = seconds(duration or "60s", "--time") if duration is not None or examples is None else None
-    # A short run must still have the time to see a hang twice.
-    patience = Limits.rewrite if limit is None else min(max(limit / 8, 1.0), Limits.rewrite)
+    # A short run must still have the time to confirm a hang.
+    patience = Limits.rewrite if limit is None else min(max(limit / 12, 1.0), Limits.rewrite)
     return Job(
         tuple(targets),
         random.randrange(2**31) if seed is None else seed,
@@ -108,7 +119,9 @@ def make_job(
         limit,
         tuple(only) if only else None,
         tuple(without or ()),
-        limits=Limits(rewrite=patience, strict_ieee=strict_ieee),
+        limits=Limits(
+            rewrite=patience if timeout is None else seconds(timeout, "--timeout"), strict_ieee=strict_ieee
+        ),
     )
 
 
@@ -137,13 +150,14 @@ def run_job(
     from fusionverify.findings.baseline import Baseline
     from fusionverify.findings.corpus import Corpus
     from fusionverify.findings.recorder import Recorder
+    from fusionverify.findings.text import harmless
     from fusionverify.ir.files import exclusive
     from fusionverify.report.terminal import ProgressDisplay
 
     known = Baseline(baseline)
     with ExitStack() as stack:
-        for folder in {path.resolve(): path for path in (out, corpus) if path}.values():
-            stack.enter_context(exclusive(folder))
+        if corpus and corpus.resolve() != out.resolve():
+            stack.enter_context(exclusive(corpus))
         cluster = stack.enter_context(closing(Cluster(job, scheduler))) if scheduler else None
         lanes = cluster.size if cluster else jobs or _cores()
         fuzzing = Fuzzing(
@@ -157,8 +171,14 @@ def run_job(
 
         fuzzing.checkpoint()
         run = fuzzing.run(cluster or Pool(job, lanes), on_progress)
-        fuzzing.checkpoint(always=True)
-        write_reports(run, out)
+        with uninterrupted():
+            fuzzing.checkpoint(always=True)
+            write_reports(run, out)
+    if fuzzing.was_finished:
+        note = harmless(
+            f"the run in {out} had already finished: nothing was run, and these are its old results"
+        )
+        print(note, file=sys.stderr) if json else say(note)
     show_run(run, fuzzing.findings, out, json)
     return 130 if run.interrupted else run.exit_code
 

@@ -25,6 +25,7 @@ def replay(
     from fusionverify.findings.folders import finding_folders, read_finding
     from fusionverify.judge.verdict import exit_code
     from fusionverify.trial.outcome import Limits
+    from fusionverify.trial.sandbox import CONFIRMING
 
     limit = seconds(timeout, "--timeout")
     found = [folder for root in folders for folder in finding_folders(root)]
@@ -34,7 +35,9 @@ def replay(
     for folder in found:
         try:
             finding = read_finding(folder)
-            limits = Limits(min(Limits.rewrite, limit / 2), limit, strict_ieee=finding.reason == "ieee")
+            limits = Limits(
+                min(Limits.rewrite, limit / 2 / CONFIRMING), limit, strict_ieee=finding.reason == "ieee"
+            )
             verdict = replaying.replay(
                 finding, folder, resolve_one(target, finding.form) if target else None, limits
             )

@@ -19,9 +19,9 @@ def report(
 ) -> int:
     """Merge runs or shards into one report, without duplicates. Exits 0 whatever they found."""
     from fusionverify.api.reporting import copy_findings, gather, write_reports
-    from fusionverify.ir.files import exclusive
+    from fusionverify.report.folder import claimed
 
-    with exclusive(out):
+    with claimed(out):
         run = gather(folders, apart_from=None if out.resolve() in map(Path.resolve, folders) else out)
         copy_findings(run, out)
         write_reports(run, out)

@@ -30,9 +30,11 @@ class Known(Struct, frozen=True, forbid_unknown_fields=True):
     program: str | None = None
 
     def matches(self, finding: Finding) -> bool:
-        """Whether the finding still fails in the way that was accepted."""
+        """Whether the finding still fails in the way that was accepted. Format 1 gave large programs 0."""
+        if finding.is_unstable:
+            return True
         alike = self.verdict in (None, finding.verdict) and self.reason in (None, finding.reason)
-        return alike and (self.signature is None or same_signature(self.signature, finding.signature))
+        return alike and (not self.signature or same_signature(self.signature, finding.signature))
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -112,7 +114,7 @@ def _fill(table: Any, finding: Finding) -> None:
     variants.update(finding.variants)
     program = (
         storage.dumps(finding.program, indent=None).strip().replace("'", "\\u0027")
-        if finding.program
+        if finding.program and not finding.is_unstable
         else None
     )
     values = {

@@ -14,7 +14,7 @@ from msgspec import Struct
 from fusionverify.adapters.registry import adapters
 from fusionverify.adapters.repro import LARGEST_EMBEDDED
 from fusionverify.adapters.subject import Obstacle, Subject
-from fusionverify.adapters.target import Target
+from fusionverify.adapters.target import Target, location_of
 from fusionverify.findings.signature import signature
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.loops import Loops
@@ -24,6 +24,7 @@ from fusionverify.judge.verdict import Difference, Name
 from fusionverify.trial.outcome import Outcome
 
 _LARGEST_SHOWN = 4096
+BY_HISTORY, BY_CHANCE = "earlier-calls", "not-deterministic"
 
 
 class StoredTensor(Struct, frozen=True):
@@ -50,6 +51,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     """The content of finding.json. With `passes` switched off, the failure goes away.
 
     `program` is None if it is large or could not be lifted. It is then in the folder's before.* alone.
+    `earlier` are the programs that the rewrite must have been called on for it to fail.
     """
 
     id: str
@@ -75,6 +77,16 @@ class Finding(Struct, frozen=True, kw_only=True):
     results: tuple[StoredTensor, ...] = ()
     program: Case | None = None
     versions: dict[str, str] = {}
+    earlier: tuple[Case, ...] = ()
+
+    @property
+    def is_unstable(self) -> bool:
+        return self.cause in ((BY_HISTORY,), (BY_CHANCE,))
+
+    @property
+    def tries(self) -> int:
+        """How many calls it may take to see the failure again."""
+        return 200 if self.cause == (BY_CHANCE,) else 1
 
 
 class Evidence(NamedTuple):
@@ -114,14 +126,6 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _location(function: Any) -> str | None:
-    """Where a script can import the rewrite from."""
-    if isinstance(location := getattr(function, "location", function), str):
-        return location or None
-    code, name = getattr(function, "__code__", None), getattr(function, "__qualname__", "")
-    return f"{code.co_filename}:{name}" if code and name.isidentifier() else None
-
-
 def evidence(
     target: Target,
     case: Any,
@@ -146,8 +150,8 @@ def evidence(
         documented=next((target.documented[name] for name in variants if name in target.documented), None),
         passes=passes,
         form=target.form,
-        rewrite=_location(target.rewrite),
-        fusion=_location(target.fusion),
+        rewrite=location_of(target.rewrite),
+        fusion=location_of(target.fusion),
         difference=verdict.difference,
         signature=signature(after.program) if after and not isinstance(after.program, Obstacle) else None,
         replayed=verdict.replayed,

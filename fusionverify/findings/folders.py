@@ -20,7 +20,7 @@ RECORD = "finding.json"
 
 
 def _repro(finding: Finding, before: bytes, rewrite: str) -> str:
-    difference = finding.difference
+    difference, tool = finding.difference, compiler(finding.form)
     facts = {
         "id": finding.id,
         "verdict": finding.verdict,
@@ -28,14 +28,18 @@ def _repro(finding: Finding, before: bytes, rewrite: str) -> str:
         "element": difference and (difference.output, difference.position, difference.index),
         "bound": difference and difference.bound,
         "witness": [(t.name, t.dtype, t.shape, t.values) for t in finding.witness],
-        "timeout": 20 if finding.reason == "hang" else 600,
+        "timeout": 60 if finding.reason == "hang" else 600,
         "memory": MEMORY,
         "fusion": finding.fusion,
+        "tries": finding.tries,
+        "earlier": [
+            tool.write(tool.emit(each)) for each in finding.earlier if not isinstance(each, Scheduled)
+        ],
         "step": msgspec.to_builtins(finding.program.steps[-1])
         if isinstance(finding.program, Scheduled)
         else None,
     }
-    sources = ("builtin/audit_repro.py",) if finding.fusion else compiler(finding.form).repro_sources
+    sources = ("builtin/audit_repro.py",) if finding.fusion else tool.repro_sources
     return repro_script(sources, b"\0" not in before, before, rewrite, facts)
 
 

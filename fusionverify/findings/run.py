@@ -99,6 +99,10 @@ class TargetRun(Tally, kw_only=True):
     def shows_nothing(self) -> bool:
         return self.decided == 0 and not any(entry.status != "fixed" for entry in self.findings)
 
+    @property
+    def is_mostly_undecided(self) -> bool:
+        return 2 * self.decided < self.fired
+
 
 class Run(Struct, kw_only=True):
     seed: int | None = None
@@ -116,7 +120,7 @@ class Run(Struct, kw_only=True):
     def exit_code(self) -> int:
         if any(entry.status in ("new", "changed") for entry in self.entries):
             return 1
-        return 3 if any(target.shows_nothing for target in self.targets) else 0
+        return 3 if any(target.shows_nothing or target.is_mostly_undecided for target in self.targets) else 0
 
 
 def merged(runs: Sequence[Run]) -> Run:

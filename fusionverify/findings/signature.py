@@ -17,6 +17,7 @@ from fusionverify.semantics.loops import LoopEvaluator
 
 # Stored signatures depend on these values and on the sum below: changing either needs a new format.
 _CYCLES = ((1, -2, 3, 2, -1, -3, 1), (2, 1, 3, 1, 2), (-1, -3, -2))
+_MOST_WORK = 10**10
 
 
 def _outputs(program: Program, inputs: list[Array]) -> Iterator[Array]:
@@ -41,10 +42,10 @@ def signature(program: Program) -> float | None:
     try:
         program = specialise(program, dict.fromkeys(symbolic_sizes(program), 3))
         ports, _, work, gap = outline(program)
-        if gap:
+        if gap or work > _MOST_WORK:
             return None
         values = [np.zeros(0)]
-        for cycle in _CYCLES if work <= UNROLLING_BUDGET else ():
+        for cycle in _CYCLES if work <= UNROLLING_BUDGET else _CYCLES[:1]:
             inputs = [
                 fit(np.resize(np.roll(cycle, k), size_of(p)), p.dtype).reshape(p.shape)
                 for k, p in enumerate(ports)

@@ -1,5 +1,8 @@
 """The errors that every layer shares."""
 
+import traceback
+from pathlib import Path
+
 
 class UsageError(ValueError):
     """A bad argument, flag or input file. The message names the cause."""
@@ -29,3 +32,11 @@ def one_line(error: BaseException) -> str:
     """The type of an exception and the start of its message."""
     message = " ".join(str(error).split())
     return f"{type(error).__name__}: {message[:300]}" if message else type(error).__name__
+
+
+def located(error: BaseException) -> str:
+    """`one_line`, with where it was raised. An error from a worker has been through here already."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if not frames or (type(error) is RuntimeError and hasattr(error, "__notes__")):
+        return str(error)
+    return f"{one_line(error)} (in {frames[-1].name}, {Path(frames[-1].filename).name}:{frames[-1].lineno})"

@@ -40,9 +40,13 @@ def _write(path: Path, content: str | bytes) -> None:
 
 
 def write_file(path: Path, content: str | bytes) -> None:
-    with _scratch(path) as scratch:
+    """It writes through a symbolic link, and the file keeps its permissions."""
+    real = Path(os.path.realpath(path)) if os.path.islink(path) else path
+    with _scratch(real) as scratch:
         _write(scratch / "new", content)
-        (scratch / "new").replace(path)
+        if real.is_file():
+            shutil.copymode(real, scratch / "new")
+        (scratch / "new").replace(real)
 
 
 def write_folder(path: Path, files: Mapping[str, str | bytes]) -> None:
@@ -62,7 +66,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     """Keep other runs out of a folder. The system frees the lock if this process is killed."""
     with naming_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / ".lock").open("w")
+        lock = (folder / ".lock").open("a")
     with lock:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -52,6 +52,14 @@ class Audited(NamedTuple):
     graph: Graph
     verdict: Verdict
     fused: Graph | None = None
+    history: Sequence[Graph] = ()
+
+    @property
+    def programs(self) -> Sequence[Graph]:
+        return ()
+
+    def hold(self) -> None:
+        """It has all that it needs."""
 
     def confirm(self) -> Verdict:
         return self.verdict
@@ -64,22 +72,23 @@ class Audited(NamedTuple):
 
 class AuditTrial:
     def __init__(self, target: Target, limits: Limits) -> None:
-        self._sandbox = Sandbox(_Calls(target, limits), limits)
+        self.sandbox = Sandbox(_Calls, target, limits)
 
     def prepare(self, cases: Sequence[Case], deadline: float) -> None:
         """An audit takes far longer than a turn with the child."""
 
     def restart(self) -> None:
-        self._sandbox.restart()
+        self.sandbox.restart()
 
     def decide(self, case: Case | Subject, deadline: float, without: tuple[str, ...] = ()) -> Audited:
         if not isinstance(case, Graph):
             raise UsageError("an analyzer is audited on graphs: use strategies.linear_chains()")
+        history = [graph for role, graph in self.sandbox.calls if role == "analyzer"]
         with np.errstate(all="ignore"):
-            return Audited(case, *self._audit(case, Effort(patient=False, deadline=deadline)))
+            return Audited(case, *self._audit(case, Effort(patient=False, deadline=deadline)), history)
 
     def _ask(self, role: str, graph: Graph, deadline: float) -> Any:
-        return self._sandbox.ask((role, graph), deadline, f"the {role}")
+        return self.sandbox.ask((role, graph), deadline, f"the {role}")
 
     def _audit(self, graph: Graph, effort: Effort) -> tuple[Verdict, Graph | None]:
         before = self._ask("analyzer", graph, effort.deadline)

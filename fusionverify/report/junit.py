@@ -21,7 +21,10 @@ def render_junit(report: Report) -> str:
         *(_suite(study.name, list(_study_cases(study)), properties, 0.0) for study in lone_studies(report)),
     ]
     cases = [case for suite in suites for case in suite.iter("testcase")]
-    root = _element("testsuites", name="fusionverify", time=f"{report.run.seconds:.3f}", **_counts(cases))
+    counts = {
+        name: count for name, count in _counts(cases).items() if name != "skipped"
+    }  # Jenkins forbids it here.
+    root = _element("testsuites", name="fusionverify", time=f"{report.run.seconds:.3f}", **counts)
     root.extend(suites)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
@@ -56,8 +59,11 @@ def _case(group: str, name: str, result: Element) -> Element:
 
 def _target_cases(target: TargetRun, report: Report) -> Iterator[Element]:
     text = "\n".join([one_line(target), *caveats(target)])
-    if target.shows_nothing:
-        yield _case(target.name, "search", _element("error", text, message="nothing was shown"))
+    if report.run.interrupted:
+        yield _case(target.name, "search", _element("error", text, message="the run was interrupted"))
+    elif target.shows_nothing or (target.is_mostly_undecided and not report.run.watched):
+        message = "nothing was shown" if target.shows_nothing else "most cases are undecided"
+        yield _case(target.name, "search", _element("error", text, message=message))
     else:
         yield _case(target.name, "search", _element("system-out", text))
     for entry in target.findings:

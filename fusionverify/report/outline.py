@@ -31,7 +31,7 @@ def outcome(report: Report) -> str:
     """One sentence, with no text from users in it."""
     run, studies = report.run, lone_studies(report)
     codes = {run.exit_code, *(study.exit_code for study in studies)}
-    word = "Failed" if 1 in codes else "Inconclusive" if 3 in codes else "Passed"
+    word = "Failed" if 1 in codes else "Inconclusive" if 3 in codes or run.interrupted else "Passed"
     counts = Counter(entry.status for entry in run.entries)
     parts = [f"{counts[status]} {status}" for status in STATUSES if counts[status]]
     if run.targets and not parts:

@@ -60,6 +60,8 @@ def caveats(target: TargetRun) -> list[str]:
         lines.append(
             "nothing was decided" if target.fired else "the rewrite never fired, so nothing was shown"
         )
+    elif target.is_mostly_undecided:
+        lines.append("more than half of the cases on which it fired are undecided")
     elif any(
         not entry.cause and entry.status != "fixed" and entry.id.endswith("/base")
         for entry in target.findings

@@ -8,9 +8,11 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeRunner
-from fusionverify.adapters.subject import Subject
+from fusionverify.adapters.subject import Obstacle, Subject
 from fusionverify.adapters.target import Target
 from fusionverify.ir.backend import BackendFailure
+from fusionverify.ir.loops import Loops
+from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Case, Scheduled, Step
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.verdict import Verdict
@@ -28,7 +30,7 @@ class RewriteTrial:
 
     def __init__(self, target: Target, limits: Limits, native: NativeRunner, patient: bool = False) -> None:
         self.form, self.limits, self.native, self.patient = target.form, limits, native, patient
-        self.sandbox = Sandbox(Rewriter(target, limits), limits)
+        self.sandbox = Sandbox(Rewriter, target, limits)
         self._numbers = itertools.count()
         self._ready: dict[int, tuple[Rewrite, Sides | Verdict]] = {}
 
@@ -65,6 +67,7 @@ class _Rewritten:
         self, trial: RewriteTrial, request: Rewrite, answer: Sides | Verdict, deadline: float
     ) -> None:
         self._trial, self.request, self._deadline = trial, request, deadline
+        self.calls = trial.sandbox.calls
         self._comparison: Comparison | None = None
         self._is_whole = False
         if isinstance(answer, Verdict):
@@ -90,9 +93,7 @@ class _Rewritten:
 
     @cached_property
     def whole(self) -> Sides | Verdict:
-        return self._trial.sandbox.ask(
-            Recall(self.request, self.after), time.monotonic() + _RECALLING, "printing the result"
-        )
+        return self._trial.sandbox.ask(Recall(self.request, self.after), time.monotonic() + _RECALLING, "")
 
     def _frozen(self) -> tuple[Subject, Subject]:
         if isinstance(self.whole, Verdict) or self.whole.after is None:
@@ -131,6 +132,27 @@ class Steps:
     @property
     def verdict(self) -> Verdict:
         return self._decisive.verdict
+
+    @property
+    def programs(self) -> Sequence[Program | Obstacle]:
+        source, after = self._calls[0].request.source, self._calls[-1].after
+        return (source.program if isinstance(source, Subject) else source, after.program) if after else ()
+
+    @property
+    def history(self) -> Sequence[Case]:
+        first = self._calls[0]
+        calls = itertools.takewhile(lambda call: call is not first.request, first.calls)
+        return [
+            Scheduled(program, (call.step,)) if call.step and isinstance(program, Loops) else program
+            for call in calls
+            if isinstance(call, Rewrite)
+            and not isinstance(
+                program := call.source.program if isinstance(call.source, Subject) else call.source, Obstacle
+            )
+        ]
+
+    def hold(self) -> None:
+        _ = self._decisive.whole
 
     def confirm(self) -> Verdict:
         return next(

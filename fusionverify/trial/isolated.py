@@ -35,8 +35,9 @@ def isolated(work: Callable[[float], T], seconds: float, name: str) -> T | Outco
     try:
         with Worker(run) as worker:
             return worker(None, seconds + _OVERRUN)
-    except (WorkerTimedOut, OutOfTime):
-        return Outcome(Verdict("unknown", "timeout", f"the time limit of {seconds:g} s ran out"))
+    except (WorkerTimedOut, OutOfTime) as late:
+        why = f": {late}" if isinstance(late, OutOfTime) and late.args else ""
+        return Outcome(Verdict("unknown", "timeout", f"the time limit of {seconds:g} s ran out{why}"))
     except MemoryError:
         return Outcome(Verdict("unknown", "memory", "the check ran out of memory"))
     except WorkerDied as death:

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from fusionverify.adapters.subject import Subject
+from fusionverify.adapters.subject import Obstacle, Subject
+from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Case, Step
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.supplied import Supplied
+
+if TYPE_CHECKING:
+    from fusionverify.trial.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,17 @@ class Attempt(Protocol):
     @property
     def verdict(self) -> Verdict: ...
 
+    @property
+    def programs(self) -> Sequence[Program | Obstacle]:
+        """*Before* and *after*, if there is a pair that a backend can run."""
+
+    @property
+    def history(self) -> Sequence[Case]:
+        """The cases on which the target was called before, in the same process."""
+
+    def hold(self) -> None:
+        """Fetch what the next steps need from the target's process, which may then be restarted."""
+
     def confirm(self) -> Verdict:
         """Run it on the backend."""
 
@@ -43,6 +58,9 @@ class Attempt(Protocol):
 
 
 class Trial(Protocol):
+    @property
+    def sandbox(self) -> "Sandbox[Any, Any]": ...
+
     def prepare(self, cases: Sequence[Case], deadline: float) -> None:
         """A hint that these cases, 255 at most, are decided next."""
 

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +19,7 @@ from fusionverify.ir.limits import RECURSION_LIMIT
 _PR_SET_PDEATHSIG = 1
 
 
-def confine(parent: int, crash_log: IO[bytes], memory: int | None) -> None:
+def confine(parent: int, crash_log: IO[bytes], memory: int | None, guarded: bool) -> None:
     # Collecting what the parent allocated would copy its pages and run its finalisers here.
     gc.freeze()
     # Tracing makes many small tuples and few cycles, so the default would look for garbage far too often.
@@ -30,6 +31,8 @@ def confine(parent: int, crash_log: IO[bytes], memory: int | None) -> None:
     _silence()
     faulthandler.enable(crash_log, all_threads=False)
     _die_with(parent)
+    if guarded:
+        _guard_children()
     if memory is not None:
         _limit_growth(memory)
 
@@ -54,6 +57,33 @@ def _die_with(parent: int) -> None:
             os._exit(1)
 
         threading.Thread(target=watch, daemon=True).start()
+
+
+def _guard_children() -> None:
+    """Nothing can be done at our own SIGKILL, so a second process waits for it and then kills our group."""
+    os.setpgid(0, 0)
+    guarded = os.getpid()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        if os.fork():
+            return
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGHUP)
+        while os.getppid() == guarded:
+            signal.sigwait([signal.SIGHUP]) if sys.platform == "linux" else time.sleep(0.2)
+    finally:
+        os.killpg(0, signal.SIGKILL)
+
+
+def kill_descendants(pid: int) -> None:
+    """Also those that have left its process group."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
 
 def _limit_growth(memory: int) -> None:

@@ -4,7 +4,9 @@ import contextlib
 import os
 import pickle
 import signal
+import sys
 import tempfile
+import threading
 import time
 import traceback
 import warnings
@@ -12,14 +14,16 @@ from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from select import POLLIN, poll
-from typing import IO, Any, Generic, Self, TypeVar
+from typing import IO, Any, Generic, NamedTuple, Self, TypeVar
 
-from fusionverify.workers.confine import confine
+from fusionverify.ir.errors import located
+from fusionverify.workers.confine import confine, kill_descendants
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 _children_seconds = [0.0]
+_forking = threading.Lock()
 
 
 def cpu_seconds() -> float:
@@ -42,17 +46,31 @@ class WorkerTimedOut(WorkerDied):
     pass
 
 
+class _Confinement(NamedTuple):
+    memory: int | None
+    guarded: bool
+    idle: float | None
+
+
 class Worker(Generic[Request, Reply]):
     """Runs `handler` in a child forked at the first request, so it may be any closure.
 
-    What the handler raises is raised again here. What it prints is discarded.
+    What the handler raises is raised again here. What it prints is discarded. With `fresh`, the child is a new
+    interpreter instead, which gets the handler as a pickle. With `guarded`, no process that the handler starts
+    outlives the child. A child that gets no request for `idle` seconds ends, and starts again at the next.
     """
 
-    def __init__(self, handler: Callable[[Request], Reply], memory: int | None = None) -> None:
-        self._handler = handler
-        self._memory = memory
+    def __init__(
+        self,
+        handler: Callable[[Request], Reply],
+        memory: int | None = None,
+        guarded: bool = False,
+        fresh: bool = False,
+        idle: float | None = None,
+    ) -> None:
+        self._handler, self._terms, self._fresh = handler, _Confinement(memory, guarded, idle), fresh
         self._child: tuple[int, Connection, IO[bytes]] | None = None
-        self._owner = 0
+        self._owner, self._busy = 0, False
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +87,10 @@ class Worker(Generic[Request, Reply]):
         return self.receive(timeout)
 
     @property
+    def pid(self) -> int | None:
+        return self._child[0] if self._child and self._owner == os.getpid() else None
+
+    @property
     def connection(self) -> Connection:
         if self._child is None or self._owner != os.getpid():
             self._child, self._owner = self._start(), os.getpid()
@@ -81,12 +103,21 @@ class Worker(Generic[Request, Reply]):
         except OSError:  # It died while idle, which is no fault of this request.
             self.close()
             self.connection.send_bytes(data)
+        self._busy = True
 
-    def receive(self, timeout: float | None = None) -> Reply:
+    def wait(self, timeout: float | None) -> bool:
+        """Whether `receive` would return at once."""
         ready = poll()
         ready.register(self.connection, POLLIN)
         try:
-            if not ready.poll(None if timeout is None else max(timeout, 0) * 1000):
+            return bool(ready.poll(None if timeout is None else max(timeout, 0) * 1000))
+        except BaseException:
+            self.close()
+            raise
+
+    def receive(self, timeout: float | None = None) -> Reply:
+        try:
+            if not self.wait(timeout):
                 raise WorkerTimedOut(f"no answer within {timeout:.3g} s")
             succeeded, value, seconds = pickle.loads(self.connection.recv_bytes())
         except (EOFError, OSError):
@@ -94,6 +125,7 @@ class Worker(Generic[Request, Reply]):
         except BaseException:
             self.close()
             raise
+        self._busy = False
         _children_seconds[0] += seconds
         if not succeeded:
             raise value
@@ -101,16 +133,23 @@ class Worker(Generic[Request, Reply]):
         return reply
 
     def close(self) -> None:
-        if self._child is not None and self._owner == os.getpid():
+        if self.pid:
             self._post_mortem()
+
+    def kill(self) -> None:
+        """Unlike `close`, this may be called while another thread waits for the answer."""
+        if pid := self.pid:
+            if self._busy:
+                kill_descendants(pid)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def _post_mortem(self) -> WorkerDied:
         assert self._child is not None
+        self.kill()
         (pid, connection, log), self._child = self._child, None
         connection.close()
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        code, self._busy = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), False
         with log:
             log.seek(0)
             stack = log.read(4000).decode(errors="replace")
@@ -119,25 +158,47 @@ class Worker(Generic[Request, Reply]):
         )
 
     def _start(self) -> tuple[int, Connection, IO[bytes]]:
-        ours, theirs = Pipe()
         log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the child
-        parent = os.getpid()
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        parent, pickled = os.getpid(), pickle.dumps((self._handler, self._terms)) if self._fresh else b""
+        # If another thread forked in between, its child would hold our child's end open, and hide its death.
+        with _forking, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            ours, theirs = Pipe()
             pid = os.fork()
+            if pid:
+                theirs.close()
         if pid == 0:
             try:
                 ours.close()
-                confine(parent, log, self._memory)
-                _serve(self._handler, theirs)
+                if self._fresh:
+                    _become_fresh(parent, theirs, log)
+                _serve(self._handler, self._terms, parent, theirs, log)
             finally:
                 os._exit(1)
-        theirs.close()
+        if self._fresh:
+            ours.send_bytes(pickled)
         return pid, ours, log
 
 
-def _serve(handler: Callable[[Any], Any], connection: Connection) -> None:
+def _become_fresh(parent: int, connection: Connection, log: IO[bytes]) -> None:
+    descriptors = (connection.fileno(), log.fileno())
+    for each in descriptors:
+        os.set_inheritable(each, True)
+    code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _begin; _begin({parent}, *{descriptors})"
+    os.execv(sys.executable, [sys.executable, "-c", code])
+
+
+def _begin(parent: int, connection: int, log: int) -> None:
+    theirs = Connection(connection)
+    handler, terms = pickle.loads(theirs.recv_bytes())
+    _serve(handler, terms, parent, theirs, os.fdopen(log, "wb"))
+
+
+def _serve(
+    handler: Callable[[Any], Any], terms: _Confinement, parent: int, connection: Connection, log: IO[bytes]
+) -> None:
+    confine(parent, log, terms.memory, terms.guarded)
     reported = cpu_seconds()
-    while True:
+    while terms.idle is None or connection.poll(terms.idle):
         request = pickle.loads(connection.recv_bytes())
         try:
             reply = handler(request)
@@ -151,8 +212,9 @@ def _serve(handler: Callable[[Any], Any], connection: Connection) -> None:
 
 
 def _portable(error: Exception) -> Exception:
-    """The error itself if it is ours or Python's; a compiler's may hold the compiler's objects."""
-    if type(error).__module__.startswith("fusionverify"):
+    """The error itself if it is ours or the system's; a compiler's may hold the compiler's objects."""
+    if type(error).__module__.startswith("fusionverify") or (isinstance(error, OSError) and error.errno):
         return error
-    text = "".join(traceback.format_exception(error))
-    return MemoryError(text) if isinstance(error, MemoryError) else RuntimeError(text)
+    portable = (MemoryError if isinstance(error, MemoryError) else RuntimeError)(located(error))
+    portable.add_note("".join(traceback.format_exception(error)))
+    return portable

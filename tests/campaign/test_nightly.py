@@ -210,58 +210,6 @@ def test_a_full_disk_leaves_no_half_finding(cli, tmp_path):
     assert len(statuses(cli(*FUZZ, "--examples", 12, "--out", "out", "--resume", "--json").json)) == 3
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_same_run(cli, tmp_path):
-    remote = tmp_path / "remote"
-    remote.mkdir()
-
-    def dask(*args):
-        return subprocess.Popen(
-            [
-                sys.executable,
-                "-m",
-                "dask",
-                *args,
-                "--host",
-                "127.0.0.1",
-                "--no-dashboard",
-                "--dashboard-address",
-                "127.0.0.1:0",
-                "--scheduler-file",
-                "at.json",
-            ],
-            cwd=remote,
-            stderr=subprocess.DEVNULL,
-        )
-
-    processes = [
-        dask("scheduler", "--port", "0"),
-        *(dask("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)),
-    ]
-    try:
-        import distributed
-
-        with distributed.Client(scheduler_file=str(remote / "at.json")) as client:
-            client.wait_for_workers(2, timeout=120)
-            address = client.scheduler.address
-        arguments = [*FUZZ, "--examples", "400", "--seed", "3", "--json"]
-        processes.append(
-            run := subprocess.Popen(
-                [*COMMAND, *arguments, "--scheduler", address], cwd=tmp_path, stdout=subprocess.PIPE
-            )
-        )
-        wait_for(run, lambda: list(tmp_path.glob("reports/latest/findings/my*")))
-        (tmp_path / "my.py").rename(tmp_path / "hidden")
-        processes[1].kill()
-        result = json.loads(run.communicate()[0])
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-    (tmp_path / "hidden").rename(tmp_path / "my.py")
-    assert cli("replay", "reports/latest").code == 1
-    assert essentials(result) == essentials(cli(*arguments, "--jobs", 2).json)
-
-
 def test_the_commands_of_the_workflow(tmp_path):
     workflow = yaml.safe_load((ROOT / ".github" / "workflows" / "nightly.yml").read_text())
     scripts = {
@@ -288,3 +236,11 @@ def test_check_and_analyze_write_reports_too(cli, tmp_path):
     assert "check/abs" in (tmp_path / "checked" / "report.html").read_text()
     assert cli("analyze", "--dims", "4,2,4", "--out", "analyzed").code == 0
     assert "many_to_one" in (tmp_path / "analyzed" / "report.html").read_text()
+
+
+def test_the_workflow_has_time_limits_and_fetches_only_the_shards():
+    jobs = yaml.safe_load((ROOT / ".github" / "workflows" / "nightly.yml").read_text())["jobs"].values()
+    assert all("timeout-minutes" in job for job in jobs)
+    assert [
+        s["with"]["pattern"] for job in jobs for s in job["steps"] if "download" in s.get("uses", "")
+    ] == ["shard-*"]

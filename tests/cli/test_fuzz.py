@@ -121,7 +121,7 @@ def test_a_seed_gives_the_same_run_on_any_number_of_cores(cli):
     ],
 )
 def test_a_misbehaving_target_is_a_finding_and_the_run_goes_on(cli, passes, name, reason):
-    limits = ("--examples", 8, "--time", "12s")
+    limits = ("--examples", 8, "--timeout", "0.3s" if name == "hang" else "10s")
     result = cli(
         "fuzz",
         f"passes.py:{name}",

@@ -35,6 +35,7 @@ def test_a_failure_explains_itself_once_and_is_tried_first_next_time(suite, pyte
     assert "fusionverify/api" not in out
     (found,) = json.loads((pytester.path / "out" / "run.json").read_text())["targets"][0]["findings"]
     assert run_script(f"{found['path']}/repro.py").returncode == 1
+    assert (pytester.path / ".pytest_cache" / ".gitignore").exists()
     (pytester.path / "calls").unlink()
     run("--lf").assert_outcomes(failed=1)
     assert (pytester.path / "calls").read_text().split()[0] == "relu"
@@ -67,7 +68,7 @@ def test_segfault(mod):
 
 @fv.verify_rewrite(RELU, examples=4)
 def test_hang(mod):
-    time.sleep(600)
+    time.sleep(600 * ("T.max" in mod.script()))
 
 @fv.verify_rewrite(RELU, examples=4)
 def test_skip(mod):
@@ -83,12 +84,12 @@ def test_bold_analyzer(graph):
 
 def test_deselected():
     assert False
-""")("-n2", "-k", "not deselected", "--fusionverify-timeout=1.5")
+""")("-n2", "-k", "not deselected", "--fusionverify-timeout=0.5")
     result.assert_outcomes(passed=3, xfailed=1, failed=4, skipped=1)
     for part in (
         "never fired",
         "SIGSEGV",
-        "did not return within 1.5 s",
+        "did not return within 2",
         "bijective is guaranteed",
         "test_analyzer: 5 cases",
     ):

@@ -81,7 +81,7 @@ def test_junit_maps_statuses_to_results():
     root = junit(sample())
     results = {case.get("name"): case[0].tag for case in root.iter("testcase")}
     assert [results[f"one/trait-{n}"] for n in range(4)] == ["failure", "failure", "skipped", "system-out"]
-    assert [root.get(name) for name in ("tests", "failures", "skipped", "errors")] == ["10", "4", "2", "0"]
+    assert [root.get(name) for name in ("tests", "failures", "skipped", "errors")] == ["10", "4", None, "0"]
 
 
 def test_a_target_that_showed_nothing_is_an_error():

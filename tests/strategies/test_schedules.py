@@ -33,7 +33,7 @@ def case_of(primitive, **traits):
 @pytest.fixture(scope="module")
 def examine():
     trial = RewriteTrial(TARGETS[0], Limits(), NativeRunner())
-    yield lambda case: trial.decide(case, math.inf).explain()
+    yield lambda case: trial.decide(case, math.inf)
     trial.restart()
 
 
@@ -49,14 +49,14 @@ def test_programs_are_valid_and_steps_name_what_exists(examine, case):
 
 @pytest.mark.parametrize("primitive", PRIMITIVES)
 def test_the_base_fires_and_passes(examine, primitive):
-    outcome = examine(case_of(primitive))
+    outcome = examine(case_of(primitive)).explain()
     assert outcome.step.name == primitive
     assert outcome.verdict.verdict in ("proved", "tested")
 
 
 @pytest.mark.parametrize(("primitive", "traits"), FAULTS)
 def test_a_known_fault_is_found(examine, primitive, traits):
-    outcome = examine(case_of(primitive, **traits))
+    outcome = examine(case_of(primitive, **traits)).explain()
     assert outcome.step.name == primitive
     assert outcome.verdict.verdict in ("refuted", "invalid")
 
@@ -67,7 +67,7 @@ def test_a_finding_names_the_guilty_step(examine):
         moved.program, (*moved.steps, Step("decompose_reduction", ("reduce", loop("reduce", 0))))
     )
     assert [step.name for step in case.steps] == ["split", "compute_at", "decompose_reduction"]
-    finding = evidence(TARGETS[0], case, examine(case), {}, "steps").finding
+    finding = evidence(TARGETS[0], case, examine(case).explain(), {}, "steps").finding
     assert [step.name for step in finding.program.steps] == ["compute_at"]
 
 

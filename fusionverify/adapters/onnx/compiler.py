@@ -1,5 +1,6 @@
 """The adapter for ONNX models."""
 
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -30,6 +31,23 @@ def _graph(program: Program) -> Graph:
     if not isinstance(program, Graph):
         raise Unsupported("a loop program")
     return program
+
+
+def _data_file(path: Path, tensor: Any) -> Path:
+    """It lies in the model's folder, or, as in the Hugging Face cache, beside the file to which the model links."""
+    location = next((each.value for each in tensor.external_data if each.key == "location"), "")
+    folder = path.absolute().parent.resolve()
+    written, real = Path(os.path.normpath(folder / location)), (folder / location).resolve()
+    what = f"{path}: the external data of {tensor.name!r}"
+    if not written.is_relative_to(folder):
+        raise UsageError(f"{what} lies outside the model's folder, at {location!r}")
+    if not real.is_relative_to(folder) and real.parent != path.resolve().parent:
+        raise UsageError(
+            f"{what} is a symbolic link that leads outside the model's folder, to {real}; copy that file in"
+        )
+    if not real.is_file():
+        raise UsageError(f"{what} is missing: no file {location!r}")
+    return real
 
 
 class Onnx(Compiler):
@@ -82,24 +100,21 @@ class Onnx(Compiler):
         check_count(len(model.graph.node), path)
         for tensor in model.graph.initializer:
             check_size(tensor.name, tuple(tensor.dims), path)
-        folder, files = path.absolute().parent, {path.resolve()}
-        for tensor in filter(external_data_helper.uses_external_data, model.graph.initializer):
-            location = next((each.value for each in tensor.external_data if each.key == "location"), "")
-            if not (folder / location).resolve().is_relative_to(folder.resolve()):
-                raise UsageError(
-                    f"{path}: the external data of {tensor.name!r} lies outside the model's folder, at {location!r}"
-                )
-            if not (folder / location).is_file():
-                raise UsageError(
-                    f"{path}: the external data of {tensor.name!r} is missing: no file {location!r}"
-                )
-            files.add((folder / location).resolve())
-        if sum(file.stat().st_size for file in files) > MAX_BINARY_BYTES:
+        stored = (*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute))
+        external = [
+            (each, _data_file(path, each)) for each in stored if external_data_helper.uses_external_data(each)
+        ]
+        if sum(file.stat().st_size for file in {path, *(file for _, file in external)}) > MAX_BINARY_BYTES:
             raise UsageError(
                 f"{path}: with its external data, past the file size limit of {MAX_BINARY_BYTES // 2**20} MiB"
             )
         try:
-            external_data_helper.load_external_data_for_model(model, str(folder))
+            for tensor, file in external:
+                next(each for each in tensor.external_data if each.key == "location").value = file.name
+                external_data_helper.load_external_data_for_tensor(tensor, str(file.parent))
+                tensor.ClearField("external_data")
+                tensor.ClearField("data_location")
+            external_data_helper.load_external_data_for_model(model, str(path.absolute().parent))
             for tensor in model.graph.initializer:
                 onnx.numpy_helper.to_array(tensor)
         except Exception as error:

@@ -66,8 +66,6 @@ TARGETS = [
         f"{__package__}.rewrites:with_{tool}",
         "fusionverify.strategies:onnx_graphs",
         summary,
-        native_every=100,
-        native_traits=1,
         modules=(module,),
         passes=passes,
     )

@@ -2,9 +2,17 @@
 
 import ast
 import re
+import runpy
+import sys
+import tempfile
 import textwrap
+from contextlib import redirect_stdout
+from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+
+from tvm.script.parser.core.entry import _default_globals
 
 from fusionverify.adapters.loading import load_object
 from fusionverify.adapters.tvm.running import parse_script
@@ -30,7 +38,7 @@ def read_script(path: Path, entry: str | None) -> Any:
     check_count((text := read_text(path)).count("\n"), path)
     text = textwrap.dedent(text)
     try:
-        return load_object(f"{path}:{entry}") if entry else _only_program(path, text)
+        return _program(path, text, entry)
     except UsageError:
         if renames := [
             advice for pattern, advice in _RENAMED.items() if re.search(pattern, text, re.MULTILINE)
@@ -52,7 +60,7 @@ def _check_syntax_limits(tree: ast.AST, path: Path) -> None:
         raise too_deep(path)
 
 
-def _only_program(path: Path, text: str) -> Any:
+def _program(path: Path, text: str, entry: str | None) -> Any:
     try:
         tree = ast.parse(text)
     except (RecursionError, MemoryError):  # The second is how Python's parser reports it.
@@ -63,14 +71,45 @@ def _only_program(path: Path, text: str) -> Any:
     defined = [
         node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.decorator_list
     ]
-    if not defined:
+    names = [node.name for node in defined]
+    if not (entry or defined):
         raise UsageError(f"{path}: holds no @T.prim_func, @R.function or @I.ir_module")
-    if len(defined) > 1:
-        names = ", ".join(node.name for node in defined)
-        raise UsageError(f"{path}: holds several programs ({names}); choose one as {path}:NAME")
-    if any(isinstance(node, ast.Import | ast.ImportFrom) for node in tree.body):
-        return load_object(f"{path}:{defined[0].name}")
+    if entry and entry.isdecimal() and 1 <= int(entry) <= len(defined):
+        chosen = [defined[int(entry) - 1]]
+    else:
+        chosen = [node for node in defined if entry in (None, node.name)]
+    if len(chosen) > 1:
+        how = f"{path}:NAME" if len(set(names)) == len(names) else f"{path}:1 to {path}:{len(names)}"
+        raise UsageError(f"{path}: holds several programs ({', '.join(names)}); choose one as {how}")
+    is_printed = bool(chosen) and not any(isinstance(node, ast.Import | ast.ImportFrom) for node in tree.body)
+    lines = text.split("\n")
+    for node in defined:
+        if chosen and node is not chosen[0] and (is_printed or node.name == chosen[0].name):
+            span = range(node.decorator_list[0].lineno - 1, node.end_lineno or 0)
+            lines[span.start : span.stop] = [""] * len(span)
+    if not is_printed and "__file__" in text:  # It is an ordinary module, which wants to know where it is.
+        return load_object(f"{path}:{chosen[0].name if chosen else entry}")
+    if not is_printed:
+        return _executed(path, "\n".join(lines), chosen[0].name if chosen else str(entry))
     try:
-        return parse_script(text)
+        return parse_script("\n".join(lines))
     except Exception as error:
         raise UsageError(f"{path}: TVM cannot parse it: {one_line(error)}") from None
+
+
+def _executed(path: Path, text: str, name: str) -> Any:
+    """TVM's decorators read their source from a file, and a printed program has its imports only as comments."""
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, path.name)).write_text(text, encoding="utf-8")
+        sys.path.append(str(path.resolve().parent))
+        try:
+            with redirect_stdout(sys.stderr):
+                names = runpy.run_path(str(copy), _default_globals())
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"{path}: cannot be imported: {one_line(error)}") from None
+        finally:
+            sys.path.remove(str(path.resolve().parent))
+    try:
+        return attrgetter(name)(SimpleNamespace(**names))
+    except AttributeError:
+        raise UsageError(f"{path}: has nothing named {name!r}") from None

@@ -1,15 +1,16 @@
 """Questions about terms, as plain data that can cross to the solver's process."""
 
 import importlib
+import signal
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fusionverify.ir.dtypes import Number
 from fusionverify.ir.loops import Expr
-from fusionverify.judge.effort import Effort
+from fusionverify.judge.effort import Effort, OutOfTime
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.terms import Term, Terms
-from fusionverify.workers import Worker, WorkerDied
+from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
 WORK = {False: 150_000, True: 2_000_000}
 
@@ -51,13 +52,19 @@ def satisfy(conditions: Sequence[Expr], effort: Effort) -> dict[str, int] | bool
 
 
 # Queries are limited by Z3's own count of work, so that answers do not depend on the machine's load.
-# These seconds are for the non-linear problems on which it ignores that count.
+# These seconds of CPU time are for the non-linear problems on which it ignores that count.
 _PATIENCE = {False: 1.5, True: 5.0}
 
 
-def _answer(request: tuple[str, str, tuple[Any, ...]]) -> Any:
-    module, function, args = request
-    return getattr(importlib.import_module(module, __package__), function)(*args)
+def _answer(request: tuple[str, str, tuple[Any, ...], float]) -> Any:
+    module, name, args, seconds = request
+    function = getattr(importlib.import_module(module, __package__), name)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        return function(*args)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 _worker = Worker(_answer, memory=2**31)
@@ -66,6 +73,8 @@ _worker = Worker(_answer, memory=2**31)
 def ask(module: str, function: str, *args: Any, effort: Effort) -> Any:
     """Call a function that uses Z3 in the child. None if it does not answer."""
     try:
-        return _worker((module, function, args), min(_PATIENCE[effort.patient], effort.remaining()))
+        return _worker((module, function, args, _PATIENCE[effort.patient]), min(effort.remaining(), 10**6))
+    except WorkerTimedOut:
+        raise OutOfTime from None
     except (WorkerDied, MemoryError):
         return None

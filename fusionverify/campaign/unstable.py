@@ -1,0 +1,58 @@
+"""A failure that was seen and does not recur on its own: the rewrite depends on earlier calls, or on chance."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from fusionverify.findings.finding import BY_CHANCE, BY_HISTORY
+from fusionverify.ir.steps import Case
+from fusionverify.judge.effort import OutOfTime
+
+_REPEATS, _SAMPLES = 4, 20
+
+
+class Instability(NamedTuple):
+    cause: str
+    note: str
+    earlier: tuple[Case, ...] = ()
+    recurs: bool = True
+
+
+def investigate(
+    case: Case, history: Sequence[Case], fails_after: Callable[[Sequence[Case]], bool]
+) -> Instability | None:
+    """None if the case always fails alone. `fails_after` starts a fresh process, makes these calls, and tries the case."""
+
+    def always(calls: Sequence[Case]) -> bool:
+        return all(fails_after(calls) for _ in range(_REPEATS))
+
+    found, tries = Instability(BY_CHANCE, "", recurs=False), list[bool]()
+    with suppress(OutOfTime):
+        tries += (fails_after(()) for _ in range(_REPEATS))
+        if all(tries):
+            return None
+        for calls in () if any(tries) else ([case], history):
+            while calls and always(calls):
+                count = f"{len(calls)} earlier call" + "s" * (len(calls) > 1)
+                note = f"the rewrite depends on earlier calls: it is right in a fresh process, and wrong after {count}"
+                found = Instability(BY_HISTORY, note, tuple(calls))
+                calls = _shorter(calls, fails_after)
+            if found.earlier:
+                break
+        tries += (fails_after(()) for _ in range(0 if found.earlier else _SAMPLES))
+    if found.earlier:
+        return found
+    note = f"the rewrite is not deterministic: it failed once, and then in {sum(tries)} of {len(tries)} fresh processes"
+    return Instability(BY_CHANCE, note, recurs=any(tries))
+
+
+def _shorter(calls: Sequence[Case], fails_after: Callable[[Sequence[Case]], bool]) -> Sequence[Case]:
+    """One step of delta debugging (Zeller and Hildebrandt). Empty if no part can go."""
+    size = len(calls) // 2
+    while size:
+        for start in range(0, len(calls), size):
+            for rest in (calls[start : start + size], [*calls[:start], *calls[start + size :]]):
+                if fails_after(rest):
+                    return rest
+        size //= 2
+    return ()
