@@ -8,7 +8,7 @@ import pytest
 
 from fusionverify.api import context
 
-_SETTINGS = ("profile", "seed", "report", "baseline", "timeout", "in_process")
+_SETTINGS = ("profile", "seed", "report", "baseline", "timeout", "in_process", "strict_stability")
 _PLACE = pytest.StashKey[context.Context]()
 
 
@@ -29,6 +29,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         default=None,
         help="call rewrites in this process, for a debugger",
+    )
+    add(
+        "--fusionverify-strict-stability",
+        action="store_true",
+        default=None,
+        help="count overflow and cancellation that only the result has",
     )
     add(
         "--fusionverify-watch",

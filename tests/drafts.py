@@ -56,7 +56,7 @@ def take(d):
 
 
 DRAFTS = {
-    **each("abs relu identity negative exp exp2 tanh sigmoid erf sin cos atan floor ceil trunc", unary),
+    **each("abs relu identity negative exp exp2 tanh sigmoid erf sin cos atan floor ceil trunc round", unary),
     **each("sub mul div eq ne lt le gt ge", binary),
     **each("add min max", lambda d: ([d.x, d.other(), d.other()][: d.pick(2, 1, 3)], {})),
     **each("log log2 log1p sqrt rsqrt", lambda d: ([np.abs(d.x)], {})),

@@ -14,6 +14,10 @@ from fusionverify.ir.dtypes import widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.semantics.graphs import run_machine
 
+DISAGREEMENTS = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "onnxruntime gives our values too",
+}
+
 
 class NodeTest(NamedTuple):
     name: str

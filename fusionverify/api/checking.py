@@ -19,6 +19,7 @@ def check(
     *,
     timeout: float = 60.0,
     strict_ieee: bool = False,
+    strict_stability: bool = False,
     by_position: bool = False,
     shapes: Mapping[str, int | Sequence[int]] | None = None,
     inputs: Mapping[str, Any] | None = None,
@@ -38,7 +39,15 @@ def check(
         {name: np.asarray(values) for name, values in (inputs or {}).items()},
     )
     return check_pair(
-        before, after, Limits(check=timeout, strict_ieee=strict_ieee, by_position=by_position, supplied=given)
+        before,
+        after,
+        Limits(
+            check=timeout,
+            strict_ieee=strict_ieee,
+            strict_stability=strict_stability,
+            by_position=by_position,
+            supplied=given,
+        ),
     ).verdict
 
 

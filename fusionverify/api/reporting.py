@@ -11,7 +11,7 @@ from fusionverify.adapters.target import Target
 from fusionverify.findings.finding import Finding, evidence, folder_name
 from fusionverify.findings.folders import finding_folders, read_finding
 from fusionverify.findings.recorder import Recorder
-from fusionverify.findings.run import Entry, Run, TargetRun, merged
+from fusionverify.findings.run import CheckedPair, Entry, Run, TargetRun, merged
 from fusionverify.ir import storage
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.files import UNFINISHED, write_file, write_folder
@@ -71,7 +71,8 @@ def write_reports(run: Run, out: Path, studies: Mapping[str, Study] | None = Non
 
 def record_check(recorder: Recorder, name: str, outcome: Outcome, target: Target) -> None:
     """Count one checked pair, and give it a finding if it failed."""
-    found = None
+    found, verdict = None, outcome.verdict
+    recorder.pairs.append(CheckedPair(name, verdict.verdict, verdict.detail, verdict.notes, verdict.regions))
     if outcome.verdict.failed and outcome.before:
         name = fresh(name, {finding.cause[0] for finding in recorder.findings.values()})
         found = evidence(

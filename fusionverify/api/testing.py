@@ -31,20 +31,24 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., None]]
 _USUAL_NAMES = ("mod", "module", "program", "model", "graph", "chain", "func")
 
 
-def verify_rewrite(strategy: Any = None, *, form: str = "tir", examples: int | None = None) -> Decorator:
+def verify_rewrite(
+    strategy: Any = None, *, form: str = "tir", examples: int | None = None, strict_stability: bool = False
+) -> Decorator:
     """Fuzz the decorated function, which gets a program in this form and returns the rewritten one."""
     adapter_of(form)
-    return _decorator(strategy, form, examples, None)
+    return _decorator(strategy, form, examples, None, {"strict_stability": True} if strict_stability else {})
 
 
 def verify_analyzer(
     strategy: Any = None, *, fusion: Callable[..., Any] | None = None, examples: int | None = None
 ) -> Decorator:
     """Audit the decorated function, which gets a graph and returns its facts."""
-    return _decorator(strategy, "graph", examples, fusion or OUR_FUSION)
+    return _decorator(strategy, "graph", examples, fusion or OUR_FUSION, {})
 
 
-def _decorator(strategy: Any, form: str, examples: int | None, fusion: Any) -> Decorator:
+def _decorator(
+    strategy: Any, form: str, examples: int | None, fusion: Any, own_settings: dict[str, Any]
+) -> Decorator:
     if inspect.isfunction(strategy) and strategy.__name__.startswith("test"):
         raise UsageError(f"the decorator of {strategy.__name__} needs parentheses")
     if examples is not None and examples < 1:
@@ -71,7 +75,7 @@ def _decorator(strategy: Any, form: str, examples: int | None, fusion: Any) -> D
             if not rest.parameters and function.__qualname__.isidentifier():
                 rewrite.location = f"{inspect.getfile(function)}:{function.__name__}.__wrapped__"  # type: ignore[attr-defined]
             place = context.current or context.Context(function.__qualname__, Path.cwd(), lambda: None, {})
-            _verify(Target(place.test, form, rewrite, strategy, fusion=fusion), examples, place)
+            _verify(Target(place.test, form, rewrite, strategy, fusion=fusion), examples, place, own_settings)
 
         vars(test).update(__signature__=rest, fusionverify_test=True)
         return test
@@ -79,12 +83,14 @@ def _decorator(strategy: Any, form: str, examples: int | None, fusion: Any) -> D
     return decorate
 
 
-def _verify(target: Target, examples: int | None, place: context.Context) -> None:
+def _verify(
+    target: Target, examples: int | None, place: context.Context, own_settings: dict[str, Any]
+) -> None:
     import pytest
 
     __tracebackhide__ = True
     try:
-        settings = read_settings(place.root, place.overrides)
+        settings = read_settings(place.root, place.overrides | own_settings)
         run, findings = _run(target, examples, place, settings)
     except UsageError as error:
         problem = f"fusionverify: {error}"
@@ -99,6 +105,7 @@ def _verify(target: Target, examples: int | None, place: context.Context) -> Non
         if not run.exit_code:
             return
         flags = f"--fusionverify-seed={run.seed} --fusionverify-profile={settings.profile}"
+        flags += " --fusionverify-strict-stability" * settings.strict_stability
         parts = [_show(findings[entry.id], entry) for entry in failures] or [
             *caveats(result),
             *result.refusals,
@@ -129,7 +136,13 @@ def _run(
         else random.randrange(2**31) * (settings.profile == "nightly")
     )
     job = Job(
-        (target,), seed, cases, seconds, limits=Limits(settings.timeout, in_process=settings.in_process)
+        (target,),
+        seed,
+        cases,
+        seconds,
+        limits=Limits(
+            settings.timeout, in_process=settings.in_process, strict_stability=settings.strict_stability
+        ),
     )
     if settings.report:
         withdraw_reports(Path(settings.report))

@@ -43,7 +43,12 @@ def read_state(out: Path) -> State | None:
 def _request(job: Job) -> dict[str, str]:
     names = [target.name for target in job.targets]
     values = {"targets": names, "--seed": job.seed, "--examples": job.examples, "--shard": job.shard}
-    values |= {"--trait": job.only, "--without-trait": job.without, "--strict-ieee": job.limits.strict_ieee}
+    values |= {
+        "--trait": job.only,
+        "--without-trait": job.without,
+        "--strict-ieee": job.limits.strict_ieee,
+        "--strict-stability": job.limits.strict_stability,
+    }
     values |= {
         "--form": [target.form for target in job.targets],
         "--strategy": [_strategy(job, t) for t in job.targets],

@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
-from fusionverify.cli.options import Form, Json, Reports, Shapes, StrictIeee, Timeout, seconds, shapes
+from fusionverify.cli.options import (
+    Form,
+    Json,
+    Reports,
+    Shapes,
+    StrictIeee,
+    StrictStability,
+    Timeout,
+    seconds,
+    shapes,
+)
 from fusionverify.cli.output import complain, say, say_json
 from fusionverify.ir.errors import UsageError
 
@@ -27,6 +37,7 @@ def check(
     ] = None,
     timeout: Timeout = "60s",
     strict_ieee: StrictIeee = False,
+    strict_stability: StrictStability = False,
     by_position: Annotated[
         bool, Option("--by-position", help="Match inputs and outputs by order, not by name.")
     ] = False,
@@ -50,7 +61,14 @@ def check(
 
     limit = seconds(timeout, "--timeout")
     supplied = Supplied(shapes(shape or ()), read_arrays(inputs)[0] if inputs else {})
-    limits = Limits(limit / 2 / CONFIRMING, limit, strict_ieee, by_position=by_position, supplied=supplied)
+    limits = Limits(
+        limit / 2 / CONFIRMING,
+        limit,
+        strict_ieee,
+        strict_stability,
+        by_position=by_position,
+        supplied=supplied,
+    )
     context.with_resource(claimed(out))
     two_files = target is None and len(paths) == 2 and not any(Path(path).is_dir() for path in paths)
     verdicts, bad_input, recorder = [], False, Recorder(out)

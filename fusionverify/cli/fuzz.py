@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fusionverify.cli.options import Form, Json, StrictIeee, seconds
+from fusionverify.cli.options import Form, Json, StrictIeee, StrictStability, seconds
 from fusionverify.cli.output import say, say_json
 from fusionverify.cli.signals import uninterrupted
 from fusionverify.ir.errors import UsageError
@@ -65,6 +65,7 @@ def fuzz(
     trait: Traits = None,
     without_trait: Without = None,
     strict_ieee: StrictIeee = False,
+    strict_stability: StrictStability = False,
     timeout: CallTimeout = None,
     baseline: Known = None,
     corpus: Annotated[
@@ -89,7 +90,9 @@ def fuzz(
         ]
         resumed = read_state(out) if resume else None
         seed = resumed.seed if resumed and seed is None else seed
-        job = make_job(chosen, duration, examples, seed, trait, without_trait, strict_ieee, timeout)
+        job = make_job(
+            chosen, duration, examples, seed, trait, without_trait, strict_ieee, timeout, strict_stability
+        )
         code = run_job(
             replace(job, shard=_shard(shard)), jobs, out, json, started, baseline, corpus, scheduler, resumed
         )
@@ -105,6 +108,7 @@ def make_job(
     without: list[str] | None,
     strict_ieee: bool = False,
     timeout: str | None = None,
+    strict_stability: bool = False,
 ) -> "Job":
     from fusionverify.campaign.batch import Job
     from fusionverify.trial.outcome import Limits
@@ -120,7 +124,9 @@ def make_job(
         tuple(only) if only else None,
         tuple(without or ()),
         limits=Limits(
-            rewrite=patience if timeout is None else seconds(timeout, "--timeout"), strict_ieee=strict_ieee
+            rewrite=patience if timeout is None else seconds(timeout, "--timeout"),
+            strict_ieee=strict_ieee,
+            strict_stability=strict_stability,
         ),
     )
 

@@ -28,6 +28,10 @@ StrictIeee = Annotated[
     bool, typer.Option("--strict-ieee", help="Count differences at NaN, infinity and signed zero.")
 ]
 
+StrictStability = Annotated[
+    bool, typer.Option("--strict-stability", help="Count overflow and cancellation that only AFTER has.")
+]
+
 _UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 

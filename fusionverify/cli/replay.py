@@ -36,7 +36,10 @@ def replay(
         try:
             finding = read_finding(folder)
             limits = Limits(
-                min(Limits.rewrite, limit / 2 / CONFIRMING), limit, strict_ieee=finding.reason == "ieee"
+                min(Limits.rewrite, limit / 2 / CONFIRMING),
+                limit,
+                strict_ieee=finding.reason == "ieee",
+                strict_stability=finding.reason == "stability",
             )
             verdict = replaying.replay(
                 finding, folder, resolve_one(target, finding.form) if target else None, limits

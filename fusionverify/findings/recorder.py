@@ -9,7 +9,7 @@ from fusionverify.findings.baseline import Baseline
 from fusionverify.findings.corpus import Corpus
 from fusionverify.findings.finding import Evidence, Finding, folder_name, versions
 from fusionverify.findings.folders import read_finding, save_finding
-from fusionverify.findings.run import Entry, Run, TargetRun
+from fusionverify.findings.run import CheckedPair, Entry, Run, TargetRun
 from fusionverify.judge.verdict import Verdict
 
 
@@ -22,6 +22,7 @@ class Recorder:
         self.out, self.baseline, self.corpus = out, baseline or Baseline(), corpus
         self.findings: dict[str, Finding] = {}
         self.targets: dict[str, TargetRun] = {}
+        self.pairs: list[CheckedPair] = []
 
     def target(self, name: str) -> TargetRun:
         return self.targets.setdefault(name, TargetRun(name=name))
@@ -72,4 +73,4 @@ class Recorder:
             replace(t, findings=self.entries(t.name, (replayed or {}).get(t.name, {})))
             for t in self.targets.values()
         ]
-        return Run(versions=versions(), targets=targets)
+        return Run(versions=versions(), targets=targets, pairs=self.pairs)

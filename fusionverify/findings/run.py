@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypeAlias
 from msgspec import Meta, Struct
 
 from fusionverify.findings.finding import Finding
-from fusionverify.judge.verdict import Name, Verdict
+from fusionverify.judge.verdict import Name, RegionVerdict, Verdict
 
 Status: TypeAlias = Literal["new", "known", "changed", "fixed"]
 _URGENCY = ("new", "changed", "known", "fixed")
@@ -104,6 +104,14 @@ class TargetRun(Tally, kw_only=True):
         return 2 * self.decided < self.fired
 
 
+class CheckedPair(Struct, frozen=True):
+    name: str
+    verdict: Name
+    detail: str = ""
+    notes: tuple[str, ...] = ()
+    regions: tuple[RegionVerdict, ...] = ()
+
+
 class Run(Struct, kw_only=True):
     seed: int | None = None
     seconds: float = 0.0
@@ -111,6 +119,7 @@ class Run(Struct, kw_only=True):
     watched: bool = False
     versions: dict[str, str] = {}
     targets: list[TargetRun] = []
+    pairs: list[CheckedPair] = []
 
     @property
     def entries(self) -> list[Entry]:
@@ -142,4 +151,5 @@ def merged(runs: Sequence[Run]) -> Run:
         watched=bool(runs) and all(run.watched for run in runs),
         versions={name: version for run in runs for name, version in run.versions.items()},
         targets=list(targets.values()),
+        pairs=[pair for run in runs for pair in run.pairs],
     )

@@ -20,9 +20,9 @@ _CYCLES = ((1, -2, 3, 2, -1, -3, 1), (2, 1, 3, 1, 2), (-1, -3, -2))
 _MOST_WORK = 10**10
 
 
-def _outputs(program: Program, inputs: list[Array]) -> Iterator[Array]:
+def _outputs(program: Program, inputs: list[Array], is_small: bool) -> Iterator[Array]:
     engine = BoundsEngine()
-    if isinstance(program, Loops):
+    if isinstance(program, Loops) and is_small:
         written = LoopEvaluator(
             program, engine, lambda at, dtype: engine.exact(inputs[at[0]][at[1]], dtype)
         ).run()
@@ -32,7 +32,8 @@ def _outputs(program: Program, inputs: list[Array]) -> Iterator[Array]:
         yield from results
     else:
         given = [
-            engine.exact(values, port.dtype) for values, port in zip(inputs, program.inputs, strict=True)
+            engine.exact(values, port.dtype)
+            for values, port in zip(inputs, outline(program).inputs, strict=True)
         ]
         yield from (np.asarray(output.value, np.float64) for output in graphs.run(program, engine, given))
 
@@ -51,7 +52,7 @@ def signature(program: Program) -> float | None:
                 for k, p in enumerate(ports)
             ]
             with np.errstate(all="ignore"):
-                values += [output.ravel() for output in _outputs(program, inputs)]
+                values += [output.ravel() for output in _outputs(program, inputs, work <= UNROLLING_BUDGET)]
     except (Malformed, Unsupported):
         return None
     flat = np.nan_to_num(np.arcsinh(np.concatenate(values)), nan=777, posinf=888, neginf=-888)

@@ -7,10 +7,10 @@ import numpy as np
 
 from fusionverify.findings.finding import Finding, StoredTensor
 from fusionverify.ir.printing import show_element, show_number
-from fusionverify.judge.verdict import Difference, Verdict
+from fusionverify.judge.verdict import Difference, RegionVerdict, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_MOST_VALUES = 16
+_MOST_VALUES, _MOST_NODES = 16, 4
 
 
 def harmless(text: str) -> str:
@@ -51,11 +51,25 @@ def explanation(
         yield f"note:   {note}" if "\n" not in note else f"note:\n{indent(note, '  ')}"
 
 
+def show_nodes(nodes: Sequence[str]) -> str:
+    return ", ".join(nodes[:_MOST_NODES]) + f" and {len(nodes) - _MOST_NODES} more" * bool(
+        nodes[_MOST_NODES:]
+    )
+
+
+def show_region(region: RegionVerdict) -> str:
+    return f"region: {region.verdict}: {show_nodes(region.nodes)}" + f": {region.detail}" * (
+        region.verdict != "proved"
+    )
+
+
 def show_verdict(verdict: Verdict) -> str:
-    witness = [StoredTensor.of(*item) for item in (verdict.witness or {}).items()]
+    witness = [StoredTensor.of(*item) for item in (verdict.witness or {}).items() if verdict.failed]
     lines = list(explanation(verdict.difference, witness, verdict.notes))
     if verdict.backend_fault and verdict.failed:
         lines.append(f"apart:  {verdict.backend_fault}")
+    if verdict.regions[1:] or (verdict.regions and verdict.verdict in ("tested", "unknown")):
+        lines += map(show_region, verdict.regions)
     return harmless("\n".join([str(verdict), *(indent(line, "  ") for line in lines)]))
 
 

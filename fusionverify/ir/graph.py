@@ -21,11 +21,15 @@ ANY_RANK = ("...",)
 
 
 class Input(Data, frozen=True):
-    """A dimension that is a name is a symbolic size. The shape is `ANY_RANK` where none was declared."""
+    """A dimension that is a name is a symbolic size. The shape is `ANY_RANK` where none was declared.
+
+    An integer input may be known to lie `within` a range. The program then sees the nearest value in it.
+    """
 
     name: str
     shape: tuple[int | str, ...]
     dtype: str
+    within: tuple[int, int] | None = None
 
 
 class Constant(Data, frozen=True):

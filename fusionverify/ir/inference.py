@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from fusionverify.ir.dtypes import DTYPES
+from fusionverify.ir.dtypes import DTYPES, limits
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Input, Node, Type
 from fusionverify.ir.ops import lookup, operator
@@ -95,6 +95,12 @@ def _load(t: Tensors, constant: Constant) -> Tensor:
     return t.literal(constant.array, constant.dtype)
 
 
+def _clamped(t: Tensors, x: Tensor, low: int, high: int) -> Tensor:
+    if (low, high) == (0, 1):
+        return t.cast(t.map("gt", x, 0), x.dtype)
+    return t.map("min", t.map("max", x, low), min(high, limits(x.dtype)[1]))
+
+
 def walk(
     graph: Graph, t: Tensors, given: Mapping[str, Tensor], fallback: Fallback | None = None
 ) -> Iterator[tuple[str, Tensor]]:
@@ -108,7 +114,8 @@ def walk(
     if len(defined | constants.keys()) != len(graph.inputs) + len(graph.constants):
         raise bad_shape("two inputs or constants have the same name")
     defined |= constants.keys()
-    yield from given.items()
+    values |= {each.name: _clamped(t, given[each.name], *each.within) for each in graph.inputs if each.within}
+    yield from list(values.items())
 
     def fetch(names: Iterable[str]) -> Iterator[tuple[str, Tensor]]:
         if undefined := [name for name in names if name and name not in defined]:

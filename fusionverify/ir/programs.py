@@ -1,14 +1,15 @@
 """What can be asked of a program of either form."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
+from fusionverify.ir.dtypes import DTYPES, Number, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.inference import graph_sizes, specialise_graph, types_of
-from fusionverify.ir.loops import Loops, Var
+from fusionverify.ir.loops import Const, Loops, Var
 from fusionverify.ir.sizes import loop_sizes, loop_work, specialise_loops
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.ir.tensors import Tensor
@@ -108,3 +109,28 @@ def dtypes_in(program: Program) -> set[str]:
         return {*(buffer.dtype for buffer in program.params), *(part.dtype for part in parts)}
     inner = (dtype for node in program.nodes if node.program for dtype in dtypes_in(node.program))
     return {*inner, *(each.dtype for each in program.typing.types.values())}
+
+
+def constants_of(program: Program) -> Iterator[Number]:
+    """The single numbers in a program, which are its thresholds, limits and scales."""
+    if not isinstance(program, Graph):
+        parts = (
+            part
+            for stmt in statements(program.body)
+            for expr in expressions(stmt)
+            for part in subexpressions(expr)
+        )
+        yield from (part.value for part in parts if isinstance(part, Const))
+        return
+    for constant in program.constants:
+        yield from (
+            widest(constant.array).ravel().tolist() if constant.size <= 4 and constant.dtype in DTYPES else ()
+        )
+    for node in program.nodes:
+        yield from (value for _, value in node.attrs if isinstance(value, float))
+        for inner in (
+            node.program,
+            node.body,
+            *(value for _, value in node.attrs if isinstance(value, Graph)),
+        ):
+            yield from constants_of(inner) if inner else ()

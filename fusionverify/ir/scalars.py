@@ -19,10 +19,10 @@ class Signature(NamedTuple):
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 FUNCTIONS = (
     *("exp", "exp2", "log", "log2", "log1p", "sqrt", "rsqrt", "tanh", "sigmoid", "erf"),
-    *("sin", "cos", "atan", "floor", "ceil", "trunc"),
+    *("sin", "cos", "atan", "floor", "ceil", "trunc", "round"),
 )
 
-STEPS = frozenset({"floor", "ceil", "trunc"})
+STEPS = frozenset({"floor", "ceil", "trunc", "round"})
 DIVISIONS = frozenset({"div", "mod", "floordiv", "floormod"})
 
 SCALARS: dict[str, Signature] = {
@@ -62,6 +62,7 @@ def _erf(x: Array) -> Array:
 REAL_FUNCTIONS: dict[str, Callable[[Array], Any]] = {
     **{n: getattr(np, n) for n in ("exp", "exp2", "log", "log2", "log1p", "sqrt", "tanh", "sin", "cos")},
     **{n: getattr(np, n) for n in ("floor", "ceil", "trunc")},
+    "round": np.rint,
     "atan": np.arctan,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

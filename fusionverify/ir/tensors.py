@@ -184,6 +184,8 @@ class Tensors:
         args = [each if isinstance(each, Tensor) else self.const(each, like.dtype) for each in operands]
         result = dtype or ("bool" if op in COMPARISONS else like.dtype)
         check_operands(op, [arg.dtype for arg in args], result)
+        if op == "select" and self._engine and (known := args[0].fixed):
+            return self.merge(known(), args[1], args[2])
         shape, fixed = broadcast(*(arg.shape for arg in args)), _fixed(partial(_on_fixed, op, result), args)
         return self._result(shape, result, math.prod(shape), lambda e: e.map(op, result, args), fixed)
 
@@ -244,6 +246,13 @@ class Tensors:
         axis = axis_of(axis, x.rank)
         shape = (*x.shape[:axis], _sliced_size(x.shape[axis], part), *x.shape[axis + 1 :])
         return self._moved(shape, lambda array: array[(np.s_[:],) * axis + (part,)], x)
+
+    def merge(self, mask: Array, a: Tensor, b: Tensor) -> Tensor:
+        """`a` where a fixed mask holds, and `b` elsewhere."""
+        shape = broadcast(mask.shape, a.shape, b.shape)
+        if mask.all() or not mask.any():
+            return self.expand(a if mask.all() else b, shape)
+        return self._moved(shape, lambda x, y: np.asarray(np.where(mask, x, y)), a, b)
 
     def choose(self, x: Tensor, axis: int, positions: Array) -> Tensor:
         """The slices at these fixed positions along an axis, whose place the axes of `positions` take."""

@@ -2,110 +2,183 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace as replace_fields
 
+import numpy as np
 from msgspec.structs import replace
 
 from fusionverify.ir.backend import Backend
 from fusionverify.ir.dtypes import Array
-from fusionverify.ir.errors import Malformed
+from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
+from fusionverify.ir.programs import Program
 from fusionverify.ir.walk import buffers_written
 from fusionverify.judge.accesses import check_accesses
-from fusionverify.judge.effort import Effort
+from fusionverify.judge.effort import Effort, OutOfTime
 from fusionverify.judge.pair import Pair, blaming_before
 from fusionverify.judge.prove.extents import prove_for_all_extents
+from fusionverify.judge.prove.fingerprint import prove_by_fingerprint
 from fusionverify.judge.refute.whole_inputs import whole_inputs
 from fusionverify.judge.refute.whole_runs import WholeRuns
-from fusionverify.judge.regions import Decide, Regions
+from fusionverify.judge.regions import Decide, Regions, as_one_region
 from fusionverify.judge.runs import MachineBackend, Runs
+from fusionverify.judge.smaller import at_one_element, at_small_extents
 from fusionverify.judge.unrolled import Scalars
 from fusionverify.judge.verdict import Verdict
 from fusionverify.semantics.domain import Element
+from fusionverify.semantics.lanes import race_in
 
 # About this many scalar operations take a naive native loop nest a second or two.
 _QUICK_RUN = 10**9
-_RUNS_OF_A_PROOF = 3
+_RUNS_OF_A_PROOF, _WORTH_SCREENING = 3, 10**7
 
 
 class AtSize:
-    """What is known without a run is `_known`, and `_tried` says what was done short of a proof."""
+    """What is known without a run is `_known`, and `_tried` says what was done short of a proof.
 
-    def __init__(self, pair: Pair, backend: Backend | None, effort: Effort, decide_region: Decide) -> None:
-        self._pair, self._backend, self._effort, self._decide_region = pair, backend, effort, decide_region
+    `_hints` are witnesses of a smaller pair.
+    """
+
+    def __init__(self, pair: Pair, backend: Backend | None, effort: Effort, decide_part: Decide) -> None:
+        self._pair, self._backend, self._effort, self._decide_part = pair, backend, effort, decide_part
         self._regions: Regions | None = None
         self._scalars: Scalars | None = None
         self._known: Verdict | None = None
         self._tried: list[str] = []
+        self._hints: list[dict[str, Array]] = []
+
+    def proves(self) -> bool:
+        """By fingerprint alone, which is also the quicker way for a pair that could just be unrolled."""
+        pair = self._pair
+        with suppress(OutOfTime):
+            self._known = prove_by_fingerprint(
+                pair, self._effort.share(0.85 if isinstance(pair.before, Loops) else 0.6)
+            )
+        if self._known and isinstance(pair.before, Loops) and isinstance(pair.after, Loops):
+            self._check_accesses(pair.before, pair.after)
+        return self._known is not None
 
     def decide(self) -> Verdict:
-        pair = self._pair
-        if isinstance(pair.before, Loops) and isinstance(pair.after, Loops) and not pair.gap:
-            self._known = self._loops(pair.before, pair.after)
-        elif isinstance(pair.before, Graph) and isinstance(pair.after, Graph):
-            self._known = self._graphs(pair.before, pair.after)
+        before, after = self._pair.before, self._pair.after
+        if not self._known and isinstance(before, Loops) and isinstance(after, Loops) and not self._pair.gap:
+            self._known = self._loops(before, after)
+        elif not self._known and isinstance(before, Graph) and isinstance(after, Graph):
+            self._known = self._graphs(before, after)
         if self._known:
             return self._known
-        if self._backend is None and not pair.gap:
-            return self.confirm(Runs(pair, None, self._effort))
+        if self._backend is None and not self._pair.gap:
+            return self.confirm(Runs(self._pair, None, self._effort))
         return self._unrun(None)
 
     def _graphs(self, before: Graph, after: Graph) -> Verdict | None:
-        if self._effort.cut is not None or before.opaque or after.opaque:
+        pair, effort = self._pair, self._effort
+        if before.opaque or after.opaque:
             return None
-        self._regions = Regions.of(self._pair, self._backend, self._effort, self._decide_region)
-        if self._regions is None:
+        found = self._screened() if pair.work > _WORTH_SCREENING else None
+        if effort.cut is None:
+            sample = replace_fields(
+                effort.share(0.2 if found else 0.7), inputs=(found and found.witness) or effort.inputs
+            )
+            self._regions = Regions.of(pair, self._backend, sample, self._decide_part)
+        if found:
+            return self._regions.blamed(found) if self._regions else found
+        if self._regions and not pair.gap and (proof := self._regions.proof()):
+            return proof
+        if pair.gap or (self._regions and self._regions.is_whole):
             return None
-        self._tried.append(self._regions.summary)
-        return None if self._pair.gap else self._regions.proof()
+        if (pair.work < _QUICK_RUN or not self._regions) and self.proves():
+            self._regions = None
+        elif (small := at_one_element(before, after)) and (
+            verdict := self._smaller(*small)
+        ).verdict == "proved":
+            self._regions, self._known = None, verdict
+        return self._known
+
+    def _screened(self) -> Verdict | None:
+        """Our own evaluator is slow, and gets only the first input."""
+        pair = self._pair
+        if not self._backend and pair.gap:
+            return None
+        runs = Runs(pair, self._backend or MachineBackend(pair.before, pair.after), self._effort)
+        draws = itertools.islice(self._draws(), None if self._backend else 1)
+        found = WholeRuns(pair, runs, self._effort, pair.is_coarser, may_be_undefined=False).screen(draws)
+        return found if found and found.failed else None
+
+    def _smaller(self, before: Program, after: Program) -> Verdict:
+        try:
+            verdict = self._decide_part(
+                before, after, replace_fields(self._effort.share(0.2), inputs={}, patient=False)
+            )
+        except OutOfTime:
+            return Verdict("unknown")
+        self._hints += [verdict.witness] if verdict.verdict == "refuted" and verdict.witness else []
+        return verdict
+
+    def _check_accesses(self, before: Loops, after: Loops) -> None:
+        with blaming_before():
+            excused = check_accesses(before, self._effort)
+        for access, detail in check_accesses(after, self._effort).items():
+            if access not in excused:
+                raise Malformed("regions", detail)
 
     def _loops(self, before: Loops, after: Loops) -> Verdict | None:
         pair, effort = self._pair, self._effort
         if proof := prove_for_all_extents(before, after, effort):
             return proof
-        with blaming_before():
-            excused = check_accesses(before, effort)
-        for access, detail in check_accesses(after, effort).items():
-            if access not in excused:
-                raise Malformed("regions", detail)
+        if race := race_in(before) or race_in(after):
+            raise Unsupported(race)
+        small = at_small_extents(before, after) if effort.patient else None
+        if small and (verdict := self._smaller(*small)).passed:
+            self._tried.append(f"the same pair at small extents is {verdict.verdict}")
+        if not self._hints and self.proves():
+            return self._known
+        self._check_accesses(before, after)
         pair.reach(_corners(pair, before, after))
         if pair.roots:
-            self._scalars = Scalars(pair, effort)
-            if not (sampled := self._scalars.settle(Runs(pair, None, effort))).passed:
-                return sampled
-            self._tried.append(f"{len(pair.roots)} elements are {sampled.verdict}")
+            with suppress(OutOfTime):
+                scalars = Scalars(pair, effort.share(0.5))
+                sampled, self._scalars = scalars.settle(Runs(pair, None, effort)), scalars
+                if not sampled.passed:
+                    return sampled
+                self._tried.append(f"{len(pair.roots)} elements are {sampled.verdict}")
         return None
 
     def _draws(self) -> Iterator[list[Array]]:
         pair = self._pair
         draws = whole_inputs(pair.inputs, (pair.before, pair.after), self._effort.inputs)
-        return itertools.chain([next(draws)], self._regions.aimed() if self._regions else (), draws)
+        tiled = ([_tiled(hint[port.name], port.shape) for port in pair.inputs] for hint in self._hints)
+        return itertools.chain([next(draws)], tiled, self._regions.aimed() if self._regions else (), draws)
 
     def confirm(self, runs: Runs) -> Verdict:
         pair, regions, known = self._pair, self._regions, self._known
-        if self._scalars and known and (not (known := self._scalars.settle(runs)).passed):
+        if known and not (known := self._scalars.settle(runs) if self._scalars else known).passed:
             return known
         is_proved = known is not None and known.verdict == "proved" and self._scalars is None
-        if (
-            not runs.backend
-            and not is_proved
-            and not pair.gap
-            and isinstance(pair.before, Graph)
-            and isinstance(pair.after, Graph)
-        ):
+        if not runs.backend and not is_proved and not pair.gap:
             runs.backend = MachineBackend(pair.before, pair.after)
         search = WholeRuns(
-            pair, runs, self._effort, *(regions.hints() if regions else (pair.is_coarser, True))
+            pair,
+            runs,
+            self._effort,
+            *(regions.hints() if regions else (pair.is_coarser and not is_proved, not is_proved)),
         )
-        most = (
-            1
-            if pair.work > _QUICK_RUN and isinstance(pair.before, Loops)
-            else _RUNS_OF_A_PROOF
-            if is_proved
-            else 99
-        )
-        if found := search.search(self._draws(), most):
-            return regions.blamed(found, is_proved) if regions else found
+        is_dear = pair.work > _QUICK_RUN and isinstance(pair.before, Loops)
+        if found := search.search(
+            self._draws(), 1 + len(self._hints) if is_dear else _RUNS_OF_A_PROOF if is_proved else 99
+        ):
+            if (
+                found.failed
+                and is_proved
+                and found.reason not in ("lowering", "undefined")
+                and not pair.before.unread + pair.after.unread
+            ):
+                detail = (
+                    f"a bug in the backend or in fusionverify: the pair is proved, and yet {found.detail}"
+                )
+                return Verdict("unknown", "backend-disagrees", detail)
+            return regions.blamed(found) if regions else found
         verdict = known if known and is_proved else self._unrun(search)
         share, name = search.largest
         note = f"{name} differs by up to {share:.2g} of its largest value, which the rounding of the two may explain"
@@ -113,7 +186,8 @@ class AtSize:
 
     def _unrun(self, search: WholeRuns | None) -> Verdict:
         """The verdict where no proof was found and no run has shown a difference."""
-        pair, regions, tried = self._pair, self._regions, list(self._tried)
+        pair, regions = self._pair, self._regions
+        tried = [regions.summary] if regions else list(self._tried)
         gap = f"{pair.gap} is not modelled" if pair.gap else ""
         if regions and (differing := regions.unshown(search.count if search else 0)):
             verdict = differing
@@ -137,7 +211,16 @@ class AtSize:
         return replace(verdict, regions=regions.listed) if regions else verdict
 
     def explain(self, verdict: Verdict, runs: Runs) -> Verdict:
+        before, after = self._pair.before, self._pair.after
+        if not self._regions and isinstance(before, Graph) and isinstance(after, Graph):
+            return as_one_region(verdict, before, after)
         return self._scalars.explain(verdict, runs) if self._scalars and self._known else verdict
+
+
+def _tiled(values: Array, shape: tuple[int, ...]) -> Array:
+    return np.array(
+        values[np.ix_(*(np.arange(n) % max(size, 1) for n, size in zip(shape, values.shape, strict=True)))]
+    )
 
 
 def _corners(pair: Pair, before: Loops, after: Loops) -> list[Element]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fusionverify.ir.dtypes import Array
 
@@ -21,11 +21,16 @@ class Effort:
 
     patient: bool = True
     strict_ieee: bool = False
+    strict_stability: bool = False
     by_position: bool = False
     deadline: float = float("inf")
     sizes: Mapping[str, int] = field(default_factory=dict)
     inputs: Mapping[str, Array] = field(default_factory=dict)
     cut: frozenset[int] | None = None
+
+    def share(self, part: float) -> "Effort":
+        """With this part of the time that is left."""
+        return replace(self, deadline=time.monotonic() + part * self.remaining())
 
     def remaining(self) -> float:
         """Seconds left on the monotonic clock. Raises `OutOfTime` if there are none."""

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from fusionverify.ir.dtypes import INTEGERS
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import ANY_RANK, Graph
 from fusionverify.ir.interface import Interface
 from fusionverify.ir.loops import Var
+from fusionverify.ir.ops import lookup
 from fusionverify.ir.printing import show_expr
 from fusionverify.ir.programs import Program
 
@@ -99,3 +101,37 @@ def new_ties(before: Program, after: Program, open_sizes: Sequence[str]) -> Iter
             for size in (3, 1) if isinstance(b, str) and b in open_sizes else ():
                 sizes = {**dict.fromkeys(open_sizes, 2), str(b): size + (size == a)}
                 yield Tie(f"the sizes {a} and {b} were independent, and must now be equal", sizes)
+
+
+def within_ranges(before: Graph, after: Graph) -> tuple[Graph, Graph, list[str]]:
+    """An integer input that an operator takes as a mask or as ids is kept to what its manual allows, with a note."""
+    ranges, notes = dict[int, tuple[int, int]](), list[str]()
+    for graph in (before, after):
+        for node in graph.nodes:
+            if not ((known := lookup(node.op)) and known.within):
+                continue
+            casts = {each.output: each.inputs[0] for each in graph.nodes if each.op in ("cast", "identity")}
+            for position, span in known.within(*map(graph.typing.types.get, node.inputs)).items():
+                name = node.inputs[position] if position < len(node.inputs) else ""
+                while name in casts:
+                    name = casts[name]
+                for k, port in enumerate(graph.inputs):
+                    if (
+                        port.name == name
+                        and port.dtype in INTEGERS
+                        and port.dtype != "bool"
+                        and k not in ranges
+                    ):
+                        ranges[k] = span
+                        notes.append(
+                            f"{name} is taken to lie from {span[0]} to {span[1]}, as {node.op} requires"
+                        )
+    if ranges:
+        before, after = (
+            replace(
+                graph,
+                inputs=tuple(replace(port, within=ranges.get(k)) for k, port in enumerate(graph.inputs)),
+            )
+            for graph in (before, after)
+        )
+    return before, after, notes

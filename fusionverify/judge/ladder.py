@@ -14,16 +14,17 @@ from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program, check_program, matching_sizes, specialise, symbolic_sizes
 from fusionverify.judge.at_size import AtSize
 from fusionverify.judge.effort import Effort, OutOfTime
-from fusionverify.judge.interface import new_ties
+from fusionverify.judge.interface import new_ties, within_ranges
 from fusionverify.judge.open_sizes import label, settings
 from fusionverify.judge.pair import BadBefore, Pair, blaming_before
 from fusionverify.judge.prove.extents import prove_for_all_extents
 from fusionverify.judge.refute.ieee import special_difference
+from fusionverify.judge.refute.stability import instability
 from fusionverify.judge.runs import Runs
 from fusionverify.judge.unrolled import Unrolled
 from fusionverify.judge.verdict import Verdict, unproved
 
-_LARGE_SETTINGS = 2
+_LARGE_SETTINGS, _WORTH_A_FINGERPRINT = 2, 3000
 
 
 def judge(before: Program, after: Program, backend: Backend | None, effort: Effort) -> Verdict:
@@ -39,15 +40,17 @@ class _Hearing:
 
     def __init__(self, pair: Pair, backend: Backend | None, effort: Effort) -> None:
         self.pair, self._effort, self._runs = pair, effort, Runs(pair, backend, effort)
-        self._rungs = (
-            Unrolled(pair, effort) if pair.is_small else AtSize(pair, backend, effort, _decide_region)
-        )
+        large = AtSize(pair, backend, effort, _decide_part)
+        is_unrolled = pair.is_small and not (pair.work > _WORTH_A_FINGERPRINT and _quietly(large.proves))
+        self._rungs = Unrolled(pair, effort) if is_unrolled else large
         self.verdict = self._strictly(self._rungs.decide(), Runs(pair, None, effort))
         self._confirmed = False
 
     def _strictly(self, verdict: Verdict, runs: Runs) -> Verdict:
         if verdict.passed and self._effort.strict_ieee:
-            return special_difference(self.pair, runs, exhaustive=True) or verdict
+            verdict = special_difference(self.pair, runs, exhaustive=True) or verdict
+        if verdict.passed and self._effort.strict_stability:
+            verdict = instability(self.pair, runs, self._effort) or verdict
         return verdict
 
     def confirm(self) -> None:
@@ -68,9 +71,23 @@ class _Hearing:
                 self.verdict = verdict.noting(
                     f"at NaN, infinity or a signed zero, {special.detail} (a finding under --strict-ieee)"
                 )
+        if (
+            verdict.passed
+            and not self._effort.strict_stability
+            and (unstable := instability(self.pair, self._runs, self._effort))
+        ):
+            noted = self.verdict.noting(f"{unstable.detail} (a finding under --strict-stability)")
+            self.verdict = replace(noted, witness=unstable.witness)
 
 
-def _decide_region(before: Graph, after: Graph, effort: Effort) -> Verdict:
+def _quietly(proves: Callable[[], bool]) -> bool:
+    """Unrolling says better what is wrong with a pair."""
+    with suppress(Malformed, Unsupported):
+        return proves()
+    return False
+
+
+def _decide_part(before: Program, after: Program, effort: Effort) -> Verdict:
     inquiry = Inquiry(before, after, None, effort)
     try:
         verdict = inquiry.decide()
@@ -95,6 +112,7 @@ class Inquiry:
         self._hearings: dict[str, _Hearing | Verdict | BadBefore] = {}
         self._for_all_extents: Verdict | None = None
         self._final: Verdict | None = None
+        self._assumed: list[str] = []
         self._started = time.monotonic()
 
     def decide(self) -> Verdict:
@@ -123,7 +141,8 @@ class Inquiry:
         if verdict.verdict == "proved" and (unread := before.unread + after.unread):
             verdict = unproved(verdict, unread)
         return verdict.noting(
-            *(note for side in (before, after) if isinstance(side, Graph) for note in side.notes)
+            *(note for side in (before, after) if isinstance(side, Graph) for note in side.notes),
+            *self._assumed,
         )
 
     def _decide(self) -> Verdict:
@@ -153,6 +172,8 @@ class Inquiry:
         try:
             old = specialise(self._before, sizes)
             new = specialise(self._after, matching_sizes(self._after, old, sizes))
+            if isinstance(old, Graph) and isinstance(new, Graph):
+                old, new, self._assumed = within_ranges(old, new)
             return _Hearing(Pair(old, new, sizes), self._backend, self._effort)
         except BadBefore as defect:  # It may need some relation between its sizes.
             return defect
@@ -239,6 +260,6 @@ def _over_all_sizes(results: Mapping[str, Verdict]) -> Verdict:
     else:
         how = "proved" if all(each.verdict == "proved" for each in results.values()) else "no difference"
         detail = f"{how} at {'; '.join(results)}"
-    return Verdict("tested", None, detail, regions=last.regions or first.regions).noting(
-        *first.notes, *last.notes
-    )
+    return Verdict(
+        "tested", None, detail, witness=first.witness, regions=last.regions or first.regions
+    ).noting(*first.notes, *last.notes)

@@ -21,6 +21,7 @@ from fusionverify.semantics.bounds import UNDEFINED, Bounded, Bounds
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.engines import BoundsEngine, Elementwise, element_of, objects
 from fusionverify.semantics.folding import LARGE
+from fusionverify.semantics.lanes import is_stepwise
 from fusionverify.semantics.loops import LoopEvaluator
 from fusionverify.semantics.machine import Machine
 from fusionverify.semantics.slicing import sliced
@@ -29,7 +30,7 @@ from fusionverify.semantics.terms import Term, Terms
 # The most scalar operations of one side that are ever unrolled.
 UNROLLING_BUDGET = 200_000
 _SLICING_BUDGET = 60_000
-_BOUNDING_BUDGET = 10**10
+_BOUNDING_BUDGET, _QUICKLY_BOUNDED, _DEEPEST_BOUNDED = 10**10, 10**6, 30
 TRAP = -1
 """In the place of an output's position, this marks an element that stands for a trap of *after*."""
 PARTIAL_OPS = frozenset(
@@ -290,28 +291,26 @@ class Pair:
     def pin(self, inputs: list[Array]) -> list[Array]:
         for position, size in self.pinned.items():
             inputs[position][...] = size
+        for position, port in enumerate(getattr(self.before, "inputs", ())):
+            inputs[position] = (
+                np.asarray(np.clip(inputs[position], *port.within)) if port.within else inputs[position]
+            )
         return inputs
 
-    def whole_bounds(
-        self, inputs: Sequence[Array], domain: BoundsEngine
-    ) -> list[tuple[Bounded, Bounded]] | None:
-        """The bounds of each output at once, where that can be done."""
-        if (
-            self.gap
-            or self.work > _BOUNDING_BUDGET
-            or not (isinstance(self.before, Graph) and isinstance(self.after, Graph))
-        ):
+    def whole_bounds(self, side: Side, inputs: Sequence[Array], domain: BoundsEngine) -> list[Bounded] | None:
+        """The bounds of each output at once, where that can be done in good time."""
+        program = self.before if side == "before" else self.after
+        is_slow = (
+            is_stepwise(program) if isinstance(program, Loops) else len(program.nodes) > _DEEPEST_BOUNDED
+        )
+        if self.gap or self.work > _BOUNDING_BUDGET or (is_slow and self.work > _QUICKLY_BOUNDED):
             return None
         given = [domain.exact(values, port.dtype) for values, port in zip(inputs, self.inputs, strict=True)]
-        sides = zip(
-            graphs.run(self.before, domain, given),
-            graphs.run(self.after, domain, given),
-            self.outputs,
-            strict=True,
-        )
-        return [
-            (element_of(old, port.shape, ...), element_of(new, port.shape, ...)) for old, new, port in sides
-        ]
+        try:
+            results = zip(graphs.run(program, domain, given), self.outputs, strict=True)
+        except Unsupported:
+            return None
+        return [element_of(each, port.shape, ...) for each, port in results]
 
     def bounds(
         self, inputs: Sequence[Array], elements: Sequence[Element], domain: BoundsEngine

@@ -8,7 +8,6 @@ import numpy as np
 from fusionverify.ir.backend import Backend, BackendFailure, Results, Shaken, Side
 from fusionverify.ir.dtypes import Array, numpy_type, widest
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.graph import Graph
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
 from fusionverify.judge.effort import Effort
@@ -18,8 +17,8 @@ from fusionverify.judge.refute.probe import ORDER_MARGIN, Candidate, distance, i
 from fusionverify.judge.verdict import Difference, Verdict
 from fusionverify.semantics.bounds import UNDEFINED, WRAPPED, Bounded
 from fusionverify.semantics.domain import Element
-from fusionverify.semantics.engines import BoundsEngine
-from fusionverify.semantics.graphs import run_machine
+from fusionverify.semantics.engines import BoundsEngine, MachineEngine
+from fusionverify.semantics.graphs import run
 from fusionverify.semantics.machine import Machine
 
 _ELEMENTS = 6
@@ -30,7 +29,7 @@ class MachineBackend:
 
     shows_values = False
 
-    def __init__(self, before: Graph, after: Graph) -> None:
+    def __init__(self, before: Program, after: Program) -> None:
         self._sides = {"before": before, "after": after}
 
     def __call__(
@@ -41,7 +40,10 @@ class MachineBackend:
         shaken: Shaken | None = None,
         literally: bool = False,
     ) -> Results:
-        return Results(run_machine(self._sides[side], inputs))
+        try:
+            return Results(map(np.asarray, run(self._sides[side], MachineEngine(), inputs)))
+        except Unsupported as gap:
+            raise BackendFailure("unavailable", f"{gap} is not modelled") from None
 
 
 class Runs:

@@ -4,16 +4,20 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.pair import TRAP, Pair
+from fusionverify.judge.prove.enumeration import equal_in_every_case
+from fusionverify.judge.prove.fingerprint import prove_by_fingerprint
 from fusionverify.judge.prove.forms import Prover
 from fusionverify.judge.refute.formulas import formulas
 from fusionverify.judge.refute.search import Lead, Search
-from fusionverify.judge.regions import labels
+from fusionverify.judge.regions import as_one_region
 from fusionverify.judge.runs import Runs
-from fusionverify.judge.verdict import RegionVerdict, Verdict, proved, unproved
+from fusionverify.judge.verdict import Verdict, proved, unproved
+from fusionverify.semantics.domain import Element
 
 
 class Scalars:
@@ -58,8 +62,21 @@ class Scalars:
             )
         return verdict
 
+    def _by_cases(self, doubtful: list[Element]) -> Verdict | None:
+        pair, cases = self._pair, set[object]()
+        if pair.terms.dtypes <= FLOATS.keys() or not pair.roots.keys() >= set(doubtful):
+            return None
+        for roots in map(pair.both, self._prover.changed):
+            self._effort.remaining()
+            if (pattern := pair.terms.pattern(roots)) not in cases and not equal_in_every_case(
+                pair.terms, *roots
+            ):
+                return None
+            cases.add(pattern)
+        return proved("the two agree on every value of the small integers that they share")
+
     def _climb(self) -> Iterator[Lead | Verdict]:
-        """Cheapest first: canonical forms, small integers, aimed values, the solver, then precision."""
+        """Cheapest first: canonical forms, small integers, aimed values, cases, fingerprints, the solver, then precision."""
         prover, search, method = self._prover, self._search, "the canonical forms are equal"
         if prover.proves_by_parts():
             yield proved(method, prover.epsilon)
@@ -73,6 +90,10 @@ class Scalars:
         search.slack, search.past_nan = prover.folding_rounds, prover.tests_nan
         if doubtful:
             yield from search.by_trials(doubtful)
+            if self._pair.complete and (
+                proof := self._by_cases(doubtful) or prove_by_fingerprint(self._pair, self._effort)
+            ):
+                yield proof
             answer = search.by_solver(doubtful)
             yield from answer.leads
             # To the solver every input is defined, and a test of NaN is not.
@@ -121,12 +142,8 @@ class Unrolled:
 
     def explain(self, verdict: Verdict, runs: Runs) -> Verdict:
         verdict, before, after = self._scalars.explain(verdict, runs), self._pair.before, self._pair.after
-        if isinstance(before, Graph) and isinstance(after, Graph):
-            old, new = ({replace(node, label=""): node for node in graph.nodes} for graph in (before, after))
-            changed = [
-                node for key, node in (old | new).items() if not (key in old and key in new)
-            ] or before.nodes
-            return replace(
-                verdict, regions=(RegionVerdict(verdict.verdict, labels(changed), verdict.detail),)
-            )
-        return verdict
+        return (
+            as_one_region(verdict, before, after)
+            if isinstance(before, Graph) and isinstance(after, Graph)
+            else verdict
+        )

@@ -94,6 +94,7 @@ def unproved(proof: Verdict, unread: Iterable[str]) -> Verdict:
         "tested",
         None,
         f"equal but for what is not modelled: {listed}",
+        witness=proof.witness,
         notes=proof.notes,
         regions=proof.regions,
     )

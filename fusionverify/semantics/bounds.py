@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, INTEGERS, Array, Number, bits, holds, widest
-from fusionverify.ir.scalars import COMPARISONS, OPERATIONS, REAL_FUNCTIONS
+from fusionverify.ir.scalars import COMPARISONS, OPERATIONS, REAL_FUNCTIONS, STEPS
 from fusionverify.semantics.machine import pick
 
 UNDEFINED, WRAPPED, OUT_OF_BOUNDS, UNWRITTEN = 1, 2, 4, 8
@@ -258,7 +258,7 @@ def _function(op: str, a: Bounded) -> Bounded:
     else:  # The others are monotonic, so the ends of the interval bound them.
         low, high = function(a.value - a.error), function(a.value + a.error)
         spread = np.maximum(np.abs(low - value), np.abs(high - value)) + 0 * a.error
-    if op in ("floor", "ceil", "trunc"):
+    if op in STEPS:
         return Bounded(a.dtype, value, spread, np.abs(value), grain_of(value), flags)
     if op in _DOMAINS:
         flags = flags | (np.isfinite(a.value + a.error) & ~_DOMAINS[op](a.value + a.error)) * UNDEFINED

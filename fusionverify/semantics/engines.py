@@ -7,16 +7,21 @@ from typing import Any, Generic
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, Array, Number, numpy_type, widest
-from fusionverify.ir.errors import Malformed
+from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.scalars import OPERATIONS
-from fusionverify.ir.tensors import Tensor
+from fusionverify.ir.sizes import loop_work
+from fusionverify.ir.tensors import Engine, Tensor, Tensors
+from fusionverify.ir.walk import buffers_written
 from fusionverify.semantics.bounds import FLAGS, Bounded, Bounds
 from fusionverify.semantics.domain import Domain, Element, V
+from fusionverify.semantics.lanes import run_lanes
 from fusionverify.semantics.loops import LoopEvaluator
 from fusionverify.semantics.machine import Machine
+
+_FEW_STEPS, _MOST_SCALAR_STEPS = 300, 300_000
 
 
 def _call(
@@ -37,6 +42,33 @@ def _call(
         shape = tuple(map(value_of, buffer.shape))
         elements = ((position, index) for index in np.ndindex(shape))
         yield [written[at] if at in written else initial(at, buffer.dtype) for at in elements], shape
+
+
+def call_in_lanes(
+    engine: Engine, program: Loops, args: Sequence[Tensor], results: Sequence[int]
+) -> list[Any]:
+    written = buffers_written(program.body)
+    if any(
+        buffer.name in written and k not in results for k, buffer in enumerate(program.params[: len(args)])
+    ):
+        raise Unsupported("a called loop program that may write to one of its arguments")
+    return [each.data for each in run_lanes(program, Tensors(engine), args, results)]
+
+
+def _at_once(
+    engine: Engine, program: Loops, args: Sequence[Tensor], results: Sequence[int]
+) -> list[Any] | None:
+    """None if the program is to be run element by element."""
+    try:
+        return (
+            call_in_lanes(engine, program, args, results)
+            if (work := loop_work(program)) > _FEW_STEPS
+            else None
+        )
+    except Unsupported:
+        if work > _MOST_SCALAR_STEPS:
+            raise
+        return None
 
 
 def objects(values: Sequence[Any], shape: Sequence[int]) -> Array:
@@ -118,6 +150,8 @@ class MachineEngine(Machine):
         return np.asarray(np.take(table.data, indices.data, 0, mode="clip"))
 
     def call(self, program: Loops, args: Sequence[Tensor], results: Sequence[int]) -> list[Array]:
+        if whole := _at_once(self, program, args, results):
+            return whole
         made = _call(program, self, len(args), results, lambda at: np.asarray(args[at[0]].data[at[1]]))
         return [
             np.array(values, numpy_type(program.params[at].dtype)).reshape(shape)
@@ -193,6 +227,8 @@ class BoundsEngine(Bounds):
         )
 
     def call(self, program: Loops, args: Sequence[Tensor], results: Sequence[int]) -> list[Bounded]:
+        if whole := _at_once(self, program, args, results):
+            return whole
         made = _call(
             program,
             self,

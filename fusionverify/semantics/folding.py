@@ -20,7 +20,7 @@ from fusionverify.semantics.polynomials import Poly, Polynomials, Sum, rational
 # Beyond this relative error, "equal modulo rounding" would say too little.
 LARGEST_ROUNDING = 2.0**-4
 # A literal such as 0.7071068 stands for a root that an operator of *after* computes in this many steps.
-_STEPS_OF_AFTER = 4
+STEPS_OF_AFTER = 4
 LARGE = 256.0
 _CANDIDATES = 3
 
@@ -213,7 +213,7 @@ class FoldedPolynomials(Polynomials):
         if old is None:
             self.gap = max(self.gap, 0 if new is None else abs(float(new)))
             return math.inf if new is not None and new.value else 0.0
-        roundings = max(old.roundings, min(new.roundings, _STEPS_OF_AFTER) if new is not None else 0)
+        roundings = max(old.roundings, min(new.roundings, STEPS_OF_AFTER) if new is not None else 0)
         allowance = old.gamma(roundings) * old.lost
         self.rounds |= allowance > 0
         if not (gap := old.value - (0 if new is None else new.value)):

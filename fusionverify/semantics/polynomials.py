@@ -235,6 +235,11 @@ class Polynomials:
             return self.const(
                 int(a.constant < b.constant if op == "lt" else a.constant == b.constant), "bool"
             )
+        for truth, other, flipped in ((a, b, False), (b, a, True)):
+            if other.constant is not None and (atom := self._single_atom(truth)) and atom[1] == "bool":
+                cases = ((n, other.constant)[:: -1 if flipped else 1] for n in (0, 1))
+                no, yes = (self.const(int(x < y if op == "lt" else x == y), "bool") for x, y in cases)
+                return self._select(Poly("bool", dict.fromkeys(truth.terms, 1)), yes, no)
         if a.dtype in FLOATS and not (self._infinity(a) or self._infinity(b)):
             a, b = self._subtract(a, b), self.const(0, a.dtype)
             if op == "eq":

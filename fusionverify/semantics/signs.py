@@ -68,7 +68,7 @@ def _least(op: str, args: Sequence[Sign]) -> int:
             return max(a.least, NON_NEGATIVE * b.all(lambda x: x % 2 == 0))
         case "select":
             return min(args[1].least, b.least)
-        case "cast" | "floor" | "trunc":  # A narrower type may flush to zero.
+        case "cast" | "floor" | "trunc" | "round":  # A narrower type may flush to zero.
             return min(a.least, NON_NEGATIVE)
     return a.least if op in _KEEP_SIGN else ANY
 
@@ -129,4 +129,4 @@ class Signs:
         )
         steps = any(op.op in STEPS or (op.args[0].dtype in FLOATS and op.dtype not in FLOATS) for op in ops)
         self.acts.update(itertools.compress(ACTS, (fails, traps, steps)))
-        return [Sign(partial=fails or any(arg.data.partial for arg in args))] * len(results)
+        return [Sign(partial=fails or any(arg.data.partial for arg in args)) for _ in results]

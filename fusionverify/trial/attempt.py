@@ -14,7 +14,6 @@ from fusionverify.ir.backend import BackendFailure
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Case, Scheduled, Step
-from fusionverify.judge.effort import Effort
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.comparison import Comparison
 from fusionverify.trial.outcome import Limits, Outcome
@@ -84,9 +83,7 @@ class _Rewritten:
     def _compare(self, before: Subject, after: Subject, patient: bool) -> Verdict:
         limits = self._trial.limits
         deadline = min(self._deadline, time.monotonic() + limits.check)
-        effort = Effort(
-            patient=patient, strict_ieee=limits.strict_ieee, by_position=limits.by_position, deadline=deadline
-        )
+        effort = limits.effort(patient, deadline)
         frozen = None if before.frozen and after.frozen else self._frozen
         self._comparison = Comparison(before, after, self._trial.native, effort, limits.supplied, frozen)
         return self._comparison.decide()

@@ -8,7 +8,7 @@ from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.registry import compiler
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.limits import too_deep
-from fusionverify.judge.effort import Effort, OutOfTime
+from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.pair import BadBefore
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.comparison import Comparison
@@ -53,12 +53,7 @@ def check_pair(
 
     def work(deadline: float) -> Outcome:
         old, new = load(before), load(after)
-        effort = Effort(
-            patient=not briefly,
-            strict_ieee=limits.strict_ieee,
-            by_position=limits.by_position,
-            deadline=deadline,
-        )
+        effort = limits.effort(not briefly, deadline)
         comparison = Comparison(old, new, NativeRunner(), effort, limits.supplied)
         verdict = comparison.decide()
         if not (briefly and verdict.verdict == "proved"):

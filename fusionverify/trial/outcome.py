@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from fusionverify.adapters.subject import Obstacle, Subject
 from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Case, Step
+from fusionverify.judge.effort import Effort
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.supplied import Supplied
 
@@ -21,9 +22,14 @@ class Limits:
     rewrite: float = 10.0
     check: float = 60.0
     strict_ieee: bool = False
+    strict_stability: bool = False
     in_process: bool = False
     by_position: bool = False
     supplied: Supplied = field(default_factory=Supplied)
+
+    def effort(self, patient: bool, deadline: float) -> Effort:
+        flags = {name: getattr(self, name) for name in ("strict_ieee", "strict_stability", "by_position")}
+        return Effort(patient=patient, deadline=deadline, **flags)
 
 
 class Outcome(NamedTuple):

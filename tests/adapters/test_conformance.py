@@ -101,7 +101,11 @@ def test_every_operator_has_a_draft():
         if getattr(each.define, "func", each.define).__module__.startswith("fusionverify.")
     }
     registered = {name for name in ours if OPERATORS[name].define.__module__ == "fusionverify.api.extending"}
-    assert {name for name in ours - registered - drawn if not name.startswith("aten.")} == {"branch"}
+    assert {name for name in ours - registered - drawn if not name.startswith("aten.")} == {
+        "branch",
+        "onnx.Range",
+        "onnx.ConstantOfShape",
+    }
 
 
 def test_a_node_without_a_model_survives_the_round_trip():

@@ -212,8 +212,8 @@ def test_a_typo_in_a_definition_is_an_error_that_names_it():
 
 def test_the_evaluator_and_the_judge_on_the_node_tests_of_the_standard():
     agreement = {name: standard.evaluator_agrees(test) for name, test in standard.node_tests().items()}
-    assert [name for name, agrees in agreement.items() if agrees is False] == []
-    assert sum(filter(None, agreement.values())) > 550
+    assert [name for name, agrees in agreement.items() if agrees is False] == [*standard.DISAGREEMENTS]
+    assert sum(filter(None, agreement.values())) > 900
     mutants.sources(True)
     with Worker(mutants.hold) as worker:
         held = [worker(number) for number in range(150)]

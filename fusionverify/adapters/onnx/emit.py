@@ -11,7 +11,7 @@ from fusionverify.adapters.onnx.spellings import ATTRIBUTES, DEFAULT_OPSET, ORIG
 from fusionverify.adapters.spelling import Speller, spelt
 from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.graph import ANY_RANK, Attribute, Encoded, Graph, Node
+from fusionverify.ir.graph import ANY_RANK, Attribute, Encoded, Graph, Input, Node
 from fusionverify.ir.layers import as_layers, dump_origins
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.ir.tensors import Tensor
@@ -32,7 +32,7 @@ def _attribute(name: str, value: Attribute) -> Any:
     return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS if value == () else None)
 
 
-def _proto(node: Node) -> Any:
+def node_proto(node: Node) -> Any:
     attrs: dict[str, Any] = dict(node.attrs)
     domain, _, op_type = node.op.partition("@")[0].rpartition(".")
     if not domain and node.op not in _TYPES:
@@ -50,6 +50,12 @@ def _proto(node: Node) -> Any:
     proto = helper.make_node(op_type, inputs, node.outputs, name, domain="" if domain == "onnx" else domain)
     proto.attribute.extend(_attribute(*item) for item in attrs.items())
     return proto
+
+
+def value_info(port: Input) -> Any:
+    return helper.make_tensor_value_info(
+        port.name, _code(port.dtype), None if port.shape == ANY_RANK else port.shape
+    )
 
 
 def _output(name: str, known: Tensor | None) -> Any:
@@ -83,13 +89,8 @@ def _remember_origins(model: Any, graph: Graph) -> None:
 
 def emit(graph: Graph) -> Any:
     opset, written = graph.opset or DEFAULT_OPSET, spelt(graph, SPELLINGS)
-    nodes = [_proto(node) for node in written.nodes]
-    inputs = [
-        helper.make_tensor_value_info(
-            each.name, _code(each.dtype), None if each.shape == ANY_RANK else each.shape
-        )
-        for each in graph.inputs
-    ]
+    nodes = [node_proto(node) for node in written.nodes]
+    inputs = list(map(value_info, graph.inputs))
     stored = [
         numpy_helper.from_array(each.array, each.name) for each in (*written.constants, *graph.defaults)
     ]
@@ -121,7 +122,7 @@ def with_changed_nodes(original: Any, graph: Graph) -> Any:
         if proto.output[0] in changed:
             speller.parts.nodes.clear()
             speller.add(changed[proto.output[0]])
-            protos += map(_proto, speller.parts.nodes)
+            protos += map(node_proto, speller.parts.nodes)
         else:
             protos.append(proto)
     needed, kept = {each.name for each in (*original.graph.output, *original.graph.input)}, []

@@ -1,6 +1,6 @@
 """ONNX models as graphs. An operator without a model keeps its name, and stops any proof that needs it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -205,3 +205,49 @@ def lift(model: Any) -> Graph:
     )
     text = next((entry.value for entry in model.metadata_props if entry.key == ORIGINS), None)
     return with_origins(graph, text) if text else graph
+
+
+def _as_model(nodes: Any, outputs: Sequence[str], opset: int | None) -> Any:
+    graph = helper.make_graph(nodes, "body", [], [onnx.ValueInfoProto(name=name) for name in outputs])
+    versions = [helper.make_opsetid("", opset or LAST_CHECKED), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=versions)
+
+
+def lift_subgraph(attribute: Encoded, opset: int | None, inputs: tuple[Input, ...]) -> Graph:
+    graph = onnx.AttributeProto.FromString(attribute.data).g
+    model = _as_model([], [], opset)
+    model.graph.CopyFrom(graph)
+    return replace(lift(model), inputs=inputs)
+
+
+def lift_function(node: Node, opset: int | None, ports: Sequence[Input | None]) -> Graph:
+    """The body that the standard gives this node, for operands of these types."""
+    from fusionverify.adapters.onnx.emit import node_proto, value_info
+
+    call, opset = node_proto(node), opset or LAST_CHECKED
+    if not onnx.defs.has(call.op_type, opset):
+        raise Unsupported(f"{node.op} in opset {opset}")
+    schema = onnx.defs.get_schema(call.op_type, opset)
+    if unknown := {name for name, _ in node.attrs} - schema.attributes.keys():
+        raise Unsupported(f"{node.op} with the attribute {min(unknown)}")
+    given = {each.name for each in call.attribute}
+    call.attribute.extend(
+        a.default_value for name, a in schema.attributes.items() if a.default_value.type and name not in given
+    )
+    versions = sorted(schema.all_function_opset_versions)
+    if schema.deprecated or not versions:
+        raise Unsupported(f"{node.op} in opset {opset}")
+    version = max((each for each in versions if each <= opset), default=versions[0])
+    if schema.has_context_dependent_function:
+        types = [(value_info(port).type if port else onnx.TypeProto()).SerializeToString() for port in ports]
+        text = schema.get_context_dependent_function_with_opset_version(
+            version, call.SerializeToString(), types
+        )
+    else:
+        text = schema.get_function_with_opset_version(version)
+    function = onnx.FunctionProto.FromString(text)
+    if not function.node:
+        raise Unsupported(f"{node.op} with these attributes")
+    inner = opset_of(function)
+    model = _as_model(list(Inliner(_as_model([], [], inner)).body(call, function)), call.output, inner)
+    return replace(lift(model), inputs=tuple(filter(None, ports)))

@@ -11,7 +11,10 @@ PLAIN = {
         for name in ("Add", "Sub", "Mul", "Div", "Min", "Max", "Abs", "Relu", "Not", "And", "Or")
     },
     **{name: name.lower() for name in ("Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Atan")},
-    **{name: name.lower() for name in ("Floor", "Ceil", "MatMul", "Transpose", "Concat", "Cast", "Identity")},
+    **{
+        name: name.lower()
+        for name in ("Floor", "Ceil", "Round", "MatMul", "Transpose", "Concat", "Cast", "Identity")
+    },
     **{f"Bitwise{name}": f"bit{name.lower()}" for name in ("And", "Or", "Xor")},
     "Neg": "negative",
     "Where": "select",

@@ -20,8 +20,10 @@ from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import FLOATS, limits
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import ANY_RANK, Encoded, Graph, Input, Node
+from fusionverify.ir.inference import apply_node, tensor_of
 from fusionverify.ir.layers import with_origins
 from fusionverify.ir.ops import OPERATORS
+from fusionverify.ir.tensors import Tensors
 from fusionverify.ir.walk import fresh
 
 __all__ = ["lift_relax", "operators"]
@@ -262,8 +264,8 @@ class _Lifter:
         """A node that has no model gets a body if it can, and its declared types."""
         if not _count(call.ty):
             raise Unsupported(f"{node.op}, which is called for its effect,")
-        if node.op not in OPERATORS:
-            kinds = list(call.ty.fields) if isinstance(call.ty, tvm.ir.TupleType) else [call.ty]
+        kinds = list(call.ty.fields) if isinstance(call.ty, tvm.ir.TupleType) else [call.ty]
+        if not _is_modelled(node, _operand_types(call), kinds, env):
             node = replace(node, types=tuple(type_of(kind, env) for kind in kinds))
             body = _in_ours(node) or self._legalised(node, call, env)
             node = replace(node, body=body)
@@ -271,12 +273,7 @@ class _Lifter:
 
     def _legalised(self, node: Node, call: Any, env: Env) -> Graph | None:
         """Trust TVM's own definition of the operator."""
-        kinds = [
-            kind
-            for arg in call.args
-            for kind in getattr(arg.ty, "fields", [arg.ty])
-            if isinstance(kind, relax.TensorType)
-        ]
+        kinds = _operand_types(call)
         key = (node.op, node.attrs, *(type_of(kind, env) for kind in kinds))
         if key not in _BODIES:
             _BODIES[key] = _lowered(call, kinds, env)
@@ -321,6 +318,30 @@ class _Lifter:
             }
         )
         return _nested(results, call.ty)
+
+
+def _operand_types(call: Any) -> list[Any]:
+    kinds = (kind for arg in call.args for kind in getattr(arg.ty, "fields", [arg.ty]))
+    return [kind for kind in kinds if isinstance(kind, relax.TensorType)]
+
+
+def _is_modelled(node: Node, operands: Sequence[Any], results: Sequence[Any], env: Env) -> bool:
+    """Whether our model takes these attributes, and gives the types that TVM does. Only fixed sizes can show otherwise."""
+    if node.op not in OPERATORS:
+        return False
+    try:
+        given, declared = ([type_of(kind, env) for kind in kinds] for kinds in (operands, results))
+    except Unsupported:
+        return True
+    if any(isinstance(size, str) for each in (*given, *declared) for size in each.shape):
+        return True
+    try:
+        made = apply_node(Tensors(), node, [tensor_of(each) for each in given], None)
+    except Unsupported:
+        return False
+    except Malformed:
+        return True
+    return [each and each[:2] for each in made] == [(each.shape, each.dtype) for each in declared]
 
 
 def _nested(names: list[str], kind: Any) -> Any:

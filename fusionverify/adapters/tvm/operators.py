@@ -1,14 +1,19 @@
 """The Relax operators that have no plain counterpart, with Relax's own attributes. None of this imports TVM.
 
-One that is not here gets its meaning from TVM's LegalizeOps.
+One that is not here, or not with these attributes, gets its meaning from TVM's LegalizeOps.
 """
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Literal, TypeAlias
 
+from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.ops import layout, operator
+from fusionverify.ir.ops import indexing, layout, operator, sums, windows
 from fusionverify.ir.ops.schema import Axes, Axis
 from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape, same_shape
+
+Reduction: TypeAlias = Literal["update", "add", "mul", "min", "max"]
 
 
 @operator("relax.flatten")
@@ -57,3 +62,141 @@ def strided_slice(
 @operator("relax.stack")
 def stack(t: Tensors, *parts: Tensor, axis: Axis = 0, call: str = "") -> Tensor:
     return t.concat([layout.unsqueeze(t, part, [axis]) for part in parts], axis)
+
+
+def _in_layout(t: Tensors, x: Tensor, has: str, wanted: str) -> Tensor:
+    if sorted(has) != sorted(wanted):
+        raise Unsupported(f"the layout {has}")
+    return t.transpose(x, [has.index(letter) for letter in wanted])
+
+
+def _spatial(x: Tensor) -> str:
+    return "DHW"[5 - x.rank :]
+
+
+def conv(
+    is_transposed: bool,
+    t: Tensors,
+    x: Tensor,
+    weight: Tensor,
+    *,
+    strides: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    data_layout: str,
+    kernel_layout: str,
+    out_layout: str,
+    out_dtype: str = "",
+    output_padding: Sequence[int] = (),
+) -> Tensor:
+    if out_dtype not in ("", "void"):
+        x, weight = t.cast(x, out_dtype), t.cast(weight, out_dtype)
+    x = _in_layout(t, x, data_layout, plain := f"NC{_spatial(x)}")
+    weight = _in_layout(t, weight, kernel_layout, ("IO" if is_transposed else "OI") + _spatial(x))
+    frames = windows.windows(weight.shape[2:], strides, dilation, padding)
+    if is_transposed:
+        frames = [w._replace(after=w.after - extra) for w, extra in zip(frames, output_padding, strict=True)]
+    result = (windows.transposed_convolution if is_transposed else windows.convolution)(
+        t, x, weight, None, frames, groups
+    )
+    return _in_layout(t, result, plain, out_layout)
+
+
+def pool(
+    is_average: bool,
+    t: Tensors,
+    x: Tensor,
+    *,
+    pool_size: Sequence[int],
+    strides: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    layout: str,
+    out_layout: str,
+) -> Tensor:
+    x, frames = (
+        _in_layout(t, x, layout, plain := f"NC{_spatial(x)}"),
+        windows.windows(pool_size, strides, dilation, padding),
+    )
+    if is_average and (x.dtype not in FLOATS or max(dilation) > 1):
+        raise Unsupported("an average of integers, or a dilated one,")
+    result = (
+        windows.average_pool(t, x, frames, ceil_mode, count_include_pad)
+        if is_average
+        else windows.max_pool(t, x, frames, ceil_mode)
+    )
+    return _in_layout(t, result, plain, out_layout)
+
+
+for _rank in "123":
+    operator(f"relax.nn.conv{_rank}d")(partial(conv, False))
+    operator(f"relax.nn.conv{_rank}d_transpose")(partial(conv, True))
+    operator(f"relax.nn.max_pool{_rank}d", family=f"pool{_rank}d")(partial(pool, False))
+    operator(f"relax.nn.avg_pool{_rank}d", family=f"pool{_rank}d")(partial(pool, True))
+
+
+@operator("relax.nn.batch_norm")
+def batch_norm(
+    t: Tensors,
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    axis: Axis,
+    epsilon: float,
+    center: bool,
+    scale: bool,
+    momentum: float,
+    training: bool,
+) -> list[Tensor]:
+    if training or x.dtype not in ("float32", "float64"):
+        raise Unsupported("batch_norm in training, or in a narrow type,")
+    statistics = (gamma if scale else None, beta if center else None, mean, variance)
+    return [sums.batch_norm(t, x, statistics, axis, epsilon), mean, variance]
+
+
+@operator("relax.nn.pad")
+def pad(
+    t: Tensors,
+    x: Tensor,
+    *,
+    pad_width: Sequence[int],
+    pad_value: float,
+    pad_mode: Literal["constant", "reflect", "replicate", "circular"],
+) -> Tensor:
+    mode = {"replicate": "edge", "circular": "wrap"}.get(pad_mode, pad_mode)
+    return windows.pad(
+        t, x, list(zip(pad_width[::2], pad_width[1::2], strict=True)), mode, t.const(pad_value, x.dtype)
+    )
+
+
+def running(
+    op: str, t: Tensors, x: Tensor, *, axis: Axis | None = None, dtype: str = "", exclusive: bool = False
+) -> Tensor:
+    x = x if dtype in ("", "void") else t.cast(x, dtype)
+    return indexing.running(t, op, flatten(t, x) if axis is None else x, axis or 0, exclusive)
+
+
+operator("relax.cumsum", family="running")(partial(running, "add"))
+operator("relax.cumprod", family="running")(partial(running, "mul"))
+
+
+@operator("relax.scatter_elements")
+def scatter_elements(
+    t: Tensors, x: Tensor, indices: Tensor, updates: Tensor, *, axis: Axis, reduction: Reduction
+) -> Tensor:
+    places = indexing.element_places(t, x, indices, axis)
+    return indexing.scattered(t, x, places, updates, None if reduction == "update" else reduction)
+
+
+@operator("relax.scatter_nd")
+def scatter_slices(
+    t: Tensors, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction
+) -> Tensor:
+    places = indexing.slice_places(t, x, indices, signed=False)
+    return indexing.scattered(t, x, places, updates, None if reduction == "update" else reduction)

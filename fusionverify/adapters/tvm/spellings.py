@@ -60,6 +60,7 @@ NODES = {
 }
 CALLS = {
     **{name: name for name in (*FUNCTIONS, "pow")},
+    "round": "nearbyint",
     "shl": "shift_left",
     "shr": "shift_right",
     "if": "if_then_else",
@@ -74,7 +75,7 @@ FROM_NODES = {node: op for op, node in NODES.items()} | {
     "BitwiseOr": "bitor",
     "BitwiseXor": "bitxor",
 }
-FROM_CALLS = {call: op for op, call in CALLS.items()} | {"fabs": "abs"}
+FROM_CALLS = {call: op for op, call in CALLS.items()} | {"fabs": "abs", "round": "round"}
 LOOP_KINDS = ("serial", "parallel", "vectorized", "unrolled")
 THREAD_BINDING = 4
 AXIS_KINDS = {"spatial": 0, "reduce": 2, "opaque": 4}

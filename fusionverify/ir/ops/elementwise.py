@@ -100,3 +100,8 @@ def dropout(t: Tensors, x: Tensor, keep: Tensor, rate: float = 0.5) -> Tensor:
 
 
 ACTIVATIONS = {name: OPERATORS[name] for name in ("relu", "gelu", "silu", "leaky_relu", "tanh", "sigmoid")}
+
+
+def sign(t: Tensors, x: Tensor) -> Tensor:
+    above, below = (t.cast(t.map(op, x, 0), x.dtype) for op in ("gt", "lt"))
+    return t.map("sub", above, below)

@@ -7,7 +7,7 @@ an annotation gives the legal values: a `Literal`, or one of the kinds below.
 import inspect
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module
@@ -53,11 +53,13 @@ class Operator:
     One operator of a `family` can often stand in the place of another, which is a likely slip of a rewrite.
     `same_as` takes the attributes, and names the operator of ours that it is with them, if any. That may also
     be `linear_transposed`, a Linear layer whose matrix has one row for each output.
+    `within` takes the operands, and gives by position the range that the operator's manual requires of integer ones.
     """
 
     define: Callable[..., Results]
     family: str = ""
     same_as: Callable[..., str | None] | None = None
+    within: Callable[..., Mapping[int, tuple[int, int]]] | None = None
 
     @cached_property
     def schema(self) -> Schema:
@@ -90,10 +92,10 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    *names: str, family: str = "", same_as: Callable[..., str | None] | None = None
+    *names: str, family: str = "", **hooks: Callable[..., Any]
 ) -> Callable[[Definition], Definition]:
     def register(definition: Definition) -> Definition:
-        OPERATORS.update(dict.fromkeys(names, Operator(definition, family, same_as)))
+        OPERATORS.update(dict.fromkeys(names, Operator(definition, family, **hooks)))
         return definition
 
     return register

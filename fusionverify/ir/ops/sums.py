@@ -8,6 +8,7 @@ import numpy as np
 
 from fusionverify.ir.dtypes import holds
 from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.ops.elementwise import with_attribute
 from fusionverify.ir.ops.schema import Axes, Axis, ElementType, Maybe, operator
 from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape
 
@@ -112,3 +113,30 @@ def batch_norm(t: Tensors, x: Tensor, statistics: Sequence[Maybe], axis: int, ep
     result = t.map("div", t.map("sub", t.cast(x, wide), mean), t.map("sqrt", t.map("add", variance, epsilon)))
     result = t.map("mul", result, scale) if scale else result
     return t.cast(t.map("add", result, bias) if bias else result, x.dtype)
+
+
+def log_softmax(t: Tensors, x: Tensor, axis: int) -> Tensor:
+    shifted = t.map("sub", x, t.reduce("max", x, [axis]))
+    return t.map("sub", shifted, t.map("log", t.reduce("add", t.map("exp", shifted), [axis])))
+
+
+def group_norm(t: Tensors, x: Tensor, groups: int, scale: Maybe, bias: Maybe, epsilon: float) -> Tensor:
+    """The channels are axis 1."""
+    if x.rank < 2 or groups < 1 or x.shape[1] % groups:
+        raise bad_shape(f"the channels of {x.shape} do not fall into {groups} groups")
+    grouped = t.reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
+    result = t.cast(t.reshape(normalised(t, grouped, [2], epsilon, True)[0], x.shape), x.dtype)
+    result = t.map("mul", result, along(t, scale, 1, x)) if scale else result
+    return t.map("add", result, along(t, bias, 1, x)) if bias else result
+
+
+def attention(
+    t: Tensors, query: Tensor, key: Tensor, value: Tensor, scale: float | None, *biases: Tensor
+) -> Tensor:
+    """The last two axes are the positions and the features of one head. The scale is 1/√features by default."""
+    scores = t.matmul(query, t.transpose(key, [*range(key.rank - 2), key.rank - 1, key.rank - 2]))
+    if scale is None:
+        scores = t.map("div", scores, t.map("sqrt", t.const(query.shape[-1], scores.dtype)))
+    else:
+        scores = with_attribute(t, "mul", scores, scale)
+    return t.matmul(softmax(t, reduce(partial(t.map, "add"), biases, scores)), value)

@@ -190,7 +190,12 @@ class Probe:
             for row, value in zip(rows, trials.fit(column[rows, 0], dtype), strict=True):
                 position, index = self._leaves[row][1]
                 inputs[position][index] = value
-        return Candidate(inputs, self.elements[which], float(bounds[which, 0]), self._reason(flags[which, 0]))
+        return Candidate(
+            self._pair.pin(inputs),
+            self.elements[which],
+            float(bounds[which, 0]),
+            self._reason(flags[which, 0]),
+        )
 
     def _reason(self, flags: int) -> str:
         if flags & (OUT_OF_BOUNDS | UNWRITTEN):

@@ -5,39 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from fusionverify.ir.dtypes import DTYPES, FLOATS, INTEGERS, Array, Number, numpy_type, widest
-from fusionverify.ir.graph import Graph
-from fusionverify.ir.loops import Const
-from fusionverify.ir.programs import Port, Program
-from fusionverify.ir.walk import expressions, statements, subexpressions
+from fusionverify.ir.dtypes import DTYPES, FLOATS, INTEGERS, Array, Number, numpy_type
+from fusionverify.ir.programs import Port, Program, constants_of
 from fusionverify.judge.refute.inputs import WIDE, fit, near_constants, near_precision
 
 Fill = Callable[[tuple[int, ...]], Array]
-
-
-def constants_of(program: Program) -> Iterator[Number]:
-    """The single numbers in a program, which are its thresholds, limits and scales."""
-    if not isinstance(program, Graph):
-        parts = (
-            part
-            for stmt in statements(program.body)
-            for expr in expressions(stmt)
-            for part in subexpressions(expr)
-        )
-        yield from (part.value for part in parts if isinstance(part, Const))
-        return
-    for constant in program.constants:
-        yield from (
-            widest(constant.array).ravel().tolist() if constant.size <= 4 and constant.dtype in DTYPES else ()
-        )
-    for node in program.nodes:
-        yield from (value for _, value in node.attrs if isinstance(value, float))
-        for inner in (
-            node.program,
-            node.body,
-            *(value for _, value in node.attrs if isinstance(value, Graph)),
-        ):
-            yield from constants_of(inner) if inner else ()
 
 
 def _padded(start: float, stop: float) -> Fill:

@@ -1,7 +1,8 @@
 """Whole runs of a pair that cannot be unrolled, and the differences in them that rounding does not explain."""
 
+import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ from fusionverify.semantics.bounds import UNDEFINED, Bounded
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.engines import BoundsEngine, element_of
 
-_CHEAP_BOUNDS = 10**8
+_CHEAP_BOUNDS, _GROSS = 10**8, 1e-3
 
 
 @dataclass
@@ -51,6 +52,26 @@ class WholeRuns:
             if verdict := self._try(self.pair.pin(inputs)):
                 return verdict
         return None
+
+    def screen(self, draws: Iterable[list[Array]]) -> Verdict | None:
+        """Look only into gross differences. Finding one first saves the attempts at a proof."""
+
+        def is_gross(old: Array, new: Array) -> bool:
+            share = max(_GROSS, 64 * FLOATS[old.dtype.name].unit) if old.dtype.name in FLOATS else 0
+            return bool(gap_between(old, new).max(initial=0) > share * np.abs(widest(old)).max(initial=0))
+
+        def suspects() -> Iterator[list[Array]]:
+            for inputs in itertools.takewhile(lambda _: time.monotonic() < end, map(self.pair.pin, draws)):
+                results = self.runs.both(inputs)
+                if (
+                    results
+                    and not isinstance(results[1], BackendFailure)
+                    and any(map(is_gross, results[0], results[1]))
+                ):
+                    yield inputs
+
+        end = self.effort.share(0.25).deadline
+        return self.search(itertools.islice(suspects(), 2), 2)
 
     def _try(self, inputs: list[Array]) -> Verdict | None:
         if (results := self.runs.both(inputs)) is None:
@@ -86,7 +107,8 @@ class WholeRuns:
     ) -> tuple[Verdict | None, bool]:
         """The verdict from derived bounds, and whether they are tight enough to settle this input."""
         pair, domain = self.pair, BoundsEngine(any_order=True, slack=self.pair.may_be_folded)
-        if (whole := pair.whole_bounds(inputs, domain)) is None:
+        olds = pair.whole_bounds("before", inputs, domain)
+        if not (olds and (news := pair.whole_bounds("after", inputs, domain))):
             bounds = (
                 {}
                 if pair.gap
@@ -95,7 +117,7 @@ class WholeRuns:
             return self.runs.held_against(inputs, old, new, bounds), bool(bounds)
         chosen: dict[Element, tuple[Bounded, Bounded]] = {}
         is_tight = True
-        for position, ((before, after), gap) in enumerate(zip(whole, gaps, strict=True)):
+        for position, (before, after, gap) in enumerate(zip(olds, news, gaps, strict=True)):
             if not gap.size:
                 continue
             if (before.flags & UNDEFINED).any():

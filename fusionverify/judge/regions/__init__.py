@@ -1,5 +1,5 @@
 """Cutting two graphs down to the regions that a rewrite changed, and judging each of those alone."""
 
-from fusionverify.judge.regions.verdicts import Decide, Regions, labels
+from fusionverify.judge.regions.verdicts import Decide, Regions, as_one_region
 
-__all__ = ["Decide", "Regions", "labels"]
+__all__ = ["Decide", "Regions", "as_one_region"]

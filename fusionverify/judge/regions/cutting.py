@@ -90,9 +90,26 @@ class Cutter:
                 return place
         return next(iter(named), None)
 
+    def _is_truth(self, place: int) -> bool:
+        """A mask that was made a number. To cut there would forget that it is 0 or 1."""
+        value = self.values[place]
+        sources = (
+            [self.values[at] for at in self.values.operands(place)]
+            if value.node and value.node.op == "cast"
+            else []
+        )
+        ranged = {each.name for each in self._before.inputs if each.within}
+        return any(
+            (each.signed and each.signed.dtype == "bool") or (not each.node and each.name in ranged)
+            for each in sources
+        )
+
     def _stops(self, roots: tuple[int, int], common: Collection[int]) -> set[int]:
         """The common values, less those that one side reads and the other computes again from their sources."""
-        values, stops = self.values, {at for at in common if not self.values[at].static}
+        values, stops = (
+            self.values,
+            {at for at in common if not self.values[at].static and not self._is_truth(at)},
+        )
         while True:
             old, new = (stops.intersection(values.cone(root, stops)) for root in roots)
             related = [
@@ -158,10 +175,18 @@ class Cutter:
 
     def _graphs(self, cones: Sequence[Sequence[int]], free: Sequence[int]) -> tuple[Graph, Graph]:
         values, inputs, graphs = self.values, [], []
+        ranges = {each.name: each.within for each in self._before.inputs}
         for k, at in enumerate(free):
             like = values[at].signed
             assert like is not None
-            inputs.append(Input(f"i{k}", like.shape, like.dtype))
+            inputs.append(
+                Input(
+                    f"i{k}",
+                    like.shape,
+                    like.dtype,
+                    ranges.get(values[at].name) if values[at].node is None else None,
+                )
+            )
         for cone, whole in zip(cones, (self._before, self._after), strict=True):
             names: dict[int | None, str] = {at: f"v{k}" for k, at in enumerate(cone)}
             names |= {at: each.name for at, each in zip(free, inputs, strict=True)}

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from fusionverify.ir.backend import SIDES, Backend, BackendFailure
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.graph import Graph, Node
+from fusionverify.ir.programs import Program
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.pair import Pair, is_coarser
@@ -20,19 +21,25 @@ from fusionverify.judge.regions.cutting import Change, Cutter
 from fusionverify.judge.regions.values import Glimpse, glimpses
 from fusionverify.judge.verdict import RegionVerdict, Verdict, proved
 
-Decide: TypeAlias = Callable[[Graph, Graph, Effort], Verdict]
+Decide: TypeAlias = Callable[[Program, Program, Effort], Verdict]
 Glimpses: TypeAlias = tuple[dict[str, Glimpse], dict[str, Glimpse]]
 _MOST_RETRIED = 8
 _DEEPEST_RETRY = 3
 _MOST_NAMED = 6
 # One region may use this share of the time that is left, so that the others and the whole runs get theirs.
-_SHARE = 0.3
+_SHARE, _SHORTEST = 0.4, 0.2
 
 
 def labels(nodes: Iterable[Node]) -> tuple[str, ...]:
     return tuple(
         dict.fromkeys(node.label or f"{node.op.rpartition('.')[2]} → {node.output}" for node in nodes)
     )
+
+
+def as_one_region(verdict: Verdict, before: Graph, after: Graph) -> Verdict:
+    old, new = ({replace(node, label=""): node for node in graph.nodes} for graph in (before, after))
+    changed = [node for key, node in (old | new).items() if not (key in old and key in new)] or before.nodes
+    return replace(verdict, regions=(RegionVerdict(verdict.verdict, labels(changed), verdict.detail),))
 
 
 def _is_typed(graph: Graph) -> bool:
@@ -62,7 +69,9 @@ class Regions:
     ) -> None:
         @cache
         def decide_form(old: Graph, new: Graph, cut: frozenset[int]) -> Verdict:
-            deadline = time.monotonic() + _SHARE * effort.remaining()
+            deadline = time.monotonic() + _SHARE * (effort.deadline - time.monotonic())
+            if deadline <= time.monotonic() + _SHORTEST:
+                return Verdict("unknown", "timeout", "the time limit ran out")
             return decide(
                 old, new, Effort(patient=False, strict_ieee=effort.strict_ieee, deadline=deadline, cut=cut)
             )
@@ -88,7 +97,7 @@ class Regions:
             try:
                 return cls(graphs, inputs, _glimpses(graphs, inputs, backend), effort, decide)
             except BackendFailure:
-                effort.remaining()
+                continue
         return None
 
     def _without_rounding_under_steps(self, regions: list[Change]) -> list[Change]:
@@ -116,6 +125,15 @@ class Regions:
         cutter, after = self._cutter, self._graphs[1]
         dead = set(after.nodes).difference(after.with_nodes(after.nodes).nodes)
         return any("trap" in cutter.acts[node] and node in cutter.new_nodes for node in dead)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether there is one region that holds everything, so that nothing is left to try."""
+        return (
+            len(self._all) == 1
+            and len(self._all[0].nodes[0]) == len(self._graphs[0].nodes)
+            and len(self._graphs[0].outputs) == 1
+        )
 
     def proof(self) -> Verdict | None:
         if any(region.verdict.verdict != "proved" for region in self._all) or self._new_traps():
@@ -150,16 +168,21 @@ class Regions:
                     witness.get(name, values).copy() for name, values in zip(names, self._inputs, strict=True)
                 ]
 
-    def blamed(self, found: Verdict, is_proved: bool) -> Verdict:
+    def blamed(self, found: Verdict) -> Verdict:
         """A difference at the outputs, with the region that it comes from."""
-        suspects = self._failing or [region for region in self._all if region.verdict.verdict != "proved"]
+        doubtful = [region for region in self._all if region.verdict.verdict != "proved"]
+        suspects = self._failing + doubtful
         if not found.failed or not suspects:
-            if found.failed and found.reason not in ("lowering", "undefined"):
+            if (
+                found.failed
+                and found.reason not in ("lowering", "undefined")
+                and not any(graph.unread for graph in self._graphs)
+            ):
                 detail = f"a bug in the backend or in fusionverify: every changed region is proved, and yet {found.detail}"
                 found = Verdict("unknown", "backend-disagrees", detail)
             return replace(found, regions=self.listed)
         guilty = next(
-            (region for region in suspects if self._cutter.differs_on_sample(region.tensors)), suspects[0]
+            (region for region in doubtful if self._cutter.differs_on_sample(region.tensors)), suspects[0]
         )
         reason = (
             guilty.verdict.reason

@@ -138,6 +138,10 @@ class SolverTerms:
             return self._function(op, real, x, y) if self._abstract and b.constant is None else x / y, y != 0
         if op == "pow":
             return self._function(op, real, x, y), self._function("has power", z3.BoolSort(), x, y)
+        if op == "round":
+            nearest = z3.ToInt(x + Fraction(1, 2))
+            is_odd_tie = z3.And(z3.ToReal(nearest) == x + Fraction(1, 2), nearest % 2 == 1)
+            return z3.ToReal(nearest - z3.If(is_odd_tie, 1, 0)), True
         if op in ("floor", "ceil", "trunc"):
             down, up = z3.ToReal(z3.ToInt(x)), -z3.ToReal(z3.ToInt(-x))
             return {"floor": down, "ceil": up, "trunc": z3.If(x < 0, up, down)}[op], True

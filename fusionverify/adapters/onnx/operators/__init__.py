@@ -3,6 +3,14 @@
 Each is named `onnx.<type>`, or `com.microsoft.<type>` for onnxruntime's. None of this imports ONNX.
 """
 
-from fusionverify.adapters.onnx.operators import layout, microsoft, standard
+from fusionverify.adapters.onnx.operators import (
+    attention,
+    bodies,
+    layout,
+    microsoft,
+    quantised,
+    standard,
+    windows,
+)
 
-__all__ = ["layout", "microsoft", "standard"]
+__all__ = ["attention", "bodies", "layout", "microsoft", "quantised", "standard", "windows"]

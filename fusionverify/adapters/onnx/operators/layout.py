@@ -2,14 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
+import numpy as np
+
+from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.ops import layout, operator
+from fusionverify.ir.graph import Encoded
+from fusionverify.ir.ops import indexing, layout, operator
 from fusionverify.ir.ops.schema import Axes, Axis, Flag, Maybe
-from fusionverify.ir.symbols import may_equal
-from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape, integers
+from fusionverify.ir.symbols import is_symbolic, may_equal
+from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape, integers, numbers
 
-_LARGEST_ENDS = (2**31 - 1, 2**63 - 1)
+_LARGEST_ENDS, _LONGEST_RANGE = (2**31 - 1, 2**63 - 1), 2**24
+Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
 
 
 @operator("onnx.Reshape")
@@ -106,3 +112,86 @@ def expand(t: Tensors, x: Tensor, shape: Tensor) -> Tensor:
 @operator("onnx.Shape")
 def shape_of(t: Tensors, x: Tensor, *, start: Axis = 0, end: Axis | None = None) -> Tensor:
     return t.sizes(x.shape[start:end])
+
+
+@operator("onnx.Size")
+def size_of(t: Tensors, x: Tensor) -> Tensor:
+    return t.reshape(t.sizes([x.size]), ())
+
+
+@operator("onnx.Tile")
+def tile(t: Tensors, x: Tensor, repeats: Tensor) -> Tensor:
+    counts = list(zip(integers(repeats), x.shape, strict=True))
+    spread = t.expand(
+        t.reshape(x, [n for size in x.shape for n in (1, size)]), [n for pair in counts for n in pair]
+    )
+    return t.reshape(spread, [count * size for count, size in counts])
+
+
+@operator("onnx.DepthToSpace")
+def depth_to_space(t: Tensors, x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    (batch, depth, height, width), block = x.shape, [blocksize] * 2
+    parts, order = ([*block, -1], [0, 3, 4, 1, 5, 2]) if mode == "DCR" else ([-1, *block], [0, 1, 4, 2, 5, 3])
+    moved = t.transpose(t.reshape(x, (batch, *parts, height, width)), order)
+    return t.reshape(moved, (batch, depth // blocksize**2, height * blocksize, width * blocksize))
+
+
+@operator("onnx.SpaceToDepth")
+def space_to_depth(t: Tensors, x: Tensor, *, blocksize: int) -> Tensor:
+    batch, depth, height, width = x.shape[0], x.shape[1], x.shape[2] // blocksize, x.shape[3] // blocksize
+    moved = t.transpose(t.reshape(x, (batch, depth, height, blocksize, width, blocksize)), [0, 3, 5, 1, 2, 4])
+    return t.reshape(moved, (batch, depth * blocksize**2, height, width))
+
+
+@operator("onnx.Trilu")
+def triangle(t: Tensors, x: Tensor, diagonal: Maybe = None, *, upper: Flag = 1) -> Tensor:
+    return indexing.triangle(t, x, integers(diagonal)[0] if diagonal else 0, bool(upper))
+
+
+@operator("onnx.GatherElements")
+def gather_elements(t: Tensors, x: Tensor, indices: Tensor, *, axis: Axis = 0) -> Tensor:
+    return indexing.gathered(t, x, indexing.element_places(t, x, indices, axis))
+
+
+@operator("onnx.GatherND")
+def gather_slices(t: Tensors, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    return indexing.gathered(t, x, indexing.slice_places(t, x, indices, batch_dims))
+
+
+@operator("onnx.ScatterElements", "onnx.Scatter")
+def scatter_elements(
+    t: Tensors, x: Tensor, indices: Tensor, updates: Tensor, *, axis: Axis = 0, reduction: Reduction = "none"
+) -> Tensor:
+    places = indexing.element_places(t, x, indices, axis)
+    return indexing.scattered(t, x, places, updates, None if reduction == "none" else reduction)
+
+
+@operator("onnx.ScatterND")
+def scatter_slices(
+    t: Tensors, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none"
+) -> Tensor:
+    return indexing.scattered(
+        t, x, indexing.slice_places(t, x, indices), updates, None if reduction == "none" else reduction
+    )
+
+
+@operator("onnx.Range")
+def range_(t: Tensors, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: Literal[1] = 1) -> Tensor:
+    (first,), (last,), (step,) = map(numbers, (start, limit, delta))
+    if is_symbolic(first, last, step) or any(
+        each * 256 % 1 or abs(each) > 2**15 for each in (first, last, step) if start.dtype in FLOATS
+    ):
+        raise Unsupported("a Range whose length or whose sums depend on rounding or on a symbolic size")
+    if (last - first) / step > _LONGEST_RANGE:
+        raise Unsupported("a Range of so many elements")
+    return t.literal(np.arange(first, last, step).astype(start.dtype), start.dtype)
+
+
+@operator("onnx.ConstantOfShape")
+def filled(t: Tensors, shape: Tensor, *, value: Encoded | None = None) -> Tensor:
+    import onnx
+
+    array = (
+        onnx.numpy_helper.to_array(onnx.AttributeProto.FromString(value.data).t) if value else np.float32(0)
+    )
+    return t.expand(t.literal(np.reshape(array, ()), array.dtype.name), integers(shape))

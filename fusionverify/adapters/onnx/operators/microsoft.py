@@ -1,5 +1,6 @@
 """What onnxruntime's optimisers emit."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from fusionverify.adapters.onnx.operators.standard import (
@@ -10,11 +11,12 @@ from fusionverify.adapters.onnx.operators.standard import (
     scaled,
     unwidened,
 )
+from fusionverify.adapters.onnx.operators.windows import AutoPad, conv
 from fusionverify.ir.ops import elementwise, operator, sums
 from fusionverify.ir.ops.schema import Flag, Maybe
 from fusionverify.ir.tensors import Tensor, Tensors, bad_shape
 
-_SKIP_EPSILON, _QUICK_ALPHA = as_attribute(1e-12), as_attribute(1.702)
+SKIP_EPSILON, _QUICK_ALPHA = as_attribute(1e-12), as_attribute(1.702)
 
 
 @operator("com.microsoft.FusedGemm")
@@ -74,7 +76,7 @@ def skip_norm(
     beta: Maybe = None,
     bias: Maybe = None,
     *,
-    epsilon: float = _SKIP_EPSILON,
+    epsilon: float = SKIP_EPSILON,
 ) -> list[Maybe]:
     if (
         x.rank not in (2, 3)
@@ -104,3 +106,58 @@ def fast_gelu(t: Tensors, x: Tensor, bias: Maybe = None) -> Tensor:
 @operator("com.microsoft.QuickGelu")
 def quick_gelu(t: Tensors, x: Tensor, *, alpha: float = _QUICK_ALPHA) -> Tensor:
     return elementwise.silu(t, x, alpha)
+
+
+@operator("com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_rms_norm(
+    t: Tensors, x: Tensor, skip: Tensor, gamma: Tensor, bias: Maybe = None, *, epsilon: float = SKIP_EPSILON
+) -> list[Maybe]:
+    total = skip_norm(t, x, skip, gamma, None, bias)[3]
+    assert total is not None
+    return [norm(False, t, total, gamma, epsilon=epsilon)[0], None, None, total]
+
+
+@operator("com.microsoft.FusedConv")
+def fused_conv(
+    t: Tensors,
+    x: Tensor,
+    weight: Tensor,
+    bias: Maybe = None,
+    addend: Maybe = None,
+    *,
+    activation: Literal["", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "Clip", "HardSigmoid"] = "",
+    activation_params: Sequence[float] = (),
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    y = conv(
+        t,
+        x,
+        weight,
+        bias,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    if addend and addend.shape != y.shape:
+        raise bad_shape(f"FusedConv cannot add a tensor of {addend.shape} to its result of {y.shape}")
+    y = t.map("add", y, addend) if addend else y
+    match activation, activation_params:
+        case "", _:
+            return y
+        case "Relu", _:
+            return elementwise.relu(t, y)
+        case "LeakyRelu", [alpha]:
+            return elementwise.leaky_relu(t, y, alpha)
+        case "Clip", [low, high]:
+            return t.map("min", t.map("max", y, low), high)
+        case "HardSigmoid", [alpha, beta]:
+            return t.map("max", t.map("min", t.map("add", t.map("mul", y, alpha), beta), 1), 0)
+    return t.map({"Sigmoid": "sigmoid", "Tanh": "tanh"}[activation], y)

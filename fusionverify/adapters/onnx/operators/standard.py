@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Literal
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, holds, stored
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.ops import elementwise, layout, operator, sums
+from fusionverify.ir.ops import elementwise, indexing, layout, operator, sums
 from fusionverify.ir.ops.schema import Axes, Axis, Flag, Maybe
 from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape, integers, numbers, same_shape
 
@@ -117,14 +118,17 @@ for _name, _steps in {
     operator(f"onnx.Reduce{_name}", family="reduction")(partial(reduction, _steps))
 
 
-@operator("onnx.Softmax", family="softmax")
-def softmax(t: Tensors, x: Tensor, *, axis: Axis | None = None) -> Tensor:
+def softmax(function: Callable[..., Tensor], t: Tensors, x: Tensor, *, axis: Axis | None = None) -> Tensor:
     if since(t, 13):
-        return sums.softmax(t, x, -1 if axis is None else axis)
+        return function(t, x, -1 if axis is None else axis)
     at = axis_of(1 if axis is None else axis, x.rank)
     return t.reshape(
-        sums.softmax(t, t.reshape(x, (math.prod(x.shape[:at]), math.prod(x.shape[at:])))), x.shape
+        function(t, t.reshape(x, (math.prod(x.shape[:at]), math.prod(x.shape[at:]))), -1), x.shape
     )
+
+
+operator("onnx.Softmax", family="softmax")(partial(softmax, sums.softmax))
+operator("onnx.LogSoftmax", family="softmax")(partial(softmax, sums.log_softmax))
 
 
 @operator("onnx.BatchNormalization")
@@ -229,3 +233,42 @@ def shift(t: Tensors, a: Tensor, b: Tensor, *, direction: Literal["LEFT", "RIGHT
 @operator("onnx.Einsum")
 def einsum(t: Tensors, *operands: Tensor, equation: str) -> Tensor:
     return sums.einsum(t, *operands, subscripts=equation)
+
+
+@operator("onnx.Mean")
+def mean(t: Tensors, x: Tensor, *others: Tensor) -> Tensor:
+    return t.map("div", total(t, x, *others), 1 + len(others))
+
+
+@operator("onnx.CumSum")
+def running_sum(t: Tensors, x: Tensor, axis: Tensor, *, exclusive: Flag = 0, reverse: Flag = 0) -> Tensor:
+    return indexing.running(t, "add", x, integers(axis)[0], bool(exclusive), bool(reverse))
+
+
+@operator("onnx.CastLike")
+def cast_like(t: Tensors, x: Tensor, like: Tensor, *, saturate: Flag = 1) -> Tensor:
+    return t.cast(x, like.dtype)
+
+
+@operator("onnx.InstanceNormalization")
+def instance_norm(t: Tensors, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = EPSILON) -> Tensor:
+    return sums.group_norm(t, x, x.shape[1], scale, bias, epsilon)
+
+
+@operator("onnx.PRelu")
+def leaky_by_tensor(t: Tensors, x: Tensor, slope: Tensor) -> Tensor:
+    """Without a comparison, under which no folded constant could be rounded."""
+    return unwidened(t.map("add", t.map("max", x, 0), t.map("mul", t.map("min", x, 0), slope)), x)
+
+
+@operator("onnx.Xor", family="logic")
+def either(t: Tensors, a: Tensor, b: Tensor) -> Tensor:
+    return t.map("ne", a, b)
+
+
+@operator("onnx.IsNaN")
+def is_nan(t: Tensors, x: Tensor) -> Tensor:
+    return t.map("ne", x, x)
+
+
+operator("onnx.Sign", family="function")(elementwise.sign)
