@@ -131,7 +131,11 @@ def hold(number: int, with_standard: bool = True) -> Held:
             else ()
         )
         free = [port for port in ports if port.name not in fixed]
-        is_wrong = old and new and any(differ(old, new, inputs) for inputs in probes(free, number))
+        wrong_on = [inputs for inputs in probes(free, number) if old and new and differ(old, new, inputs)]
+        if wrong_on and form == "onnx":  # A fault of one kernel is no false proof, so the reference must agree.
+            old, new = (_runner(form, side, ports, outputs, literally=True) for side in (before, after))
+            wrong_on = [each for each in wrong_on if not (old and new) or differ(old, new, each) is not False]
+        is_wrong = bool(wrong_on)
         return Held(name, verdict, "false proof" * bool(is_wrong))
     if form == "tir" and (verdict.verdict == "invalid" or verdict.reason == "undefined"):
         return Held(name, verdict)  # It is not safe to run, and a run need not show anything.

@@ -43,15 +43,19 @@ class _Later:
         return self._made
 
 
-class Known(NamedTuple):
-    """A constant with the rounding that computing it may cost. It is `lost` if it holds one that went away."""
+class Computed(NamedTuple):
+    """A constant with the rounding that computing it may cost.
+
+    It is `lost` if it holds one that went away, and `rounded` if only *after* computes it, and not exactly.
+    """
 
     bounded: Bounded
     exact: Callable[[], Print]
     lost: bool
+    rounded: bool = False
 
 
-class _Product(NamedTuple):
+class _Weighted(NamedTuple):
     """The elements of `rows @ weights` at the flat positions `places`. Both operands have one batch axis."""
 
     rows: Tensor
@@ -69,7 +73,7 @@ class _Product(NamedTuple):
 class _Pending:
     """`core · scale + shift`. For a product, those two have one value for each column."""
 
-    core: Print | _Product
+    core: Print | _Weighted
     scale: Tensor | None = None
     shift: Tensor | None = None
 
@@ -84,6 +88,19 @@ class _Roots(BoundsEngine):
         return result._replace(error=np.minimum(result.error, spread + 3 * FLOATS[dtype].unit * result.mass))
 
 
+def _joining(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a step in which we join constants ourselves. The program does not compute those."""
+
+    def counted(engine: "Coefficients", *args: Any) -> Any:
+        engine._depth += 1
+        try:
+            return method(engine, *args)
+        finally:
+            engine._depth -= 1
+
+    return counted
+
+
 class Coefficients:
     """An engine around `Fingerprints`. Run *before*, set `matching`, and run *after*.
 
@@ -94,32 +111,34 @@ class Coefficients:
     def __init__(self, inner: Fingerprints, tensors: bool, is_lost: Callable[[Array], bool]) -> None:
         self._inner, self._tensors, self._is_lost = inner, tensors, is_lost
         self._t, self._exact, self._bounds = Tensors(self), Tensors(inner), _Roots(any_order=True)
-        self._seen: dict[object, Known] = {}
+        self._computed: set[bytes] = set()
+        self._depth = 0
+        self._seen: dict[object, Computed] = {}
         self._constants = cache(lambda value, dtype: self.literal(np.asarray(value), dtype))
-        self._matrices: list[tuple[Known, Digest]] = []
+        self._matrices: list[tuple[Computed, Digest]] = []
         self._settled: dict[_Pending, Print] = {}
         self.matching, self.epsilon = False, 0.0
 
-    def literal(self, values: Array, dtype: str) -> Print | Known:
+    def literal(self, values: Array, dtype: str) -> Print | Computed:
         if (
             dtype in FLOATS
             and values.size
             and (values.size == 1 or (self._tensors and (values.size < _MANY or self._is_lost(values))))
             and np.isfinite(widest(values)).all()
         ):
-            return Known(
+            return Computed(
                 self._bounds.exact(values, dtype),
                 _Later(self._inner.literal, values, dtype),
                 self._is_lost(values),
             )
         return self._inner.literal(values, dtype)
 
-    def const(self, value: Number, dtype: str) -> Print | Known:
+    def const(self, value: Number, dtype: str) -> Print | Computed:
         return self._constants(value, dtype)
 
     def _on_known(
         self, method: str, build: Callable[[list[Tensor]], tuple[Any, ...]], args: Sequence[Tensor]
-    ) -> Known | Print:
+    ) -> Computed | Print:
         bounded = getattr(self._bounds, method)(*build([x._replace(data=x.data.bounded) for x in args]))
         exact = _Later(
             lambda: getattr(self._inner, method)(*build([x._replace(data=x.data.exact()) for x in args]))
@@ -128,9 +147,14 @@ class Coefficients:
             np.any(bounded.flags) or not np.isfinite(bounded.error + bounded.value).all()
         ):
             return exact()
-        return Known(bounded, exact, any(x.data.lost for x in args))
+        rounded = any(x.data.rounded for x in args)
+        if not self._depth and np.any(bounded.error):
+            key = np.unique(bounded.value).tobytes()
+            rounded |= self.matching and key not in self._computed
+            self._computed |= set() if self.matching else {key}
+        return Computed(bounded, exact, any(x.data.lost for x in args), rounded)
 
-    def _deviation(self, old: Known, new: Known) -> float:
+    def _deviation(self, old: Computed, new: Computed) -> float:
         """Relative to the size of the products. Infinite if rounding does not explain it."""
         a, b = old.bounded, new.bounded
         unit, gap = FLOATS[a.dtype].unit, np.abs(a.value - b.value)
@@ -146,7 +170,7 @@ class Coefficients:
 
     def _constant(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         """As a fingerprint that broadcasts to this shape."""
-        known, own = x.data, x._replace(data=x.data.exact())
+        known, own = x.data, x._replace(data=x.data.exact()._replace(rounded=x.data.rounded))
         if not self.matching:
             key = (x.dtype, np.asarray(known.bounded.value).tobytes(), x.shape, own.data.planes[0].tobytes())
             self._seen.setdefault(key, known)
@@ -173,7 +197,7 @@ class Coefficients:
             Tensor(theirs.planes[0].shape, x.dtype, theirs._replace(rounded=deviation > 0)), x.shape
         )
 
-    def _columns(self, weights: Known, shape: Sequence[int]) -> tuple[Digest, bool]:
+    def _columns(self, weights: Computed, shape: Sequence[int]) -> tuple[Digest, bool]:
         """A random name for each column, which is that of a matrix of *before* if this one matches it."""
         for old, names in self._matrices:
             if np.shape(old.bounded.value) == tuple(shape):
@@ -184,14 +208,15 @@ class Coefficients:
                 )
                 if is_same or (self.matching and (deviation := self._deviation(old, weights)) < math.inf):
                     self.epsilon = max(self.epsilon, 0 if is_same else deviation)
-                    return names, not is_same
+                    return names, weights.rounded or not is_same
         names = self._inner.field.digest("column", self._inner.field.random((shape[0], 1, shape[2])))
         self._matrices += [] if self.matching else [(weights, names)]
         return names, False
 
+    @_joining
     def settle(self, x: Tensor) -> Tensor:
         """With all its constants in the fingerprint."""
-        if isinstance(x.data, Known):
+        if isinstance(x.data, Computed):
             return self._constant(x, x.shape)
         if isinstance(x.data, _Pending):
             if x.data not in self._settled:
@@ -201,9 +226,9 @@ class Coefficients:
 
     def _applied(self, x: Tensor, pending: _Pending) -> Tensor:
         t, core, scale, inner = self._exact, pending.core, pending.scale, self._inner
-        if isinstance(core, _Product):
+        if isinstance(core, _Weighted):
             weights, rows = self._t.map("mul", core.weights, scale) if scale else core.weights, core.rows.data
-            if not isinstance(weights.data, Known):
+            if not isinstance(weights.data, Computed):
                 raise Unsupported("weights that are not finite")
             (names, is_rounded), scale = self._columns(weights.data, weights.shape), None
             projected = Print(
@@ -222,7 +247,9 @@ class Coefficients:
         value = t.map("mul", value, self._constant(scale, value.shape)) if scale else value
         value = t.map("add", value, self._constant(pending.shift, value.shape)) if pending.shift else value
         return (
-            t.choose(t.reshape(value, (value.size,)), 0, core.places) if isinstance(core, _Product) else value
+            t.choose(t.reshape(value, (value.size,)), 0, core.places)
+            if isinstance(core, _Weighted)
+            else value
         )
 
     def _by_group(self, constant: Tensor, groups: Array, shape: Sequence[int]) -> Tensor | None:
@@ -251,7 +278,7 @@ class Coefficients:
             pending.core, "infinite", False
         ):
             return None
-        if isinstance(core := pending.core, _Product):
+        if isinstance(core := pending.core, _Weighted):
             if (
                 by_column := self._by_group(
                     constant, core.columns, (core.weights.shape[0], 1, core.weights.shape[2])
@@ -267,7 +294,7 @@ class Coefficients:
             )
         else:
             shift = t.map(op, shift or 0, constant) if shift or op == "sub" else constant
-        if not all(isinstance(each.data, Known) for each in (scale, shift) if each):
+        if not all(isinstance(each.data, Computed) for each in (scale, shift) if each):
             return None
         return (
             None
@@ -284,14 +311,18 @@ class Coefficients:
 
     def _scaled(self, core: Print, first: Tensor | None, second: Tensor | None = None) -> Print | _Pending:
         scale = self._t.map("mul", first, second) if first and second else first or second
-        if scale and not isinstance(scale.data, Known):
+        if scale and not isinstance(scale.data, Computed):
             raise Unsupported("a factor that is not finite")
         return _Pending(core, scale) if scale else core
 
     def map(self, op: str, dtype: str, args: Sequence[Tensor]) -> Any:
-        known = [isinstance(arg.data, Known) for arg in args]
-        if all(known) and op in _JOINED:
+        if op in _JOINED and all(isinstance(arg.data, Computed) for arg in args):
             return self._on_known("map", lambda xs: (op, dtype, xs), args)
+        return self._map(op, dtype, args)
+
+    @_joining
+    def _map(self, op: str, dtype: str, args: Sequence[Tensor]) -> Any:
+        known = [isinstance(arg.data, Computed) for arg in args]
         if dtype in FLOATS and op in ("add", "sub", "mul", "div") and any(known):
             x, constant = args[::-1] if known[0] else args
             if op == "sub" and known[0]:
@@ -305,8 +336,9 @@ class Coefficients:
             return self.literal(args[0].fixed().astype(dtype), dtype)
         return self._inner.map(op, dtype, [self.settle(arg) for arg in args])
 
+    @_joining
     def matmul(self, a: Tensor, b: Tensor) -> Any:
-        t, known = self._t, [isinstance(x.data, Known) for x in (a, b)]
+        t, known = self._t, [isinstance(x.data, Computed) for x in (a, b)]
         if all(known):
             return self._on_known("matmul", tuple, (a, b))
         if self._tensors and known[0]:
@@ -328,7 +360,7 @@ class Coefficients:
         a = t.reshape(a, (count, -1, depth))
         if isinstance(pending := a.data, _Pending):
             parts, core = [pending.scale, pending.shift], pending.core
-            if isinstance(core, _Product):
+            if isinstance(core, _Weighted):
                 is_whole = core.weights.shape[::2] == (count, depth) and np.array_equal(
                     core.places.ravel(), np.arange(count * core.rows.shape[1] * depth)
                 )
@@ -340,27 +372,29 @@ class Coefficients:
                 scale, shift = (each and t.expand(each, (count, 1, depth)) for each in parts)
                 shift = shift and t.matmul(shift, weights)
                 weights = t.map("mul", t.transpose(scale, [0, 2, 1]), weights) if scale else weights
-                if isinstance(core, _Product):
-                    return _Pending(_Product(core.rows, t.matmul(core.weights, weights), places), None, shift)
-                return _Pending(_Product(a._replace(data=core), weights, places), None, shift)
+                if isinstance(core, _Weighted):
+                    return _Pending(
+                        _Weighted(core.rows, t.matmul(core.weights, weights), places), None, shift
+                    )
+                return _Pending(_Weighted(a._replace(data=core), weights, places), None, shift)
         rows = self.settle(a)
         if rows.data.infinite:
             raise Unsupported("a product with infinity")
-        return _Pending(_Product(rows, weights, places))
+        return _Pending(_Weighted(rows, weights, places))
 
     def reduce(self, op: str, x: Tensor) -> Any:
-        if isinstance(x.data, Known) and op == "add":
+        if isinstance(x.data, Computed) and op == "add":
             return self._on_known("reduce", lambda xs: (op, *xs), [x])
         x, factor = self._factor(x) if op == "add" else (self.settle(x), None)
         return self._scaled(self._inner.reduce(op, x), factor)
 
     def rearrange(self, move: Callable[..., Array], args: Sequence[Tensor]) -> Any:
         x = args[0]
-        if all(isinstance(arg.data, Known) for arg in args):
+        if all(isinstance(arg.data, Computed) for arg in args):
             return self._on_known("rearrange", lambda xs: (move, xs), args)
         if len(args) > 1 or not isinstance(pending := x.data, _Pending):
             return self._inner.rearrange(move, [self.settle(arg) for arg in args])
-        if isinstance(pending.core, _Product):
+        if isinstance(pending.core, _Weighted):
             return replace(pending, core=pending.core._replace(places=np.asarray(move(pending.core.places))))
         core = self._inner.rearrange(move, [x._replace(data=pending.core)])
 

@@ -43,7 +43,7 @@ class Race(Unsupported):
     pass
 
 
-class _Plan(NamedTuple):
+class _LanePlan(NamedTuple):
     """Loops are known by their `id`, since two may be equal."""
 
     serial: frozenset[int] = frozenset()
@@ -71,7 +71,7 @@ def run_lanes(program: Loops, t: Tensors, given: Sequence[Tensor], wanted: Itera
     """
     if isinstance(planned := _planned(program, len(given)), Unsupported):
         raise planned
-    return _Run(*planned, t, False).results(given, wanted)
+    return _LaneRun(*planned, t, False).results(given, wanted)
 
 
 def is_stepwise(program: Loops) -> bool:
@@ -89,11 +89,14 @@ def race_in(program: Loops) -> str | None:
 
 
 @lru_cache(64)
-def _planned(program: Loops, count: int) -> tuple[Loops, _Plan] | Unsupported:
-    plan, given = _Plan(), [Tensor(tuple(map(value_of, b.shape)), b.dtype) for b in program.params[:count]]
+def _planned(program: Loops, count: int) -> tuple[Loops, _LanePlan] | Unsupported:
+    plan, given = (
+        _LanePlan(),
+        [Tensor(tuple(map(value_of, b.shape)), b.dtype) for b in program.params[:count]],
+    )
     while True:
         try:
-            _Run(program, plan, Tensors(), True).results(given, ())
+            _LaneRun(program, plan, Tensors(), True).results(given, ())
             return program, plan
         except _Replan as request:
             plan = request.args[0]
@@ -135,8 +138,8 @@ def _groups(cells: Array) -> Array | None:
     return order.reshape(len(counts), -1) if counts.min() == counts.max() else None
 
 
-class _Run:
-    def __init__(self, program: Loops, plan: _Plan, t: Tensors, is_dry: bool) -> None:
+class _LaneRun:
+    def __init__(self, program: Loops, plan: _LanePlan, t: Tensors, is_dry: bool) -> None:
         self._program, self._plan, self._t, self._is_dry = program, plan, t, is_dry
         self._buffers, self._written = all_buffers(program), buffers_written(program.body)
         self._memory: dict[str, Memory] = {}
@@ -194,7 +197,7 @@ class _Run:
 
     def _serially(self, loop: For) -> _Replan:
         private = frozenset(each for each in self._plan.private if each[0] != id(loop))
-        return _Replan(_Plan(self._plan.serial | {id(loop)}, private))
+        return _Replan(_LanePlan(self._plan.serial | {id(loop)}, private))
 
     def _conflict(self, name: str, times: Sequence[int]) -> Exception:
         """The outermost loop in which the two times differ carries the dependence."""

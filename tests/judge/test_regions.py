@@ -17,7 +17,7 @@ def layers(fused, count=3, zeroed=None, signature=SQUARE):
         plain = f"p{k} = MatMul({value}, W{k})  s{k} = Add(p{k}, b{k})"
         body += [
             f"s{k} = Gemm({value}, W{k}, b{k})" if fused else plain,
-            f"{(value := f'a{k}')} = Softsign(s{k})",
+            f"{(value := f'a{k}')} = Asinh(s{k})",
         ]
     return model(signature, "\n".join([*body, f"y = Identity({value})"]), **weights)
 
@@ -36,21 +36,21 @@ def test_the_nodes_of_the_wrong_region_are_named():
 
 def test_a_name_that_is_reused_for_another_value_is_no_alarm():
     weights = {"b": normal(4), "c": normal(4, seed=1)}
-    before = model(SQUARE, "t = Add(x, b)  u = Add(t, c)  y = Softsign(u)", **weights)
-    after = model(SQUARE, "t = Add(x, c)  u = Add(t, b)  y = Softsign(u)", **weights)
+    before = model(SQUARE, "t = Add(x, b)  u = Add(t, c)  y = Asinh(u)", **weights)
+    after = model(SQUARE, "t = Add(x, c)  u = Add(t, b)  y = Asinh(u)", **weights)
     assert fv.check(before, after).verdict == "tested"
 
 
 def test_a_shared_name_hides_no_difference():
-    before = model(SQUARE, "t = Softsign(x)  y = Relu(t)")
+    before = model(SQUARE, "t = Asinh(x)  y = Relu(t)")
     assert fv.check(before, model(SQUARE, "t = Softplus(x)  y = Relu(t)")).verdict == "refuted"
 
 
 def test_a_difference_that_never_reaches_an_output_is_not_refuted():
     def with_limit(limit):
-        return model(SQUARE, "t = Softsign(x)  u = Min(t, top)  y = Softsign(u)", top=np.float32(limit))
+        return model(SQUARE, "t = Asinh(x)  u = Min(t, top)  y = Asinh(u)", top=np.float32(limit))
 
-    verdict = fv.check(with_limit(2), with_limit(3))
+    verdict = fv.check(with_limit(200), with_limit(300))
     assert (verdict.verdict, verdict.reason, verdict.nodes) == ("unknown", "region-differs", ("node_u",))
 
 
@@ -77,11 +77,11 @@ def test_a_wide_norm_in_another_spelling_is_proved():
 
 @pytest.fixture
 def picky(cli):
-    """A pair that runs only with 5 rows, and differs only above 1000."""
+    """A pair that runs only with 5 rows, and differs only on huge inputs."""
     signature, shape = "(float[n, 4] x) => (float[20] y)", np.array([20])
-    saved(model(signature, "t = Elu(x)  y = Reshape(t, s)", s=shape), "a.onnx")
-    clipped = "t = Elu(x)  u = Min(t, top)  y = Reshape(u, s)"
-    saved(model(signature, clipped, s=shape, top=np.float32(1000)), "b.onnx")
+    saved(model(signature, "t = Asinh(x)  y = Reshape(t, s)", s=shape), "a.onnx")
+    clipped = "t = Asinh(x)  u = Min(t, top)  y = Reshape(u, s)"
+    saved(model(signature, clipped, s=shape, top=np.float32(30)), "b.onnx")
 
 
 def test_a_shape_that_cannot_be_guessed_is_asked_for(cli, picky):
@@ -94,7 +94,7 @@ def test_a_shape_that_cannot_be_guessed_is_asked_for(cli, picky):
 
 def test_given_inputs_are_run(cli, picky):
     assert cli("check", "a.onnx", "b.onnx", "--shape", "n=5", "--json").json["reason"] == "region-differs"
-    np.savez("inputs.npz", x=np.full((5, 4), 5000.0))
+    np.savez("inputs.npz", x=np.full((5, 4), 1e20))
     assert cli("check", "a.onnx", "b.onnx", "--inputs", "inputs.npz", "--json").json["verdict"] == "refuted"
 
 
@@ -107,7 +107,7 @@ def test_a_shape_that_does_not_fit_is_an_error(cli, picky, text, message):
 
 
 def test_the_finding_on_a_large_model_stays_small_and_replays(cli, tmp_path):
-    body = "p = MatMul(x, W)  s = Add(p, b)  y = Softsign(s)"
+    body = "p = MatMul(x, W)  s = Add(p, b)  y = Asinh(s)"
     saved(
         model("(float[1, 600] x) => (float[1, 600] y)", body, W=normal(600, 600) / 25, b=normal(600)),
         "m.onnx",

@@ -91,9 +91,9 @@ def test_symbolic_sizes():
     assert (verdict.verdict, "n = 1, m = 1" in verdict.detail) == ("tested", True)
 
 
-def test_a_large_tiled_fusion_is_tested_on_exact_inputs():
+def test_a_large_tiled_fusion_is_proved():
     before = reduction(free_sizes=LARGE)
-    assert fv.check(before, tiled(by_tvm(before))).verdict == "tested"
+    assert fv.check(before, tiled(by_tvm(before))).verdict == "proved"
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_a_long_float16_sum_in_another_order_is_no_finding():
         before = compiler("tir").emit(reduction(free_sizes=(rows, 1, 2560), float_type="float16"))
         schedule = tvm.s_tir.Schedule(before)
         schedule.rfactor(schedule.split(schedule.get_loops("reduce")[2], [None, 64])[1], 0)
-        assert fv.check(before, schedule.mod).verdict == ("proved" if rows == 2 else "tested")
+        assert fv.check(before, schedule.mod).verdict == "proved"
 
 
 def test_special_values_are_a_note_unless_strict():
