@@ -61,5 +61,13 @@ def rows() -> Iterator[Row]:
     bias.CopyFrom(numpy_helper.from_array(np.zeros_like(numpy_helper.to_array(bias)), _BIAS))
     named: Goal = ("the node is named", lambda result, seconds: guilty in result["nodes"])
     yield _row("The same with one bias zeroed", original, optimised, named)
-    yield _row("MiniLM after the transformer optimiser, raw mask", original, _as_transformer(source, True), _MOSTLY, *_FIXED)
-    yield _row("The same without the raw mask, at open sizes", original, _as_transformer(source, False), _REFUTED)
+    yield _row(
+        "MiniLM after the transformer optimiser, raw mask",
+        original,
+        _as_transformer(source, True),
+        _MOSTLY,
+        *_FIXED,
+    )
+    yield _row(
+        "The same without the raw mask, at open sizes", original, _as_transformer(source, False), _REFUTED
+    )

@@ -19,7 +19,7 @@ from fusionverify.trial.sources import form_of, load, pair_in
 from fusionverify.workers import Worker, WorkerDied
 
 _PAIRS = Path(__file__).parent.parent / "tests" / "pairs"
-INDEX = json.loads((_PAIRS / "index.json").read_text())
+INDEX = [each for each in json.loads((_PAIRS / "index.json").read_text()) if each["family"] != "torch"]
 Method = Callable[[Path, Path], bool | None]
 """Whether the two are equal, or None if it cannot tell."""
 

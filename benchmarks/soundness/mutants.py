@@ -132,7 +132,9 @@ def hold(number: int, with_standard: bool = True) -> Held:
         )
         free = [port for port in ports if port.name not in fixed]
         wrong_on = [inputs for inputs in probes(free, number) if old and new and differ(old, new, inputs)]
-        if wrong_on and form == "onnx":  # A fault of one kernel is no false proof, so the reference must agree.
+        if (
+            wrong_on and form == "onnx"
+        ):  # A fault of one kernel is no false proof, so the reference must agree.
             old, new = (_runner(form, side, ports, outputs, literally=True) for side in (before, after))
             wrong_on = [each for each in wrong_on if not (old and new) or differ(old, new, each) is not False]
         is_wrong = bool(wrong_on)

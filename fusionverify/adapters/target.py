@@ -15,6 +15,7 @@ class Target:
     With `fusion`, `rewrite` is an analyzer, whose guarantees must survive that fusion.
     `modules` are what `rewrite` imports when it is called. They are imported once, before workers fork.
     `passes` lists the passes that `rewrite(program, without=names)` can switch off, in the order they run.
+    `examples` is the `module:name` of a function that gives plain programs by name, to be edited.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Target:
     fusion: str | Callable[..., Any] | None = None
     modules: tuple[str, ...] = ()
     passes: Callable[[], Sequence[str]] | None = None
+    examples: str = ""
 
     @property
     def is_analyzer(self) -> bool:
