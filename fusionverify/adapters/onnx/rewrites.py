@@ -1,4 +1,4 @@
-"""The ONNX optimisers with their default settings. `without` names passes to switch off.
+"""The ONNX optimisers. `without` names passes to switch off.
 
 The text of each function is copied into repro.py, so it imports what it needs itself.
 """
@@ -93,3 +93,59 @@ def onnxscript_rules() -> list[tuple[str, Any]]:
         name = rule.name or exported.get(str(rule._target_pattern), name)
         named.append((name, rule))
     return named
+
+
+def with_onnxscript_opt_in(model: Any, without: tuple[str, ...] = ()) -> Any:
+    import onnx
+    from onnxscript import rewriter
+
+    kept = [
+        rule for name, rules in onnxscript_opt_in_rules().items() if name not in without for rule in rules
+    ]
+    # Many rules decline a value whose shape is not written down.
+    return rewriter.rewrite(onnx.shape_inference.infer_shapes(model), kept) if kept else model
+
+
+def onnxscript_opt_in_rules() -> dict[str, list[Any]]:
+    """The rules by the name under which they are exported. Of two that overlap, the larger comes first."""
+    from onnxscript.rewriter.rules import common
+    from onnxscript.rewriter.rules.fusion import _gqa, _layer_norm, _rms_normalization, _rotary_embedding
+
+    single = (
+        "affine_conv_fusion_rule",
+        "conv_affine_fusion_rule",
+        "gemm_to_matmul_add_rule",
+        "transpose_ab_matmul_add_to_gemm_rule",
+        "transpose_a_matmul_add_to_gemm_rule",
+        "transpose_b_matmul_add_to_gemm_rule",
+        "matmul_add_to_gemm_rule",
+    )
+    return {
+        **{name: [getattr(common, name)] for name in single},
+        "fuse_hardswish_rules": list(common.fuse_hardswish_rules()),
+        "expand_before_binary_op_rules": list(common.expand_before_binary_op_rules),
+        "layer_normalization_rules": list(_layer_norm.layer_normalization_rules),
+        "rms_normalization_rules": list(_rms_normalization.rms_normalization_rules),
+        "rotary_embedding_rules": list(_rotary_embedding.rotary_embedding_rules),
+        "partial_embedding_rules": list(_rotary_embedding.partial_embedding_rules),
+        "gqa_rules": list(_gqa.gqa_rules),
+    }
+
+
+def with_onnxruntime_transformers(model: Any, without: tuple[str, ...] = ()) -> Any:
+    import logging
+
+    from onnxruntime.transformers import optimizer
+
+    options = optimizer.FusionOptions("bert")
+    # The default format is right only for masks whose zeros all come last.
+    options.use_raw_attention_mask()
+    for name in without:
+        setattr(options, f"enable_{name}", False)
+    # It warns of each pattern that it declines, through loggers that have no common parent.
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        return optimizer.optimize_by_fusion(model, "bert", optimization_options=options).model
+    finally:
+        logging.disable(disabled)

@@ -1,20 +1,28 @@
 """The ONNX optimisers as targets, each with the passes that it can switch off, in the order in which it runs them."""
 
-from fusionverify.adapters.onnx.rewrites import onnxscript_rules
+from fusionverify.adapters.onnx.rewrites import onnxscript_opt_in_rules, onnxscript_rules
 from fusionverify.adapters.target import Target
 
 # onnxruntime cannot be asked for its passes, and ignores a name that it does not have.
+# Left out are those for other providers, and those that do nothing unless a session option asks for them.
 _ONNXRUNTIME = """
     EliminateIdentity EliminateSlice UnsqueezeElimination EliminateDropout ExpandElimination CastElimination
-    CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion FuseReluClip GemmSumFusion
-    GemmTransposeFusion NotWhereFusion MatMul_BatchNormalization_Fusion ConstantSharing
-    CommonSubexpressionElimination ConstantFolding MatMulAddFusion ReshapeFusion GeluFusionL1
-    LayerNormFusionL1 TransposeOptimizer TransposeOptimizer_CPUExecutionProvider GemmActivationFusion
-    GeluFusionL2 LayerNormFusionL2 SimplifiedLayerNormFusion AttentionFusion EmbedLayerNormFusion
-    GatherSliceToSplitFusion GatherToSliceFusion MatmulTransposeFusion BiasGeluFusion SkipLayerNormFusion
-    BiasSkipLayerNormFusion FastGeluFusion QuickGeluFusion SwiGluFusion BiasSoftmaxFusion BiasDropoutFusion
-    MatMulScaleFusion MatMulActivationFusion
+    PreShapeNodeElimination NoopElimination DivMulFusion FuseReluClip GemmSumFusion GemmTransposeFusion
+    NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion Pad_Fusion MatMul_BatchNormalization_Fusion
+    LabelEncoderFusion DoubleQDQPairsRemover ConstantSharing CommonSubexpressionElimination ConstantFolding
+    MatMulAddFusion ReshapeFusion SliceConcatToSpaceToDepthFusion GeluFusionL1 LayerNormFusionL1
+    QDQPropagationTransformer WeightBiasQuantization EnsureUniqueDQForNodeUnit WhereDummyDq TransposeOptimizer
+    ClipQuantRewrite ReluQuantRewrite TransposeOptimizer_CPUExecutionProvider QDQS8ToU8Transformer
+    QDQSelectorActionTransformer GemmActivationFusion MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion
+    ConvActivationFusion GeluFusionL2 LayerNormFusionL2 SimplifiedLayerNormFusion AttentionFusion
+    EmbedLayerNormFusion GatherSliceToSplitFusion GatherToSliceFusion MatmulTransposeFusion BiasGeluFusion
+    SkipLayerNormFusion BiasSkipLayerNormFusion FastGeluFusion QuickGeluFusion
+    MatMulScaleFusion MatMulNBitsFusion QDQFinalCleanupTransformer
 """
+_TRANSFORMERS = """
+    layer_norm gelu skip_layer_norm rotary_embeddings attention embed_layer_norm bias_gelu bias_skip_layer_norm
+"""
+_EXAMPLES = "fusionverify.strategies.examples:for_onnx"
 
 
 def _passes_of_onnxruntime() -> list[str]:
@@ -47,6 +55,14 @@ def _passes_of_onnxscript() -> list[str]:
     return ["FoldConstants", *dict.fromkeys(name for name, _ in onnxscript_rules())]
 
 
+def _passes_of_onnxscript_opt_in() -> list[str]:
+    return list(onnxscript_opt_in_rules())
+
+
+def _passes_of_onnxruntime_transformers() -> list[str]:
+    return _TRANSFORMERS.split()
+
+
 _TOOLS = {
     "onnxruntime": (
         "onnxruntime",
@@ -57,17 +73,30 @@ _TOOLS = {
     "onnxslim": ("onnxslim.core", "onnxslim.slim", _passes_of_onnxslim),
     "onnxsim": ("onnxsim", "onnxsim.simplify", _passes_of_onnxsim),
     "onnxscript": ("onnxscript.optimizer", "onnxscript.optimizer.optimize", _passes_of_onnxscript),
+    "onnxscript_opt_in": (
+        "onnxscript.rewriter",
+        "the rewrite rules of onnxscript that are off by default",
+        _passes_of_onnxscript_opt_in,
+    ),
+    "onnxruntime_transformers": (
+        "onnxruntime.transformers.optimizer",
+        "onnxruntime's transformer optimiser for BERT, with a raw attention mask",
+        _passes_of_onnxruntime_transformers,
+    ),
 }
+# The generator's graphs hold few of the patterns that these look for.
+_EXAMPLES_ALONE = ("onnxscript_opt_in", "onnxruntime_transformers")
 
 TARGETS = [
     Target(
         f"onnx.{tool}",
         "onnx",
         f"{__package__}.rewrites:with_{tool}",
-        "fusionverify.strategies:onnx_graphs",
+        None if tool in _EXAMPLES_ALONE else "fusionverify.strategies:onnx_graphs",
         summary,
         modules=(module,),
         passes=passes,
+        examples=_EXAMPLES,
     )
     for tool, (module, summary, passes) in _TOOLS.items()
 ]

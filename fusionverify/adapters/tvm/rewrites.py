@@ -59,3 +59,26 @@ def FuseOps(module: Any) -> Any:
     for step in (passes.LegalizeOps(), passes.AnnotateTIROpPattern(), passes.FuseOps(), passes.FuseTIR()):
         module = step(module)
     return module
+
+
+def FoldBatchnormToConv2D(module: Any) -> Any:
+    return tvm.relax.transform.FoldBatchnormToConv2D()(module)
+
+
+def DataflowUseInplaceCalls(module: Any) -> Any:
+    return tvm.relax.transform.DataflowUseInplaceCalls()(module)
+
+
+def FuseOpsByPattern(module: Any) -> Any:
+    from tvm.relax.dpl import is_op, wildcard
+
+    patterns = []
+    for name, op in (("dense", "relax.matmul"), ("conv", "relax.nn.conv2d")):
+        biased = is_op("relax.add")(is_op(op)(wildcard(), wildcard()), wildcard())
+        # An earlier pattern has priority.
+        patterns += [(f"cpu.{name}_bias_relu", is_op("relax.nn.relu")(biased)), (f"cpu.{name}_bias", biased)]
+    return tvm.relax.transform.FuseOpsByPattern(patterns)(module)
+
+
+def ConvertLayout(module: Any) -> Any:
+    return tvm.relax.transform.ConvertLayout({"relax.nn.conv2d": ["NHWC", "OHWI"]})(module)

@@ -14,6 +14,13 @@ _PASSES = {
     "FoldConstant": "computes what depends on constants alone",
     "FuseOps": "LegalizeOps, AnnotateTIROpPattern, FuseOps and FuseTIR",
 }
+_EXAMPLES = "fusionverify.strategies.examples:for_relax"
+_PASSES_WITHOUT_GENERATOR = {
+    "FoldBatchnormToConv2D": "folds a batch normalisation into a convolution",
+    "DataflowUseInplaceCalls": "lets elementwise operators overwrite an operand",
+    "FuseOpsByPattern": "groups a product or a convolution with its bias and activation",
+    "ConvertLayout": "moves convolutions, and what follows them, to NHWC",
+}
 
 # Moving a block changes how lowering sizes its buffers, which only a native run can see.
 _PRIMITIVES = {
@@ -56,8 +63,13 @@ TARGETS = [
             f"{_REWRITES}:{name}",
             f"fusionverify.strategies.products:for_pass.{name}",
             summary,
+            examples=_EXAMPLES,
         )
         for name, summary in _PASSES.items()
+    ),
+    *(
+        Target(f"tvm.{name}", "relax", f"{_REWRITES}:{name}", summary=summary, examples=_EXAMPLES)
+        for name, summary in _PASSES_WITHOUT_GENERATOR.items()
     ),
     *_SCHEDULE_TARGETS,
 ]
