@@ -14,8 +14,8 @@ import fusionverify as fv
 from benchmarks.allclose import drawn_inputs, natively_close
 from benchmarks.measure import Row
 from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.sources import form_of, load, pair_in
 from fusionverify.adapters.subject import Obstacle
-from fusionverify.trial.sources import form_of, load, pair_in
 from fusionverify.workers import Worker, WorkerDied
 
 _PAIRS = Path(__file__).parent.parent / "tests" / "pairs"

@@ -40,7 +40,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--fusionverify-watch",
         action="store_const",
         const="on",
-        help="check every TVM step that the tests make",
+        help="check every step of a compiler that the tests make",
+    )
+    add(
+        "--fusionverify-vary",
+        type=int,
+        default=0,
+        metavar="N",
+        help="watch, and try N edits of each program on which a pass fired",
     )
     add(
         "--fusionverify-watch=strict",
@@ -54,6 +61,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if (timeout := config.getoption("fusionverify_timeout")) is not None and not timeout > 0:
         raise pytest.UsageError(f"--fusionverify-timeout must be positive, and is {timeout}")
+    if (vary := config.getoption("fusionverify_vary")) < 0:
+        raise pytest.UsageError(f"--fusionverify-vary cannot be negative, and is {vary}")
     config.pluginmanager.register(_Summary(config), "fusionverify-summary")
 
 
@@ -81,15 +90,18 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         item.nodeid, config.rootpath, lambda: _store(config), _overrides(config)
     )
     try:
-        mode = config.getoption("fusionverify_watch")
+        vary = config.getoption("fusionverify_vary")
+        mode = config.getoption("fusionverify_watch") or vary
         if not mode or getattr(getattr(item, "obj", None), "fusionverify_test", False):
             return (yield)
-        return (yield from _watched(place, mode == "strict"))
+        return (yield from _watched(place, mode == "strict", vary))
     finally:
         context.current = outer
 
 
-def _watched(place: context.Context, strict: bool) -> Generator[None, None, None]:
+def _watched(place: context.Context, strict: bool, vary: int) -> Generator[None, None, None]:
+    from msgspec.structs import replace
+
     from fusionverify.api.settings import read_settings
     from fusionverify.api.watching import watching
     from fusionverify.findings.run import Run
@@ -97,11 +109,12 @@ def _watched(place: context.Context, strict: bool) -> Generator[None, None, None
     __tracebackhide__ = True
     settings = read_settings(place.root, place.overrides)
     out = Path(settings.report) if settings.report else (store := place.store()) and store / "watched"
-    with watching(place.test, out, settings.timeout) as watch:
+    with watching(place.test, out, settings.timeout, vary) as watch:
         try:
             yield
         finally:
             place.runs.append(Run(watched=True, targets=watch.recorder.run().targets))
+            place.runs += (replace(run, watched=True, varied=True) for run in watch.varied)
     if strict and watch.findings:
         pytest.fail(str(watch), pytrace=False)
 

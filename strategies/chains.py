@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import FLOATS, Array
 from fusionverify.ir.graph import Graph, Origin, digest_of
-from fusionverify.strategies.space import Trait, from_traits, in_category
+from fusionverify.strategies.space import Trait, generator, in_category
 from fusionverify.strategies.weights import Weights
 
 TRAITS = [
@@ -62,7 +62,7 @@ def linear_chains(
     extra: Iterable[Trait] = (),
 ) -> st.SearchStrategy[Graph]:
     """Valid graphs of Linear layers. The base is a 4→2→4 chain with biases and exact weights."""
-    return from_traits(build_chain, (*TRAITS, *extra), only=only, without=without, always=always)
+    return generator(build_chain, (*TRAITS, *extra), only=only, without=without, always=always)
 
 
 def build_chain(traits: Mapping[str, Any]) -> Graph:

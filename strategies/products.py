@@ -12,7 +12,7 @@ from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.inference import types_of
-from fusionverify.strategies.space import Trait, check_names, from_traits, in_category
+from fusionverify.strategies.space import Trait, check_names, generator, in_category
 from fusionverify.strategies.weights import Weights
 
 _POSITIONS = ("weight", "input", "last")
@@ -81,7 +81,7 @@ def matrix_products(
         return _Product({**(base or {}), **traits}).build()
 
     check_names(base or (), TRAITS)
-    return from_traits(build, (*TRAITS, *extra), only=only, without=without, always=always)
+    return generator(build, (*TRAITS, *extra), only=only, without=without, always=always)
 
 
 for_pass = SimpleNamespace(**{name: partial(matrix_products, base) for name, base in BASES.items()})

@@ -44,12 +44,16 @@ def in_category(category: str, *traits: Trait) -> list[Trait]:
 
 @dataclass(frozen=True)
 class Space:
-    """`known` holds every trait, `traits` those that vary, and `always` those that are part of the base."""
+    """`known` holds every trait, `traits` those that vary, and `always` those that are part of the base.
+
+    A run also tries generic edits on the programs of an `editable` space.
+    """
 
     builder: Callable[[Mapping[str, Any]], Any]
     known: tuple[Trait, ...]
     traits: tuple[Trait, ...]
     always: Recipe = ()
+    editable: bool = False
 
     def build(self, recipe: Recipe) -> Any:
         chosen = dict(self.always + recipe)
@@ -58,6 +62,9 @@ class Space:
             if trait.apply and trait.name in chosen:
                 program = trait.apply(program, chosen[trait.name])
         return program
+
+    def has(self, recipe: Recipe) -> bool:
+        return {name for name, _ in recipe} <= {trait.name for trait in self.traits}
 
     def narrowed(self, only: Collection[str] | None = None, without: Collection[str] = ()) -> "Space":
         """Names are those of traits or of categories."""
@@ -130,6 +137,21 @@ def from_traits(
             )
     space = Space(build, known, known, tuple(fixed.items())).narrowed(only, [*without, *fixed])
     strategy = space.recipes().map(space.build)
+    setattr(strategy, _ATTRIBUTE, space)
+    return strategy
+
+
+def generator(
+    build: Callable[[Mapping[str, Any]], Any],
+    traits: Iterable[Trait],
+    *,
+    only: Collection[str] | None,
+    without: Collection[str],
+    always: Mapping[str, Any] | None,
+) -> st.SearchStrategy[Any]:
+    """One of our own. An edit could bring back what a caller has left out, so only the whole of it is edited."""
+    strategy = from_traits(build, traits, only=only, without=without, always=always)
+    space = replace(vars(strategy)[_ATTRIBUTE], editable=only is None and not without and not always)
     setattr(strategy, _ATTRIBUTE, space)
     return strategy
 

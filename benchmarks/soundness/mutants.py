@@ -16,6 +16,7 @@ from benchmarks.soundness.oracle import Run, differ, probes
 from benchmarks.soundness.standard import evaluator_agrees, node_tests
 from fusionverify.adapters.onnx.running import in_onnxruntime, reference
 from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.sources import form_of, pair_in
 from fusionverify.adapters.subject import Obstacle, capture
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Malformed, Unsupported
@@ -23,7 +24,6 @@ from fusionverify.ir.programs import Port, outline, specialise, symbolic_sizes
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.comparison import Comparison
-from fusionverify.trial.sources import form_of, pair_in
 
 PAIRS = Path(__file__).parents[2] / "tests" / "pairs"
 _MOST_WORK = 20_000

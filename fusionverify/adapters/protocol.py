@@ -13,7 +13,9 @@ from fusionverify.adapters.target import Target
 from fusionverify.ir.backend import Shaken
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import UsageError
+from fusionverify.ir.graph import Graph
 from fusionverify.ir.interface import Interface, Objection
+from fusionverify.ir.ops.schema import Schema
 from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Step
 from fusionverify.ir.storage import read_bytes
@@ -39,10 +41,12 @@ class Compiler(ABC):
 
     With `has_checker`, a program to which it has no `objection` is well formed, whatever we make of it.
     With `is_quick`, building and running a small program takes milliseconds.
+    `dialects` are the prefixes of its own operators.
     """
 
     shows_values = has_checker = is_quick = False
     repro_sources: Sequence[str] = ()
+    dialects: tuple[str, ...] = ()
 
     @abstractmethod
     def adopt(self, value: object) -> Native | None:
@@ -84,6 +88,18 @@ class Compiler(ABC):
         """Whether a rewrite left the program as it was."""
         return self.freeze(a) == self.freeze(b)
 
+    def example(self, native: Native) -> Program:
+        """As `lift`, with all that `emit` needs to write it in the same way, since a pass may depend on that."""
+        return self.lift(native, next(iter(self.interface(native).exports), "main"))
+
+    def schema(self, op: str, graph: Graph) -> Schema | None:
+        """The compiler's own description of an operator, which lets edits vary one that has no model."""
+        return None
+
+    def spellings(self, program: Program) -> Mapping[str, Mapping[str, Callable[[Any], Any]]]:
+        """Edits that only this compiler has, such as of the opset: for each name, its variants."""
+        return {}
+
     def interface(self, native: Native) -> Interface:
         return Interface({"main": ""})
 
@@ -114,6 +130,7 @@ class Call(NamedTuple):
     """A step that watching saw. Without `before` and `after` there is nothing to judge, and `outcome` says why.
 
     `rewrite` says where a script can import the step from, which takes `step` as its second argument.
+    `again` makes the same step on another program.
     """
 
     name: str
@@ -122,6 +139,7 @@ class Call(NamedTuple):
     after: Native = None
     rewrite: str = ""
     step: Step | None = None
+    again: Callable[[Native], Native] | None = None
 
 
 @dataclass(frozen=True)

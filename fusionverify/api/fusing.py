@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fusionverify import epilogue as epilogue_fusion
 from fusionverify.adapters.registry import compiler, form_of_object
+from fusionverify.adapters.sources import form_of, split_entry
 from fusionverify.ir.errors import Declined, Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
@@ -21,7 +22,6 @@ from fusionverify.linear.models import Model, check_modelled, encode, read_model
 from fusionverify.linear.study import as_graph
 from fusionverify.trial.isolated import check_pair
 from fusionverify.trial.outcome import Limits
-from fusionverify.trial.sources import form_of, split_entry
 
 
 def _lifted(program: object, partial: bool = False) -> Program:

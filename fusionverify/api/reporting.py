@@ -17,6 +17,7 @@ from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.files import UNFINISHED, write_file, write_folder
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.walk import fresh
+from fusionverify.judge.verdict import Verdict
 from fusionverify.linear import analyzer as analysis
 from fusionverify.linear.cost import graph_cost
 from fusionverify.linear.records import Study, study_of
@@ -69,20 +70,23 @@ def write_reports(run: Run, out: Path, studies: Mapping[str, Study] | None = Non
         write_file(out / name, render(report))
 
 
-def record_check(recorder: Recorder, name: str, outcome: Outcome, target: Target) -> None:
-    """Count one checked pair, and give it a finding if it failed."""
-    found, verdict = None, outcome.verdict
+def record_check(
+    recorder: Recorder,
+    name: str,
+    verdict: Verdict,
+    shown: Outcome,
+    target: Target,
+    passes: tuple[str, ...] = (),
+) -> Finding | None:
+    """Count one checked pair. If it failed, its finding is `shown`, which may be a smaller pair."""
+    found = None
     recorder.pairs.append(CheckedPair(name, verdict.verdict, verdict.detail, verdict.notes, verdict.regions))
-    if outcome.verdict.failed and outcome.before:
+    if verdict.failed and shown.before:
         name = fresh(name, {finding.cause[0] for finding in recorder.findings.values()})
-        found = evidence(
-            replace_fields(target, form=target.form or outcome.before.form),
-            outcome.before,
-            outcome,
-            {name: True},
-            "checked",
-        )
-    recorder.record(target.name, outcome.verdict, found)
+        target = replace_fields(target, form=target.form or shown.before.form)
+        found = evidence(target, shown.before, shown, {name: True}, "checked", passes)
+    recorder.record(target.name, verdict, found)
+    return found and found.finding
 
 
 def _run_in(folder: Path) -> Run:

@@ -19,7 +19,9 @@ def close_session(texts: Sequence[str], root: Path, overrides: Mapping[str, Any]
     for target in merged([run for run in runs if not run.watched]).targets:
         yield from (one_line(target), *caveats(target))
     if any(run.watched for run in runs):
-        yield from map(harmless, _watched(merged([run for run in runs if run.watched])))
+        yield from map(harmless, _watched(merged([run for run in runs if run.watched and not run.varied])))
+    if varied := [run for run in runs if run.varied]:
+        yield from map(harmless, _varied(merged(varied)))
     try:
         if out := read_settings(root, overrides).report:
             write_reports(merged(runs), Path(out))
@@ -28,8 +30,23 @@ def close_session(texts: Sequence[str], root: Path, overrides: Mapping[str, Any]
         yield harmless(f"error: {error}")
 
 
+def _verdicts(run: Run) -> Counter[str]:
+    return sum((Counter(target.verdicts) for target in run.targets), Counter[str]())
+
+
+def _findings(run: Run) -> Iterator[str]:
+    for entry in run.entries:
+        yield f"{entry.verdict}: {entry.id}: {entry.detail}" + f"\n  saved in {entry.path}" * bool(entry.path)
+
+
+def _varied(run: Run) -> Iterator[str]:
+    counts = ", ".join(f"{count} {name}" for name, count in _verdicts(run).most_common())
+    yield f"varied {len(run.targets)} programs in {_verdicts(run).total()} cases: {counts}"
+    yield from _findings(run)
+
+
 def _watched(run: Run) -> Iterator[str]:
-    verdicts = sum((Counter(target.verdicts) for target in run.targets), Counter[str]())
+    verdicts = _verdicts(run)
     yield f"watched {verdicts.total()} steps: " + (
         ", ".join(f"{count} {name}" for name, count in verdicts.most_common()) or "none"
     )
@@ -39,5 +56,4 @@ def _watched(run: Run) -> Iterator[str]:
         (Counter(target.undecided) for target in run.targets), Counter[str]()
     ).most_common():
         yield f"{count} undecided: {why}"
-    for entry in run.entries:
-        yield f"{entry.verdict}: {entry.id}: {entry.detail}" + f"\n  saved in {entry.path}" * bool(entry.path)
+    yield from _findings(run)

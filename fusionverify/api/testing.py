@@ -13,8 +13,10 @@ from fusionverify.adapters.target import Target
 from fusionverify.api import context
 from fusionverify.api.settings import PROFILES, Settings, read_settings
 from fusionverify.campaign.batch import Job
+from fusionverify.campaign.cutting import with_small_examples
 from fusionverify.campaign.executors import Inline
 from fusionverify.campaign.fuzzing import Fuzzing
+from fusionverify.campaign.source import Source
 from fusionverify.findings.baseline import Baseline
 from fusionverify.findings.corpus import Corpus
 from fusionverify.findings.finding import Finding, folder_name
@@ -25,6 +27,7 @@ from fusionverify.ir.errors import UsageError
 from fusionverify.linear.audit import OUR_FUSION
 from fusionverify.report.folder import withdraw_reports
 from fusionverify.report.terminal import caveats
+from fusionverify.strategies.nearby import examples_of
 from fusionverify.trial.outcome import Limits
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., None]]
@@ -32,9 +35,17 @@ _USUAL_NAMES = ("mod", "module", "program", "model", "graph", "chain", "func")
 
 
 def verify_rewrite(
-    strategy: Any = None, *, form: str = "tir", examples: int | None = None, strict_stability: bool = False
+    strategy: Any = None,
+    *,
+    form: str | None = None,
+    examples: int | None = None,
+    strict_stability: bool = False,
 ) -> Decorator:
-    """Fuzz the decorated function, which gets a program in this form and returns the rewritten one."""
+    """Fuzz the decorated function, which gets a program in this form and returns the rewritten one.
+
+    By default the form is that of the examples of `strategies.near`, and otherwise `tir`.
+    """
+    form = form or next((example.form for example in examples_of(strategy)), "tir")
     adapter_of(form)
     return _decorator(strategy, form, examples, None, {"strict_stability": True} if strict_stability else {})
 
@@ -135,15 +146,13 @@ def _run(
         if settings.seed is not None
         else random.randrange(2**31) * (settings.profile == "nightly")
     )
-    job = Job(
-        (target,),
-        seed,
-        cases,
-        seconds,
-        limits=Limits(
-            settings.timeout, in_process=settings.in_process, strict_stability=settings.strict_stability
-        ),
+    limits = Limits(
+        settings.timeout, in_process=settings.in_process, strict_stability=settings.strict_stability
     )
+    target = with_small_examples(target, limits)
+    if cases and not examples and (source := Source(target)).is_users:
+        cases += source.single_edits()
+    job = Job((target,), seed, cases, seconds, limits=limits)
     if settings.report:
         withdraw_reports(Path(settings.report))
     store = (cache := place.store()) and cache / folder_name(f"{place.test}/saved")

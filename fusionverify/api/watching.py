@@ -3,10 +3,11 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from fusionverify.adapters.registry import adapters
 from fusionverify.adapters.target import Target
 from fusionverify.findings.finding import Evidence, Finding, evidence
 from fusionverify.findings.recorder import Recorder
-from fusionverify.findings.run import Tally
+from fusionverify.findings.run import Run, Tally
 from fusionverify.findings.text import harmless, show_finding
 from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.judge.verdict import Verdict
@@ -28,14 +29,19 @@ _REMEMBERED: dict[tuple[bytes, bytes], Outcome] = {}
 
 
 class Watch:
-    """`verdicts` counts the steps, `undecided` says what stopped some, and `findings` holds the wrong ones."""
+    """`verdicts` counts the steps, `undecided` says what stopped some, and `findings` holds the wrong ones.
 
-    def __init__(self, label: str, out: Path | None, timeout: float) -> None:
+    `varied` has a run for each program that was edited.
+    """
+
+    def __init__(self, label: str, out: Path | None, timeout: float, vary: int = 0) -> None:
+        self._vary, self.varied = vary, list[Run]()
+        self._of_edits: list[Finding] = []
         self._label, self._limits, self.recorder = label, Limits(check=timeout), Recorder(out)
 
     @property
     def findings(self) -> list[Finding]:
-        return list(self.recorder.findings.values())
+        return [*self.recorder.findings.values(), *self._of_edits]
 
     @property
     def verdicts(self) -> Counter[str]:
@@ -83,12 +89,36 @@ class Watch:
         else:
             outcome = self._judge(adapter, call)
             self.recorder.record(call.name, outcome.verdict, self._evidence(call, outcome))
+            if self._vary and call.again and outcome.verdict.passed:
+                with suppress(UsageError):  # Not every program can be edited.
+                    self._edit(call, call.again)
+
+    def _edit(self, call: Call, again: Callable[[Any], Any]) -> None:
+        """The target is named after its test, so that the causes of two tests differ."""
+        from fusionverify.campaign.batch import Job
+        from fusionverify.campaign.cutting import with_small_examples
+        from fusionverify.campaign.executors import Inline
+        from fusionverify.campaign.fuzzing import Fuzzing
+        from fusionverify.strategies.nearby import example_of, near
+
+        example, where = (
+            example_of(call.before),
+            f"{self._label} step {self.verdicts.total()}".replace("/", "."),
+        )
+        target = with_small_examples(
+            Target(f"{call.name} in {where}", example.form, again, near(example)), self._limits
+        )
+        fuzzing = Fuzzing(
+            job := Job((target,), 0, self._vary + 1, limits=self._limits), Recorder(self.recorder.out)
+        )
+        self.varied.append(fuzzing.run(Inline(job)))
+        self._of_edits += fuzzing.findings.values()
 
 
 @contextmanager
-def watching(label: str, out: Path | None, timeout: float) -> Iterator[Watch]:
+def watching(label: str, out: Path | None, timeout: float, vary: int = 0) -> Iterator[Watch]:
     """A compiler that is an extra is watched only if it has been imported, since that can take seconds."""
-    result = Watch(label, out, timeout)
+    result = Watch(label, out, timeout, vary)
     with ExitStack() as stack:
         for adapter in adapters():
             if (

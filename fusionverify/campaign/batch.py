@@ -1,15 +1,18 @@
 """The unit of work that a lane gets, and what comes back."""
 
 import hashlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from fusionverify.adapters.target import Target
-from fusionverify.adapters.targets import strategy_of
+from fusionverify.campaign.source import Source
 from fusionverify.findings.finding import Evidence, Finding
 from fusionverify.findings.run import Tally
-from fusionverify.strategies.space import Space, check_names, space_of
+from fusionverify.judge.verdict import Verdict
+from fusionverify.strategies.edits import is_edit
+from fusionverify.strategies.space import check_names
 from fusionverify.trial.outcome import Limits
 
 Cause: TypeAlias = tuple[str, ...]
@@ -25,11 +28,28 @@ def cause_within(recipe: Iterable[tuple[str, Any]], known: Iterable[Cause]) -> C
     return next((cause for cause in known if names.issuperset(cause)), None)
 
 
+class Manner(NamedTuple):
+    """How a cause fails. With its `passes` switched off, it does not."""
+
+    kind: str
+    passes: tuple[str, ...] = ()
+
+
+def kind_of_failure(verdict: Verdict | Finding) -> str:
+    """Two failures of different kinds are taken for two faults."""
+    if verdict.reason == "exception":
+        return (
+            "exception: " + re.sub(r"""'.*?'|".*?"|\(.*?\)|\[.*?\]|\S*[\d_]\S*|\s""", "", verdict.detail)[:70]
+        )
+    return "wrong" if verdict.verdict == "refuted" else str(verdict.reason)
+
+
 @dataclass(frozen=True)
 class Batch:
     """`recipes`, findings to replay, or `draws` cases from `seed`. `seconds` is the time left in the run.
 
-    `familiar` are the kinds of result that have been run natively.
+    `familiar` are the kinds of result that have been run natively, and `fired` the passes that have been seen to.
+    With `near`, the draws are edits of that example, and mostly not the `dull` ones, on which alone nothing fired.
     """
 
     target: str
@@ -42,17 +62,26 @@ class Batch:
     favoured: tuple[str, ...] = ()
     seconds: float = float("inf")
     familiar: frozenset[int] = frozenset()
+    manners: Mapping[Cause, Manner] = field(default_factory=dict)
+    fired: frozenset[str] = frozenset()
+    near: str | None = None
+    dull: frozenset[int] = frozenset()
 
 
 @dataclass
 class Harvest:
-    """A batch that the end of the run has `cut` short is not done. `versions` are those of the machine that ran it."""
+    """A batch that the end of the run has `cut` short is not done. `versions` are those of the machine that ran it.
+
+    `singles` says what became of each recipe of at most one trait, by its digest. `invalid` recipes gave no case.
+    """
 
     tally: Tally = field(default_factory=Tally)
     found: list[Evidence] = field(default_factory=list)
     replayed: dict[str, str] = field(default_factory=dict)
     familiar: list[int] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    singles: dict[int, int] = field(default_factory=dict)
+    invalid: int = 0
     cut: bool = False
 
 
@@ -69,17 +98,12 @@ class Job:
     shard: tuple[int, int] = (1, 1)
     limits: Limits = field(default_factory=Limits)
 
-    def source(self, target: Target) -> tuple[Any, Space | None]:
-        """The target's strategy, and its space of traits if it has one."""
-        strategy = strategy_of(target)
-        space = space_of(strategy)
-        return strategy, space and space.narrowed(self.only, self.without)
+    def source(self, target: Target) -> Source:
+        return Source(target, self.only, self.without)
 
     def check(self) -> None:
-        spaces = [space_of(strategy_of(target)) for target in self.targets]
-        check_names(
-            (*(self.only or ()), *self.without), (t for space in spaces if space for t in space.known)
-        )
+        names = (name for name in (*(self.only or ()), *self.without) if not is_edit(name))
+        check_names(names, [trait for target in self.targets for trait in Source(target).known])
 
     def owns(self, case: object) -> bool:
         """Every case belongs to exactly one shard."""

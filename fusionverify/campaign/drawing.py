@@ -87,7 +87,7 @@ def smallest(strategy: SearchStrategy[Any], seed: int, count: int, fails: Callab
     return found[0]
 
 
-_REPEAT_SHARE = 0.1
+_REPEAT_SHARE, _DULL_SHARE = 0.1, 0.15
 _MOST_ROUNDS = 20
 
 
@@ -96,13 +96,15 @@ def steered(job: Job, space: Space, batch: Batch) -> Iterator[Recipe]:
     clear = space.narrowed(without=[cause[0] for cause in batch.known if len(cause) == 1])
     strategy, chance = clear.recipes(), random.Random(batch.seed)
     variants = {trait.name: trait.variants for trait in space.traits}
-    usable = [cause for cause in batch.known if variants.keys() >= set(cause)]
+    usable = [cause for cause in batch.known if cause and variants.keys() >= set(cause)]
     favoured = [name for name in batch.favoured if name in variants]
     seen: set[str] = set()
     left, shards = batch.draws, job.shard[1]
     for attempt in range(_MOST_ROUNDS * shards):
         for drawn in draw(strategy, digest((batch.seed, attempt)), max(left * shards * 17 // 16, 10)):
-            chosen = dict(drawn)
+            chosen = dict(
+                each for each in drawn if digest((each,)) not in batch.dull or chance.random() < _DULL_SHARE
+            )
             if favoured and chance.random() < 0.5:
                 name = chance.choice(favoured)
                 chosen.setdefault(name, chance.choice(variants[name]))

@@ -9,10 +9,11 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from fusionverify.adapters.target import Target
-from fusionverify.adapters.targets import rewrite_of
+from fusionverify.adapters.targets import rewrite_of, strategy_of
 from fusionverify.campaign.batch import Job, digest
 from fusionverify.campaign.executors import Executor
 from fusionverify.campaign.plan import WINDOW, Plan, Progress, search
+from fusionverify.campaign.source import describe
 from fusionverify.findings.finding import Finding
 from fusionverify.findings.recorder import Recorder
 from fusionverify.findings.run import Run, TargetRun
@@ -51,18 +52,16 @@ def _request(job: Job) -> dict[str, str]:
     }
     values |= {
         "--form": [target.form for target in job.targets],
-        "--strategy": [_strategy(job, t) for t in job.targets],
+        "--strategy": [_strategy(t) for t in job.targets],
     }
     return {key: str(value) for key, value in values.items()}
 
 
-def _strategy(job: Job, target: Target) -> str:
-    """Its name, and a checksum of the file that defines it or of its traits."""
-    name, space = target.strategy if isinstance(target.strategy, str) else "", job.source(target)[1]
+def _strategy(target: Target) -> str:
+    """Its name, and a checksum of the file that defines it, or of its traits or examples."""
+    name = target.strategy if isinstance(target.strategy, str) else ""
     path = Path(name.rpartition(":")[0])
-    content = (
-        storage.read_bytes(path) if path.suffix == ".py" else space and [each.name for each in space.traits]
-    )
+    content = storage.read_bytes(path) if path.suffix == ".py" else describe(strategy_of(target))
     return f"{name or 'its own'} ({digest(content):x})"
 
 
@@ -83,9 +82,10 @@ class Fuzzing:
         for target in job.targets:
             rewrite_of(target)
         self._traits = {
-            t.name: [trait.name for trait in space.traits] if (space := job.source(t)[1]) else []
+            t.name: [trait.name for trait in space.traits] if (space := job.source(t).space) else []
             for t in job.targets
         }
+        self._passes = {t.name: list(t.passes()) if t.passes and t.examples else [] for t in job.targets}
         stored = {
             finding.id: finding
             for finding in (*(self._corpus.findings if self._corpus else ()), *self._baseline.findings)
@@ -176,7 +176,11 @@ class Fuzzing:
         for plan in self._plans:
             name = plan.target.name
             self._recorder.targets[name] = TargetRun(
-                name=name, swept=plan.swept, all_traits=self._traits[name], **asdict(plan.total())
+                name=name,
+                swept=plan.swept,
+                all_traits=self._traits[name],
+                all_passes=self._passes[name],
+                **asdict(plan.total()),
             )
         run = self._recorder.run({plan.target.name: plan.progress.replayed for plan in self._plans})
         names = dict.fromkeys(name for plan in self._plans for name in plan.progress.versions)

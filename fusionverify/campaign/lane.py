@@ -1,6 +1,7 @@
 """Working through batches: build each case, examine it, and shrink what is new."""
 
 import itertools
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -11,9 +12,22 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.sources import load
+from fusionverify.adapters.subject import Subject
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.batch import Batch, Cause, Harvest, Job, cause_within, digest
+from fusionverify.campaign import sweeps
+from fusionverify.campaign.batch import (
+    Batch,
+    Cause,
+    Harvest,
+    Job,
+    Manner,
+    cause_within,
+    digest,
+    kind_of_failure,
+)
 from fusionverify.campaign.drawing import draw, smallest, steered
+from fusionverify.campaign.firing import essence, fired_passes
 from fusionverify.campaign.novelty import kind_of_result
 from fusionverify.campaign.shrink import shrink
 from fusionverify.campaign.trials import again, trial_for
@@ -21,12 +35,16 @@ from fusionverify.campaign.unstable import Instability, investigate
 from fusionverify.findings.blame import guilty_passes
 from fusionverify.findings.finding import BY_CHANCE, BY_HISTORY, Finding, evidence, versions
 from fusionverify.ir.errors import UsageError, located, one_line
+from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Case
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.pair import BadBefore
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear.audit import AuditTrial
+from fusionverify.strategies.edits import is_edit, program_of
+from fusionverify.strategies.edits.gate import accepted
 from fusionverify.strategies.space import Recipe, Space
+from fusionverify.trial.attempt import RewriteTrial
 from fusionverify.trial.outcome import Attempt, Outcome, Trial
 from fusionverify.workers import cpu_seconds
 
@@ -76,28 +94,43 @@ class _Look(NamedTuple):
     natively: bool
 
 
+def _as_case(value: object) -> Case | Subject:
+    try:
+        if not isinstance(value, str | os.PathLike):
+            return value if isinstance(value, Case) else load(value)
+    except UsageError:
+        pass
+    raise UsageError(
+        f"the strategy must give programs, ours or a compiler's, and gave a {type(value).__name__}"
+    )
+
+
 class _Hunt:
     def __init__(self, job: Job, target: Target, trial: Trial) -> None:
         self._job, self._target, self.trial = job, target, trial
-        self._strategy, self._space = job.source(target)
+        self._source, self._fired = job.source(target), set[str]()
+        self._passes = target.passes() if target.passes and target.examples else ()
         self._is_quick = compiler(target.form).is_quick
         self._deadline, self._batch = 0.0, Batch(target.name, 0, ())
         self._known: list[Cause] = []
+        self._manners: dict[Cause, Manner] = {}
         self._harvest = Harvest()
 
     def run(self, batch: Batch) -> Harvest:
         self._batch, self._known, self._harvest = batch, list(batch.known), Harvest(versions=versions())
-        self._deadline = time.monotonic() + batch.seconds
+        self._deadline, self._manners = time.monotonic() + batch.seconds, dict(batch.manners)
         if len(self.trial.sandbox.calls) > _LONGEST_HISTORY:
             self.trial.restart()
         try:
             if batch.replays:
                 for finding in batch.replays:
                     self._replay(finding)
-            elif self._space is None:
-                self._run_drawn(batch)
+            elif batch.recipes:
+                self._run_recipes(iter(batch.recipes))
+            elif space := self._source.space if batch.near is None else self._source.edited(batch.near):
+                self._run_recipes(steered(self._job, space, batch))
             else:
-                self._run_recipes(self._space, iter(batch.recipes or steered(self._job, self._space, batch)))
+                self._run_drawn(batch)
         except OutOfTime as late:
             self._harvest.cut = True
             if late.args and not batch.number and not self._harvest.tally.cases:
@@ -124,6 +157,7 @@ class _Hunt:
             passes = guilty_passes(self._target, self.trial, outcome, self._deadline + GRACE)
         self._harvest.found.append(evidence(self._target, case, outcome, variants, category, passes))
         self._known.append(tuple(variants))
+        self._manners[tuple(variants)] = Manner(kind_of_failure(outcome.verdict), passes)
 
     def _keep_unstable(self, case: Any, outcome: Outcome, why: Instability) -> None:
         noted = outcome._replace(verdict=outcome.verdict.noting(why.note))
@@ -133,11 +167,12 @@ class _Hunt:
 
     def _build(self, space: Space, recipe: Recipe) -> Any:
         try:
-            return space.build(recipe)
+            built = space.build(recipe)
         except Exception as error:
             raise UsageError(
                 f"building the program with traits {dict(recipe)} raised {one_line(error)}"
             ) from None
+        return None if built is None and self._source.near else _as_case(built)
 
     def _guarded(
         self, work: Callable[[float], Outcome], grace: float = 0.0, hurried: bool = False
@@ -164,9 +199,9 @@ class _Hunt:
             raise OutOfTime
         return outcome
 
-    def _verdict(self, case: Any, natively: bool) -> Verdict:
+    def _verdict(self, case: Any, natively: bool, without: tuple[str, ...] = ()) -> Verdict:
         def work(deadline: float) -> Outcome:
-            attempt = self.trial.decide(case, deadline)
+            attempt = self.trial.decide(case, deadline, without)
             return Outcome(attempt.confirm() if natively else attempt.verdict)
 
         return self._guarded(work, GRACE, hurried=True).verdict
@@ -187,10 +222,6 @@ class _Hunt:
         return is_plain
 
     def _first_look(self, case: Any, key: object, hurried: bool = False) -> _Look:
-        if not isinstance(case, Case):
-            raise UsageError(
-                f"the strategy must give fusionverify programs, and gave a {type(case).__name__}"
-            )
         attempt, natively = None, False
 
         def work(deadline: float) -> Outcome:
@@ -212,41 +243,108 @@ class _Hunt:
             self._harvest.tally.backend_faults[str(key)[:200]] = verdict.backend_fault
         return _Look(case, verdict, attempt, natively)
 
-    def _run_recipes(self, space: Space, recipes: Iterator[Recipe]) -> None:
+    def _run_recipes(self, recipes: Iterator[Recipe]) -> None:
+        harvest = self._harvest
         while chunk := list(itertools.islice(recipes, _PREPARED)):
-            cases = [self._build(space, recipe) for recipe in chunk]
-            new = [
-                case
-                for case, recipe in zip(cases, chunk, strict=True)
-                if not cause_within(recipe, self._known)
-            ]
-            self.trial.prepare(new, self._deadline)
+            cases = [self._build(self._source.home(recipe), recipe) for recipe in chunk]
+            built = zip(cases, chunk, strict=True)
+            self.trial.prepare(
+                [c for c, r in built if c is not None and not cause_within(r, self._known)], self._deadline
+            )
             for recipe, case in zip(chunk, cases, strict=True):
-                self._harvest.tally.count(self._run_recipe(space, recipe, case), [name for name, _ in recipe])
+                if case is None:
+                    outcome, harvest.invalid = sweeps.INVALID, harvest.invalid + 1
+                else:
+                    verdict = self._run_recipe(self._source.home(recipe), recipe, case)
+                    harvest.tally.count(verdict, self._source.counted(recipe))
+                    outcome = sweeps.DECLINED if verdict.verdict == "declined" else sweeps.FIRED
+                if len(recipe) < 2 and self._batch.recipes:
+                    self._note_single(recipe, case, outcome)
+
+    def _note_single(self, recipe: Recipe, case: Any, outcome: int) -> None:
+        tally, trial = self._harvest.tally, self.trial
+        self._harvest.singles[digest(recipe)] = outcome
+        if any(is_edit(name) for name, _ in recipe):
+            return
+        if self._source.is_users and outcome != sweeps.FIRED:
+            tally.idle_examples.append(recipe[0][0] if recipe else "that it was given")
+        if (
+            self._passes
+            and outcome == sweeps.FIRED
+            and isinstance(trial, RewriteTrial)
+            and isinstance(case, Program)
+        ):
+            self._fired |= self._batch.fired
+            self._fired.update(
+                fired_passes(
+                    self._passes,
+                    self._fired,
+                    lambda off: essence(trial.result(case, self._deadline, off) or case),
+                )
+            )
+            tally.fired_passes = sorted(self._fired)
+
+    def _fails_as_known(self, look: _Look, recipe: Recipe) -> bool:
+        """A known cause must not hide another fault, which fails in another way or in another pass."""
+        held = [set(cause) for cause in self._known if cause_within(recipe, [cause]) is not None]
+        related = [
+            self._manners.get(cause) for cause in self._known if any(each <= set(cause) for each in held)
+        ]
+        alike = [each for each in related if each is None or each.kind == kind_of_failure(look.verdict)]
+        if not alike or not all(each and each.passes for each in alike):
+            return bool(alike) or (look.verdict.reason == "hang" and bool(held))
+        return not self._verdict(look.case, look.natively, self._excused(recipe)).failed
+
+    def _excused(self, recipe: Recipe) -> tuple[str, ...]:
+        """The passes that are known to be wrong on what this recipe holds."""
+        held = [set(cause) for cause in self._known if cause_within(recipe, [cause]) is not None]
+        related = (
+            manner for cause, manner in self._manners.items() if any(each <= set(cause) for each in held)
+        )
+        return tuple(sorted({name for manner in related for name in manner.passes}))
 
     def _run_recipe(self, space: Space, recipe: Recipe, case: Any) -> Verdict:
-        is_known = cause_within(recipe, self._known) is not None
-        look = self._first_look(case, recipe, hurried=is_known)
-        if not look.verdict.failed or self._is_repeat(look, is_known):
+        is_behind = cause_within(recipe, self._known) is not None
+        look = self._first_look(case, recipe, hurried=is_behind)
+        if not look.verdict.failed or self._is_repeat(look, self._fails_as_known(look, recipe)):
             return look.verdict
-        seen: dict[str, bool] = {}
+        kind, seen = kind_of_failure(look.verdict), dict[str, bool]()
 
         def fails(smaller: Recipe) -> bool:
+            """Behind a known cause, only this other failure counts."""
             if repr(smaller) not in seen:
-                seen[repr(smaller)] = self._verdict(self._build(space, smaller), look.natively).failed
+                built = self._build(space, smaller)
+                verdict = Verdict("declined") if built is None else self._verdict(built, look.natively)
+                is_new = not is_behind or (
+                    verdict.failed
+                    and not self._fails_as_known(_Look(built, verdict, None, look.natively), smaller)
+                )
+                seen[repr(smaller)] = verdict.failed and is_new
             return seen[repr(smaller)]
 
         def described(cause: Recipe) -> _Cause:
             categories = (trait.category for trait in space.traits if trait.name in dict(cause))
-            return _Cause(
-                case if cause == recipe else self._build(space, cause), dict(cause), next(categories, "base")
-            )
+            built, variants = case if cause == recipe else self._build(space, cause), dict(cause)
+            if tuple(variants) in self._known:
+                variants[f"fails-{kind.partition(':')[0]}"] = True
+            return _Cause(built, variants, next(categories, "base"))
 
-        return self._confirm(look, described(shrink(space, recipe, fails)), described(recipe))
+        shrunk = described(shrink(space, recipe, fails))
+        if tuple(shrunk.variants) in self._known:
+            self._harvest.tally.repeats += 1
+            return look.verdict
+        if any(map(is_edit, shrunk.variants)) and not accepted(
+            self._target.form, program_of(shrunk.case), True
+        ):
+            return Verdict("declined", "invalid-case", "the program does not run without the rewrite")
+        return self._confirm(look, shrunk, described(recipe))
 
     def _run_drawn(self, batch: Batch) -> None:
         """A strategy without traits: Hypothesis shrinks, and the reason of the failure stands for its cause."""
-        for text, case in {str(case): case for case in draw(self._strategy, batch.seed, batch.draws)}.items():
+        cases = map(_as_case, draw(self._source.strategy, batch.seed, batch.draws))
+        for text, case in {
+            str(each.frozen if isinstance(each, Subject) else each): each for each in cases
+        }.items():
             if not self._job.owns(text):
                 continue
             look = self._first_look(case, text)
@@ -261,11 +359,12 @@ class _Hunt:
     def _shrink_drawn(self, batch: Batch, look: _Look) -> Any:
         def fails(case: Any) -> bool:
             with suppress(OutOfTime):
-                verdict = self._verdict(case, look.natively)
+                verdict = self._verdict(_as_case(case), look.natively)
                 return verdict.failed and verdict.reason == look.verdict.reason
             return False
 
-        return smallest(self._strategy, batch.seed, batch.draws, fails)
+        found = smallest(self._source.strategy, batch.seed, batch.draws, fails)
+        return None if found is None else _as_case(found)
 
     def _fails_after(self, look: _Look, calls: Sequence[Any]) -> bool:
         self.trial.restart()

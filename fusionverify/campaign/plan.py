@@ -6,27 +6,42 @@ Results are taken in in the order of the batches, and each batch sees the causes
 
 import itertools
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from msgspec import Struct, field
 
 from fusionverify.adapters.target import Target
-from fusionverify.campaign.batch import Batch, Cause, Harvest, Job, cause_within, digest
+from fusionverify.campaign import sweeps
+from fusionverify.campaign.batch import (
+    Batch,
+    Cause,
+    Harvest,
+    Job,
+    Manner,
+    cause_within,
+    digest,
+    kind_of_failure,
+)
 from fusionverify.campaign.executors import Executor
 from fusionverify.campaign.lane import GRACE
 from fusionverify.findings.finding import Evidence, Finding
 from fusionverify.findings.run import Tally
-from fusionverify.strategies.space import Recipe, Trait
+from fusionverify.strategies.space import Recipe
 
-_MOST_PAIRS = 2500
 _SWEPT_AT_ONCE = 25
 _DRAWN_AT_ONCE = 60
 _MOST_EMPTY_BATCHES = 8
+_MOST_EDIT_PAIRS = 6000
+_PASS = Batch("", -1, ())
+"""Leaves the turn to the other kind of batch."""
 
 
 class Progress(Struct):
-    """All that is needed to go on. Each cause and each familiar kind comes with the number of its batch."""
+    """All that is needed to go on.
+
+    Each cause, familiar kind and count of invalid recipes comes with the number of its batch.
+    """
 
     done: int = 0
     tally: Tally = field(default_factory=Tally)
@@ -34,6 +49,13 @@ class Progress(Struct):
     replayed: dict[str, str] = {}
     familiar: list[tuple[int, int]] = []
     versions: dict[str, list[str]] = {}
+    manners: list[tuple[Cause, Manner]] = []
+    singles: dict[int, int] = {}
+    invalid: list[tuple[int, int]] = []
+
+
+def _manner(finding: Finding) -> Manner:
+    return Manner(kind_of_failure(finding), finding.passes)
 
 
 class Plan:
@@ -52,10 +74,11 @@ class Plan:
         self._job, self._window, self._favoured = job, window, tuple(favoured)
         self._stored = [finding for finding in stored if finding.target == target.name and finding.program]
         self._replayed = {each.id for each in self._stored if each.id in own or job.owns(each.id)}
-        self._space = job.source(target)[1]
+        self.source = job.source(target)
         self._issued = self._planned = self._barrier = self._empty = 0
         self._early: dict[int, Harvest] = {}
         self._last_swept: int | None = None
+        self._sweeping = 2
         self._batches = self._all_batches()
         self._exhausted = False
 
@@ -89,10 +112,13 @@ class Plan:
             progress.familiar += ((progress.done, kind) for kind in ready.familiar)
             progress.tally.add(ready.tally)
             progress.replayed |= ready.replayed
-            self._empty = 0 if ready.tally.cases else self._empty + 1
+            progress.singles = ready.singles | progress.singles if ready.singles else progress.singles
+            progress.invalid += [(progress.done, ready.invalid)] * bool(ready.invalid and self._job.examples)
+            self._empty = 0 if ready.tally.cases or ready.singles else self._empty + 1
             for found in ready.found:
                 if all(cause != found.finding.cause for _, cause in progress.causes):
                     progress.causes.append((progress.done, found.finding.cause))
+                    progress.manners.append((found.finding.cause, _manner(found.finding)))
                     settled.append(found)
             progress.done += 1
         return settled
@@ -116,11 +142,27 @@ class Plan:
         elsewhere = (finding.cause for finding in self._stored if finding.id not in self._replayed)
         return (*elsewhere, *(cause for number, cause in self.progress.causes if number < self._settled()))
 
+    def _manners(self) -> dict[Cause, Manner]:
+        known = set(self._known())
+        stored = {finding.cause: _manner(finding) for finding in self._stored}
+        return {
+            cause: manner
+            for cause, manner in (stored | dict(self.progress.manners)).items()
+            if cause in known
+        }
+
     def _room(self, wanted: int) -> int:
-        return wanted if self._job.examples is None else min(wanted, self._job.examples - self._planned)
+        if self._job.examples is None:
+            return wanted
+        invalid = sum(count for number, count in self.progress.invalid if number < self._settled())
+        return min(wanted, self._job.examples - self._planned + invalid)
 
     def _issue(
-        self, recipes: Sequence[Recipe] = (), draws: int = 0, replays: Sequence[Finding] = ()
+        self,
+        recipes: Sequence[Recipe] = (),
+        draws: int = 0,
+        replays: Sequence[Finding] = (),
+        near: str | None = None,
     ) -> Batch:
         seed = digest((self._job.seed, self._job.shard, self._planned))
         batch = Batch(
@@ -133,53 +175,113 @@ class Plan:
             seed,
             self._favoured,
             familiar=frozenset(kind for number, kind in self.progress.familiar if number < self._settled()),
+            manners=self._manners(),
+            fired=frozenset(self.progress.tally.fired_passes),
+            near=near,
         )
         self._issued += 1
         self._planned += len(recipes) + draws
         return batch
 
-    def _all_batches(self) -> Iterator[Batch | None]:
-        """Yields None to wait until every earlier batch is in."""
-        if self._stored:
-            for finding in self._stored:
-                if finding.id in self._replayed:
-                    yield self._issue(replays=[finding])
-            self._barrier = self._issued
-            yield None
-        if self._space is not None:
-            singles = [
-                [((trait.name, variant),) for variant in trait.variants] for trait in self._space.traits
-            ]
-            for groups in ([[()]], singles):
-                for group in groups:
-                    yield from self._sweep(iter(group))
-                self._barrier = self._issued
-                yield None
-            yield from self._sweep(self._pairs(self._space.traits))
-        if self._room(1):
-            self._last_swept = self._issued
-        while (count := self._room(_DRAWN_AT_ONCE)) and self._empty < _MOST_EMPTY_BATCHES:
-            yield self._issue(draws=count)
+    def _wait(self) -> Iterator[None]:
+        """Until every earlier batch is in."""
+        self._barrier = self._issued
+        yield None
 
-    def _sweep(self, recipes: Iterator[Recipe]) -> Iterator[Batch]:
-        while True:
-            known = self._known()
-            wanted = (r for r in recipes if self._job.owns(r) and cause_within(r, known) is None)
-            if not (chunk := list(itertools.islice(wanted, self._room(_SWEPT_AT_ONCE)))):
+    def _all_batches(self) -> Iterator[Batch | None]:
+        """Yields None to wait. After the single traits, the generator and the edits take turns."""
+        source = self.source
+        for finding in self._stored:
+            if finding.id in self._replayed:
+                yield self._issue(replays=[finding])
+        yield from self._wait()
+        # Each shard must know on which examples the target fires.
+        yield from self._sweep(
+            (r for r in source.bases() if r or source.is_users or self._job.owns(r)), 5, True
+        )
+        yield from self._wait()
+        for trait in source.space.traits if source.space else ():
+            yield from self._sweep(((trait.name, variant),) for variant in trait.variants)
+        yield from self._wait()
+        for batch in sweeps.in_turn([self._edited(), self._generated()]):
+            if batch is not _PASS:
+                yield batch
+
+    def _end_sweep(self) -> None:
+        self._sweeping -= 1
+        if not self._sweeping and self._room(1):
+            self._last_swept = self._issued
+
+    def _generated(self) -> Iterator[Batch | None]:
+        space = self.source.space
+        yield from self._sweep(sweeps.trait_pairs(space.traits if space else (), self._known()))
+        self._end_sweep()
+        if self.source.strategy is not None or (space and not self.source.is_users):
+            yield from self._draws([None])
+
+    def _outcome(self, recipe: Recipe) -> int:
+        """What another shard has tried is taken to have fired."""
+        return self.progress.singles.get(digest(recipe), sweeps.FIRED)
+
+    def _edited(self) -> Iterator[Batch | None]:
+        """An example on which the target fails, or does not fire, is not edited."""
+        source, live = self.source, []
+        for name in source.near:
+            base: Recipe = ((name, True),) if name else ()
+            is_example = bool(name or source.is_users)
+            if not is_example or (
+                self._outcome(base) == sweeps.FIRED and cause_within(base, self._known()) is None
+            ):
+                live.append(name)
+        yield from self._sweep(sweeps.in_turn(map(self._single_edits, live)))
+        yield from self._wait() if live else ()
+        pairs = sweeps.in_turn(map(self._edit_pairs, live))
+        # On a generator alone, edits only fill the holes of its own traits.
+        rests = [_PASS] * (0 if source.is_users or any(live) else 3)
+        for batch in self._sweep(
+            itertools.islice(pairs, _MOST_EDIT_PAIRS if not rests else _MOST_EDIT_PAIRS // 10)
+        ):
+            yield from (batch, *rests)
+        self._end_sweep()
+        for batch in self._draws([name for name in live if source.edits(name)]):
+            yield from (batch, *rests)
+
+    def _single_edits(self, name: str) -> Iterator[Recipe]:
+        yield from sweeps.single_edits(self.source.edits(name))
+
+    def _edit_pairs(self, name: str) -> Iterator[Recipe]:
+        near, known = self.source.near[name], self._known()
+        yield from sweeps.edit_pairs(
+            self.source.edited(name).traits, len(near.base.traits), self._outcome, known
+        )
+
+    def _has_room(self) -> Generator[None, None, bool]:
+        """Recipes that turn out to be invalid give their room back."""
+        if not self._room(1) and self.source.near:
+            yield from self._wait()
+        return self._room(1) > 0
+
+    def _sweep(
+        self, recipes: Iterable[Recipe], at_once: int = _SWEPT_AT_ONCE, everywhere: bool = False
+    ) -> Iterator[Batch | None]:
+        left = iter(recipes)
+        while (yield from self._has_room()):
+            manners = self._manners()
+            costly = [c for c in self._known() if c not in manners or manners[c].kind in ("hang", "memory")]
+            wanted = (
+                r for r in left if (everywhere or self._job.owns(r)) and cause_within(r, costly) is None
+            )
+            if not (chunk := list(itertools.islice(wanted, self._room(at_once)))):
                 return
             yield self._issue(chunk)
 
-    def _pairs(self, traits: Sequence[Trait]) -> Iterator[Recipe]:
-        """Pairs of first variants come first, in an order that mixes the traits."""
-        known = self._known()
-        pairs = [
-            (i + j, digest((a.name, b.name)), ((a.name, x), (b.name, y)))
-            for a, b in itertools.combinations(traits, 2)
-            if cause_within(((a.name, None), (b.name, None)), known) is None
-            for (i, x), (j, y) in itertools.product(enumerate(a.variants), enumerate(b.variants))
-        ]
-        pairs.sort(key=lambda entry: entry[:2])
-        return (recipe for _, _, recipe in pairs[:_MOST_PAIRS])
+    def _draws(self, homes: Sequence[str | None]) -> Iterator[Batch | None]:
+        for name in itertools.cycle(homes):
+            if not (yield from self._has_room()) or self._empty >= _MOST_EMPTY_BATCHES:
+                return
+            batch = self._issue(draws=self._room(_DRAWN_AT_ONCE), near=name)
+            singles = (digest(recipe) for recipe in (() if name is None else self._single_edits(name)))
+            yield replace(batch, dull=frozenset(key for key in singles if self.progress.singles.get(key)))
 
 
 WINDOW = 8

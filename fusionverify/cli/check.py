@@ -46,17 +46,18 @@ def check(
 ) -> int:
     """Judge whether two programs are equal."""
     from fusionverify.adapters.arrays import read_arrays
+    from fusionverify.adapters.sources import form_of, pair_in
     from fusionverify.adapters.target import Target
     from fusionverify.adapters.targets import resolve_one
     from fusionverify.api.reporting import record_check, write_reports
-    from fusionverify.campaign.trials import check_target
+    from fusionverify.campaign.trials import check_target, reduce_failure
     from fusionverify.findings.recorder import Recorder
+    from fusionverify.findings.text import harmless, indent, show_finding
     from fusionverify.judge.verdict import exit_code
     from fusionverify.report.folder import claimed
     from fusionverify.trial.isolated import check_pair
     from fusionverify.trial.outcome import Limits
     from fusionverify.trial.sandbox import CONFIRMING
-    from fusionverify.trial.sources import form_of, pair_in
     from fusionverify.trial.supplied import Supplied
 
     limit = seconds(timeout, "--timeout")
@@ -102,7 +103,16 @@ def check(
         show(name, outcome.verdict, json)
         verdicts.append(outcome.verdict.verdict)
         if out is not None:
-            record_check(recorder, name, outcome, chosen or Target("check", "", ""))
+            small, passes = (
+                reduce_failure(outcome, chosen, limits)
+                if chosen and outcome.verdict.failed
+                else (outcome, ())
+            )
+            found = record_check(
+                recorder, name, outcome.verdict, small, chosen or Target("check", "", ""), passes
+            )
+            if found and not json and (passes or small is not outcome):
+                say(f"reduced: {show_finding(found)}\n{indent(harmless(found.before))}")
     if out is not None and verdicts:
         write_reports(recorder.run(), out)
     return 2 if bad_input else exit_code(verdicts)

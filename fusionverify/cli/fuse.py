@@ -84,13 +84,13 @@ def fuse(
 ) -> int:
     """Fuse Linear layers, or a reduction and its epilogue, and verify the file before it is written."""
     from fusionverify.adapters.arrays import read_arrays
+    from fusionverify.adapters.sources import split_entry
     from fusionverify.api import fusing
     from fusionverify.cli.check import show
     from fusionverify.ir.loops import Loops
     from fusionverify.judge.verdict import Verdict, exit_code
     from fusionverify.linear.models import read_model
     from fusionverify.linear.study import study
-    from fusionverify.trial.sources import split_entry
     from fusionverify.trial.supplied import Supplied
 
     for read in filter(None, (split_entry(source)[0] if source else None, inputs)):

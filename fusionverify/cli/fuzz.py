@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -55,6 +56,14 @@ def fuzz(
         list[str] | None, Argument(help="Names, patterns or file.py:function. Default: all.")
     ] = None,
     form: Form = None,
+    sources: Annotated[
+        list[str] | None,
+        Option(
+            "--from",
+            metavar="FILE...",
+            help="Edit these examples, files or folders, on which the target fires.",
+        ),
+    ] = None,
     duration: Time = None,
     examples: Examples = None,
     seed: Seed = None,
@@ -81,22 +90,44 @@ def fuzz(
     from fusionverify.report.folder import claimed
 
     with claimed(out):
-        from fusionverify.adapters.targets import resolve
+        from fusionverify.campaign.cutting import with_small_examples
         from fusionverify.campaign.fuzzing import read_state
 
-        chosen = [
-            replace(target, strategy=strategy or target.strategy)
-            for target in resolve(targets or ["*"], form)
-        ]
+        chosen = _targets(targets or [], form, strategy, sources or [])
         resumed = read_state(out) if resume else None
         seed = resumed.seed if resumed and seed is None else seed
         job = make_job(
             chosen, duration, examples, seed, trait, without_trait, strict_ieee, timeout, strict_stability
         )
+        job = replace(job, targets=tuple(with_small_examples(target, job.limits) for target in job.targets))
         code = run_job(
             replace(job, shard=_shard(shard)), jobs, out, json, started, baseline, corpus, scheduler, resumed
         )
     return 0 if exit_zero and code == 1 else code
+
+
+def _targets(names: list[str], form: str | None, strategy: str | None, sources: list[str]) -> list["Target"]:
+    from fusionverify.adapters.registry import compiler
+    from fusionverify.adapters.targets import resolve
+    from fusionverify.strategies.nearby import examples_of, near
+
+    if not sources:
+        targets = resolve(names or ["*"], form)
+        return [replace(target, strategy=strategy, examples="") if strategy else target for target in targets]
+    if strategy:
+        raise UsageError("--from and --strategy both say where the programs come from: give one of them")
+    # The parser gives an option one value, and takes the further files for targets.
+    further = [name for name in names[1:] if Path(name).exists()]
+    examples = examples_of(near(*sources, *further))
+    own = examples[0].form
+    targets = resolve([name for name in names if name not in further] or ["*"], form or own)
+    is_ours = not compiler(own).has_checker
+    fitting = [t for t in targets if t.form == own or (is_ours and (len(targets) == 1 or form == t.form))]
+    if not fitting:
+        raise UsageError(
+            f"--from: the examples have the form {own}, and {targets[0].name} takes {targets[0].form}"
+        )
+    return [replace(target, strategy=partial(near, *examples), examples="") for target in fitting]
 
 
 def make_job(

@@ -20,7 +20,17 @@ def guilty_passes(target: Target, trial: Trial, outcome: Outcome, deadline: floa
         verdict = attempt.confirm() if natively or attempt.verdict.verdict == "unknown" else attempt.verdict
         return verdict.passed or verdict.reason == "unchanged"
 
-    return guilty(target.passes(), passes_without)
+    passes, helps = target.passes(), cache(passes_without)
+    found = guilty(passes, helps)
+    return (*accomplices(passes, found, helps), *found)
+
+
+def accomplices(
+    passes: Sequence[str], found: tuple[str, ...], passes_without: Callable[[tuple[str, ...]], bool]
+) -> tuple[str, ...]:
+    """The further passes that the guilty ones need in order to fail."""
+    others = [name for name in passes if name not in found]
+    return guilty(others, passes_without) if len(found) == 1 else ()
 
 
 def guilty(passes: Sequence[str], passes_without: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:

@@ -15,7 +15,10 @@ _URGENCY = ("new", "changed", "known", "fixed")
 
 
 class Tally(Struct):
-    """Counts for one target. `traits` maps a trait, or a pair `a+b`, to [cases, cases that fired]."""
+    """Counts for one target. `traits` maps a trait, or a pair `a+b`, to [cases, cases that fired].
+
+    `idle_examples` are those of the user on which the target did not fire.
+    """
 
     cases: int = 0
     cpu_seconds: float = 0.0
@@ -26,6 +29,8 @@ class Tally(Struct):
     refusals: dict[str, int] = {}
     backend_faults: dict[str, str] = {}
     traits: dict[str, Annotated[list[int], Meta(min_length=2, max_length=2)]] = {}
+    fired_passes: list[str] = []
+    idle_examples: list[str] = []
 
     @property
     def fired(self) -> int:
@@ -50,6 +55,8 @@ class Tally(Struct):
         self.cpu_seconds += other.cpu_seconds
         self.repeats += other.repeats
         self.native_runs += other.native_runs
+        self.fired_passes = sorted({*self.fired_passes, *other.fired_passes})
+        self.idle_examples = sorted({*self.idle_examples, *other.idle_examples})
         self.verdicts = _added(self.verdicts, other.verdicts)
         self.undecided = _added(self.undecided, other.undecided)
         self.refusals = dict(list(_added(self.refusals, other.refusals).items())[:5])
@@ -93,7 +100,12 @@ class TargetRun(Tally, kw_only=True):
     name: str
     swept: bool = False
     all_traits: list[str] = []
+    all_passes: list[str] = []
     findings: list[Entry] = []
+
+    @property
+    def idle_passes(self) -> list[str]:
+        return [name for name in self.all_passes if name not in self.fired_passes]
 
     @property
     def shows_nothing(self) -> bool:
@@ -117,6 +129,7 @@ class Run(Struct, kw_only=True):
     seconds: float = 0.0
     interrupted: bool = False
     watched: bool = False
+    varied: bool = False
     versions: dict[str, str] = {}
     targets: list[TargetRun] = []
     pairs: list[CheckedPair] = []
@@ -140,6 +153,7 @@ def merged(runs: Sequence[Run]) -> Run:
         whole.add(part)
         whole.swept &= part.swept
         whole.all_traits = list(dict.fromkeys(whole.all_traits + part.all_traits))
+        whole.all_passes = list(dict.fromkeys(whole.all_passes + part.all_passes))
         entries = sorted(whole.findings + part.findings, key=lambda entry: _URGENCY.index(entry.status))
         whole.findings = sorted(
             {entry.id: entry for entry in reversed(entries)}.values(), key=lambda entry: entry.id

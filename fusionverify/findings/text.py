@@ -10,6 +10,7 @@ from fusionverify.ir.printing import show_element, show_number
 from fusionverify.judge.verdict import Difference, RegionVerdict, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_PHRASES = ("-by", "-on", "-as", "also", "applied", "swapped-operands")
 _MOST_VALUES, _MOST_NODES = 16, 4
 
 
@@ -74,10 +75,16 @@ def show_verdict(verdict: Verdict) -> str:
 
 
 def show_cause(finding: Finding) -> str:
-    parts = (
-        f"{name} ({finding.variants[name]})" if name in finding.variants else name for name in finding.cause
+    def shown(name: str, variant: str | None) -> str:
+        site, is_edit, what = name.partition(":")
+        if is_edit and variant:
+            return f"{site}: {what.replace('-', ' ')}{' ' if what.endswith(_PHRASES) else ' = '}{variant}"
+        return f"{name} ({variant})" if variant else name
+
+    return (
+        " + ".join(shown(name, finding.variants.get(name)) for name in finding.cause)
+        or "the plain base program"
     )
-    return " + ".join(parts) or "the plain base program"
 
 
 def headline(finding: Finding) -> str:

@@ -145,6 +145,7 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
     `notes` say what was assumed in lifting it. `defaults` are the values of inputs that a caller may omit,
     and `opset` is the version of the compiler's operators. `unread` lists what the compiler's program holds
     beyond this one, and stops any proof. With `opaque`, only the interface could be read, and that says why.
+    `habits` tell an adapter how an example was written, and change nothing of its meaning.
     """
 
     inputs: tuple[Input, ...]
@@ -156,6 +157,7 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
     opset: int | None = None
     unread: tuple[str, ...] = ()
     opaque: str = ""
+    habits: tuple[tuple[str, str], ...] = ()
 
     @cached_property
     def typing(self) -> Typing:

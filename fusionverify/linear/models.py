@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusionverify.adapters.registry import compiler, form_of_file, form_of_object
+from fusionverify.adapters.sources import load as load_subject
 from fusionverify.adapters.subject import Obstacle
 from fusionverify.ir.assembly import chain_of
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
@@ -18,7 +19,6 @@ from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program, check_program
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear import weights as weight_files
-from fusionverify.trial.sources import load as load_subject
 
 
 class Model(NamedTuple):

@@ -56,6 +56,14 @@ def caveats(target: TargetRun) -> list[str]:
         f"the backend and the evaluator disagree on before, at {k}: {v}"
         for k, v in target.backend_faults.items()
     ]
+    lines += [
+        f"the rewrite does not fire on the example {name}, which was not edited"
+        for name in target.idle_examples
+    ]
+    if idle := target.idle_passes:
+        lines.append(
+            f"{len(idle)} of {len(target.all_passes)} passes were not seen to fire: {', '.join(idle)}"
+        )
     if target.shows_nothing:
         lines.append(
             "nothing was decided" if target.fired else "the rewrite never fired, so nothing was shown"

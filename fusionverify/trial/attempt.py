@@ -42,6 +42,13 @@ class RewriteTrial:
         answers = self.sandbox.ask_several(calls, deadline)
         self._ready = {id(calls[at].source): (calls[at], answer) for at, answer in answers.items()}
 
+    def result(self, program: Program, deadline: float, without: tuple[str, ...] = ()) -> object:
+        """What the target makes of a program, or how it fails, with nothing judged. None if it declines."""
+        answer = self.sandbox.ask(Rewrite(next(self._numbers), program, without=without), deadline)
+        if isinstance(answer, Verdict):
+            return answer.reason if answer.failed else None
+        return answer.after and answer.after.program
+
     def decide(
         self, case: Case | Subject, deadline: float, without: tuple[str, ...] = (), step: Step | None = None
     ) -> "Steps":

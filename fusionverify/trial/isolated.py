@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.sources import form_of, load, name_of
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.limits import too_deep
 from fusionverify.judge.effort import OutOfTime
@@ -13,7 +14,6 @@ from fusionverify.judge.pair import BadBefore
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.comparison import Comparison
 from fusionverify.trial.outcome import Limits, Outcome
-from fusionverify.trial.sources import form_of, load, name_of
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fusionverify.ir.graph import Graph
 from fusionverify.strategies.onnx_models.program import build_model
 from fusionverify.strategies.onnx_models.traits import TRAITS
-from fusionverify.strategies.space import Trait, from_traits
+from fusionverify.strategies.space import Trait, generator
 
 
 def onnx_graphs(
@@ -19,4 +19,4 @@ def onnx_graphs(
     extra: Iterable[Trait] = (),
 ) -> st.SearchStrategy[Graph]:
     """Legal ONNX graphs that onnxruntime can run. The base is `Add(MatMul(x, W), b)`."""
-    return from_traits(build_model, (*TRAITS, *extra), only=only, without=without, always=always)
+    return generator(build_model, (*TRAITS, *extra), only=only, without=without, always=always)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fusionverify.ir.loops import Loops
 from fusionverify.strategies.reductions.program import build_program
 from fusionverify.strategies.reductions.traits import TRAITS
-from fusionverify.strategies.space import Trait, from_traits
+from fusionverify.strategies.space import Trait, generator
 
 
 def reduction_epilogues(
@@ -19,4 +19,4 @@ def reduction_epilogues(
     extra: Iterable[Trait] = (),
 ) -> st.SearchStrategy[Loops]:
     """Valid loop programs with two blocks named `reduce` and `epilogue`. The base is `D = A @ B + C`."""
-    return from_traits(build_program, (*TRAITS, *extra), only=only, without=without, always=always)
+    return generator(build_program, (*TRAITS, *extra), only=only, without=without, always=always)

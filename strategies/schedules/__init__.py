@@ -11,7 +11,7 @@ from fusionverify.ir.errors import UsageError
 from fusionverify.ir.steps import Scheduled
 from fusionverify.strategies.schedules.primitives import build_case
 from fusionverify.strategies.schedules.traits import PRIMITIVE, TRAITS, TRAITS_OF
-from fusionverify.strategies.space import Trait, from_traits
+from fusionverify.strategies.space import Trait, generator
 
 
 def schedules(
@@ -30,7 +30,7 @@ def schedules(
     else:
         raise UsageError(f"unknown primitive {primitive!r}: choose from {', '.join(TRAITS_OF)}")
     build = partial(build_case, primitive or "compute_inline")
-    return from_traits(build, (*traits, *extra), only=only, without=without, always=always)
+    return generator(build, (*traits, *extra), only=only, without=without, always=always)
 
 
 for_primitive = SimpleNamespace(**{name: partial(schedules, name) for name in TRAITS_OF})

@@ -12,5 +12,6 @@ ADAPTER = Adapter(
     distributions=("onnx", "onnxruntime", "onnxoptimizer", "onnxslim", "onnxsim", "onnxscript"),
     operators=(f"{__name__}.operators",),
     targets=TARGETS,
+    watcher=f"{__name__}.watch:watching",
     whole_models=True,
 )

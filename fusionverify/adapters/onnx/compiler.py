@@ -1,7 +1,7 @@
 """The adapter for ONNX models."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import onnx
 from onnx import external_data_helper
 
 from fusionverify.adapters.onnx import emit as emitting
+from fusionverify.adapters.onnx import habits
 from fusionverify.adapters.onnx import lift as lifting
 from fusionverify.adapters.onnx.probing import noise_feed, probed
 from fusionverify.adapters.onnx.running import Session, in_onnxruntime, parse, reference
@@ -21,6 +22,7 @@ from fusionverify.ir.errors import Unsupported, UsageError, one_line
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.limits import MAX_BINARY_BYTES, check_count, check_size
+from fusionverify.ir.ops.schema import Schema
 from fusionverify.ir.programs import Program
 from fusionverify.ir.storage import read_bytes
 
@@ -52,13 +54,22 @@ def _data_file(path: Path, tensor: Any) -> Path:
 
 class Onnx(Compiler):
     shows_values = has_checker = is_quick = True
-    repro_sources = ("onnx/running.py",)
+    repro_sources, dialects = ("onnx/running.py",), ("onnx.",)
 
     def thaw(self, frozen: bytes) -> Native:
         return parse(frozen)
 
     def lift(self, native: Native, entry: str = "main") -> Graph:
         return lifting.lift(native)
+
+    def example(self, native: Native) -> Graph:
+        return habits.as_example(native)
+
+    def schema(self, op: str, graph: Graph) -> Schema | None:
+        return habits.schema_of(op, graph.opset)
+
+    def spellings(self, program: Program) -> Mapping[str, Mapping[str, Callable[[Any], Any]]]:
+        return habits.spellings(_graph(program))
 
     def interface(self, native: Native) -> Interface:
         return Interface({"main": ""}, by_name=True)

@@ -7,7 +7,16 @@ import onnx
 from onnx import helper, numpy_helper
 
 from fusionverify.adapters.onnx.lift import CAPTURED, captured, lift
-from fusionverify.adapters.onnx.spellings import ATTRIBUTES, DEFAULT_OPSET, ORIGINS, PLAIN, SPELLINGS
+from fusionverify.adapters.onnx.spellings import (
+    ATTRIBUTES,
+    CONSTANT_NODE,
+    DEFAULT_OPSET,
+    MINUS_ONE,
+    ORIGINS,
+    PLAIN,
+    SHAPES,
+    SPELLINGS,
+)
 from fusionverify.adapters.spelling import Speller, spelt
 from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Unsupported
@@ -87,6 +96,20 @@ def _remember_origins(model: Any, graph: Graph) -> None:
     helper.set_model_props(model, {**kept, **({ORIGINS: dump_origins(graph)} if graph.origins() else {})})
 
 
+def _with_habits(model: Any, graph: Graph) -> Any:
+    for port in model.graph.input:
+        for axis, dim in enumerate(port.type.tensor_type.shape.dim):
+            if dim.dim_param == f"{port.name}:{axis}":  # That is how a size without a name is lifted.
+                dim.ClearField("dim_param")
+                if (MINUS_ONE, "") in graph.habits:
+                    dim.dim_value = -1
+    for tensor in reversed(list(model.graph.initializer) if graph.habits else []):
+        if (CONSTANT_NODE, tensor.name) in graph.habits and tensor.name in graph.weights:
+            model.graph.node.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
+            model.graph.initializer.remove(tensor)
+    return onnx.shape_inference.infer_shapes(model) if (SHAPES, "") in graph.habits else model
+
+
 def emit(graph: Graph) -> Any:
     opset, written = graph.opset or DEFAULT_OPSET, spelt(graph, SPELLINGS)
     nodes = [node_proto(node) for node in written.nodes]
@@ -109,7 +132,7 @@ def emit(graph: Graph) -> Any:
     if graph.typing.gap:
         _with_inferred_outputs(model, graph)
     _remember_origins(model, graph)
-    return model
+    return _with_habits(model, graph)
 
 
 def with_changed_nodes(original: Any, graph: Graph) -> Any:

@@ -59,7 +59,7 @@ def _input(value: Any) -> Input:
     return Input(value.name, tuple(shape), _dtype(kind.elem_type))
 
 
-def _attribute(attribute: Any) -> Attribute:
+def attribute_value(attribute: Any) -> Attribute:
     value = helper.get_attribute_value(attribute)
     parts = value if isinstance(value, list) else [value]
     with suppress(UnicodeDecodeError):
@@ -75,7 +75,9 @@ def _defaults(op: str, opset: int) -> set[tuple[str, Any]]:
     if not onnx.defs.has(op, opset):
         return set()
     attributes = onnx.defs.get_schema(op, opset).attributes.items()
-    return {(name, _attribute(each.default_value)) for name, each in attributes if each.default_value.type}
+    return {
+        (name, attribute_value(each.default_value)) for name, each in attributes if each.default_value.type
+    }
 
 
 def captured(node: Any) -> Iterator[str]:
@@ -106,8 +108,11 @@ def _is_checked(domain: str, op_type: str, version: int | None) -> bool:
 
 def _node(proto: Any, opsets: Mapping[str, int]) -> Node:
     """An operator in a version that was not checked is named `<domain>.<type>@<opset>`, and so has no model."""
-    domain, opset = domain_of(proto), opsets.get(domain_of(proto))
-    attrs = {attribute.name: _attribute(attribute) for attribute in proto.attribute}
+    domain = domain_of(proto)
+    opset = opsets.get(
+        domain, 1 if domain == "com.microsoft" else None
+    )  # onnxruntime needs no import of its own.
+    attrs = {attribute.name: attribute_value(attribute) for attribute in proto.attribute}
     op, inputs = f"{domain or 'onnx'}.{proto.op_type}", list(proto.input)
     while inputs and not inputs[-1]:
         inputs.pop()

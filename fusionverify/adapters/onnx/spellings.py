@@ -30,6 +30,8 @@ DEFAULT_OPSET = 20
 LAST_CHECKED = 28
 """An operator that was revised in a later opset has no model."""
 ORIGINS = "fusionverify.origins"
+CONSTANT_NODE, SHAPES, MINUS_ONE = "constant-node", "inferred-shapes", "unknown-is-minus-one"
+"""The habits of a graph."""
 _END = 2**63 - 1
 
 

@@ -1,10 +1,12 @@
 """The adapter for TVM modules."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import tvm
 import tvm_ffi
+from msgspec.structs import replace
 
 from fusionverify.adapters.protocol import Compiler, Native, Runner
 from fusionverify.adapters.tvm import running
@@ -14,7 +16,7 @@ from fusionverify.adapters.tvm.fields import unknown
 from fusionverify.adapters.tvm.lift_relax import lift_relax
 from fusionverify.adapters.tvm.lift_tir import lift_tir
 from fusionverify.adapters.tvm.script import read_script
-from fusionverify.adapters.tvm.spellings import ORIGINS
+from fusionverify.adapters.tvm.spellings import NO_DATAFLOW, ORIGINS
 from fusionverify.adapters.tvm.versions import SBlock
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError, one_line
 from fusionverify.ir.interface import Interface, Objection
@@ -36,7 +38,7 @@ def _script(native: Native, with_constants: bool) -> str:
 
 
 class Tvm(Compiler):
-    has_checker = True
+    has_checker, dialects = True, ("relax.",)
     repro_sources = ("tvm/versions.py", "tvm/running.py", "tvm/defects.py")
 
     def adopt(self, value: object) -> Native | None:
@@ -61,6 +63,18 @@ class Tvm(Compiler):
             if isinstance(native[entry], tvm.relax.Function)
             else lift_tir(native[entry])
         )
+
+    def example(self, native: Native) -> Program:
+        program, entry = super().example(native), next(iter(running.exported(native)), "main")
+        if isinstance(program, Loops):
+            return program
+        function = native[entry]
+        plain = (
+            (str(key), value) for key, value in (function.attrs or {}).items() if isinstance(value, int | str)
+        )
+        habits = [(key, json.dumps(value)) for key, value in plain if key != ORIGINS]
+        has_dataflow = any(isinstance(block, tvm.relax.DataflowBlock) for block in function.body.blocks)
+        return replace(program, habits=(*habits, *[(NO_DATAFLOW, "")] * (not has_dataflow)))
 
     def interface(self, native: Native) -> Interface:
         functions = running.exported(native)

@@ -1,6 +1,8 @@
 """Graphs as Relax modules."""
 
 import itertools
+import json
+from contextlib import nullcontext
 from operator import attrgetter
 from typing import Any
 
@@ -11,7 +13,7 @@ from tvm import relax
 from fusionverify.adapters.spelling import Speller, Spelling, in_others, spelt, take_in_range
 from fusionverify.adapters.tvm.emit_tir import emit_tir
 from fusionverify.adapters.tvm.relax_values import make_attributes, size_expr
-from fusionverify.adapters.tvm.spellings import ARGUMENTS, CALL, ORIGINS, PLAIN, REDUCTIONS
+from fusionverify.adapters.tvm.spellings import ARGUMENTS, CALL, NO_DATAFLOW, ORIGINS, PLAIN, REDUCTIONS
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Encoded, Graph, Node
 from fusionverify.ir.layers import dump_origins
@@ -55,9 +57,9 @@ def constant(values: Any) -> Any:
 def emit_relax(graph: Graph) -> Any:
     if graph.opaque:
         raise Unsupported(graph.opaque)
-    return _Emitter(spelt(graph, SPELLINGS)).module(
-        {ORIGINS: dump_origins(graph)} if graph.origins() else None
-    )
+    attrs = {key: json.loads(value) for key, value in graph.habits if key != NO_DATAFLOW}
+    origins = {ORIGINS: dump_origins(graph)} if graph.origins() else {}
+    return _Emitter(spelt(graph, SPELLINGS)).module(attrs | origins)
 
 
 class _Emitter:
@@ -70,7 +72,7 @@ class _Emitter:
     def _shape(self, sizes: Any) -> list[Any]:
         return [size if size == -1 else size_expr(size, self._variable) for size in sizes]
 
-    def module(self, attrs: dict[str, str] | None) -> Any:
+    def module(self, attrs: dict[str, Any]) -> Any:
         graph, builder = self._graph, self._builder
         shapes = (
             [self._variable(n) if isinstance(n, str) else n for n in each.shape] for each in graph.inputs
@@ -82,8 +84,9 @@ class _Emitter:
         values = {each.name: param for each, param in zip(graph.inputs, params, strict=True)}
         values |= {each.name: constant(each.array) for each in graph.constants}
         used = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs)}
-        with builder.function("main", params, attrs=attrs):
-            with builder.dataflow():
+        is_plain = (NO_DATAFLOW, "") in graph.habits
+        with builder.function(attrs.pop("global_symbol", "main"), params, attrs=attrs or None):
+            with nullcontext() if is_plain else builder.dataflow():
                 for node in graph.nodes:
                     made = builder.normalize(self._call(node, [values[name] for name in node.inputs]))
                     if not isinstance(made.ty, tvm.ir.TupleType):
@@ -96,7 +99,8 @@ class _Emitter:
                         if name in used
                     }
                 outputs = [values[name] for name in graph.outputs]
-                result = builder.emit_output(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
+                result = outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
+                result = result if is_plain else builder.emit_output(result)
             builder.emit_func_output(result)
         return builder.get()
 

@@ -52,6 +52,8 @@ FROM_REDUCTIONS = {theirs: ours for ours, theirs in REDUCTIONS.items()}
 
 ORIGINS = "fusionverify.origins"
 """The function attribute that holds the origins of the fused layers, as JSON."""
+NO_DATAFLOW = "no dataflow block"
+"""A habit of a graph. Its other habits are the attributes of its function, with their values as JSON."""
 
 
 NODES = {

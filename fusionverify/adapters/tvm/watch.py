@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 import tvm
 import tvm.relax
 import tvm_ffi
@@ -89,6 +90,7 @@ def _calls(name: str, old: dict[Any, Any], new: dict[Any, Any], step: Step | Non
                     as_module(after),
                     f"{rewrites.__name__}:apply_step" * bool(step),
                     step,
+                    functools.partial(rewrites.apply_step, step=msgspec.to_builtins(step)) if step else None,
                 )
             )
     return calls or [Call(f"tvm.{name}", "declined")]
@@ -99,7 +101,7 @@ def _has_relax_entry(module: Any) -> bool:
     return entry is not None and "main" in entry and isinstance(entry["main"], tvm.relax.Function)
 
 
-def _pass_call(name: str, before: Any, after: Any) -> Call:
+def _pass_call(name: str, before: Any, after: Any, again: Callable[[Any], Any]) -> Call:
     if tvm_ffi.structural_equal(before, after):
         return Call(f"tvm.{name}", "declined")
     if name in _NEW_INTERFACE or not _has_relax_entry(after):
@@ -110,6 +112,7 @@ def _pass_call(name: str, before: Any, after: Any) -> Call:
         as_module(before),
         as_module(after),
         f"{rewrites.__name__}:{name}" * hasattr(rewrites, name),
+        again=again,
     )
 
 
@@ -151,7 +154,9 @@ def watching(report: Callable[[Call], None]) -> Iterator[None]:
         try:
             before = copy_module(module)
             result = run_pass(transform, module)
-            report(_pass_call(str(transform.info.name), before, result))
+            report(
+                _pass_call(str(transform.info.name), before, result, functools.partial(run_pass, transform))
+            )
             return result
         finally:
             busy[0] = False

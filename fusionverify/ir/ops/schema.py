@@ -44,6 +44,7 @@ class Schema(NamedTuple):
     optional: tuple[str, ...]
     variadic: bool
     attributes: dict[str, AttributeSchema]
+    outputs: int = 1
 
 
 @dataclass(frozen=True)

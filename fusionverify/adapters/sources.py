@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from fusionverify.adapters.protocol import Native
 from fusionverify.adapters.registry import compiler, form_of_file, form_of_object, suffixes
 from fusionverify.adapters.subject import Obstacle, Subject, capture, completed
 from fusionverify.ir.errors import UsageError
@@ -41,12 +42,16 @@ def form_of(source: object) -> str:
     return form_of_file(path)
 
 
-def load(source: object, whole: bool = True) -> Subject:
-    """A path, a compiler's object or one of our programs."""
+def read(source: object) -> tuple[str, Native]:
+    """A path, a compiler's object or one of our programs, with its form."""
     form = form_of(source)
     tool = compiler(form)
     native = tool.read(*split_entry(source)) if isinstance(source, str | os.PathLike) else tool.adopt(source)
-    form = tool.form_of(native) or form
+    return tool.form_of(native) or form, native
+
+
+def load(source: object, whole: bool = True) -> Subject:
+    form, native = read(source)
     lifted = capture(form, native, whole=False)
     if not isinstance(lifted.program, Obstacle):
         check_limits(lifted.program, name_of(source, "the program"))

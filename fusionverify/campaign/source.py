@@ -1,0 +1,104 @@
+"""Where one target's cases come from: its strategy, and the programs near that or near its examples."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+from fusionverify.adapters.loading import load_object
+from fusionverify.adapters.target import Target
+from fusionverify.adapters.targets import strategy_of
+from fusionverify.strategies.edits import Neighbourhood, is_edit
+from fusionverify.strategies.edits.edit import CATEGORIES
+from fusionverify.strategies.nearby import around, examples_of
+from fusionverify.strategies.space import Recipe, Space, Trait, space_of
+
+EDITS = "edits"
+"""For `--trait` and `--without-trait`: every edit, and the built-in examples."""
+
+
+class Source:
+    """`space` is that of a generator, and `strategy` is set if that has no traits.
+
+    `near` has the neighbourhood of each example by its name. That of the generator, or of a lone example, has none.
+    """
+
+    def __init__(
+        self, target: Target, only: Collection[str] | None = None, without: Collection[str] = ()
+    ) -> None:
+        self._only, self._without = only, without
+        strategy = None if target.examples and target.strategy is None else strategy_of(target)
+        whole, own = None if strategy is None else space_of(strategy), examples_of(strategy)
+        self.is_users, self.known = bool(own), list(whole.known if whole else ())
+        self.strategy: Any = None if whole or own else strategy
+        self.space = whole and whole.narrowed(only, without)
+        programs = {each.name: each.program for each in own} or (
+            load_object(target.examples)() if target.examples else {}
+        )
+        self.known += (Trait(name) for name in (*programs, EDITS, *CATEGORIES))
+        self.near: dict[str, Neighbourhood] = {}
+        wants_edits = only is None or any(
+            name == EDITS or name in CATEGORIES or is_edit(name) for name in only
+        )
+        if self.space and self.space.editable and wants_edits and not without and not target.is_analyzer:
+            self.near[""] = Neighbourhood(self.space, target.form)
+        for name, program in programs.items():
+            if own or ((wants_edits or name in (only or ())) and not {name, EDITS} & set(without)):
+                key = name if len(own) != 1 else ""
+                self.near[key] = around(program, target.form, key)
+        if self.space is None and "" in self.near:
+            self.space = self.near[""].base
+
+    def edits(self, name: str) -> list[Trait]:
+        def among(trait: Trait, names: Collection[str]) -> bool:
+            return not {trait.name, trait.category, name, EDITS}.isdisjoint(names)
+
+        return [
+            trait
+            for trait in self.near[name].edits
+            if (self._only is None or among(trait, self._only)) and not among(trait, self._without)
+        ]
+
+    def edited(self, name: str) -> Space:
+        """The space to draw from."""
+        return replace(self.near[name].space, traits=(*self.near[name].base.traits, *self.edits(name)))
+
+    def bases(self) -> Iterator[Recipe]:
+        yield from [()] * (self.space is not None)
+        yield from (((name, True),) for name in self.near if name)
+
+    def home(self, recipe: Recipe) -> Space:
+        """The space that has the traits of this recipe."""
+        name = recipe[0][0].partition(".")[0] if recipe else ""
+        near = self.near.get(name) or self.near.get("")
+        if (
+            near
+            and any(is_edit(trait) for trait, _ in recipe)
+            and not (self.space and self.space.has(recipe))
+        ):
+            return near.space
+        if near and near.name:
+            return near.plain
+        assert self.space is not None
+        return self.space
+
+    def counted(self, recipe: Recipe) -> list[str]:
+        """The names under which a case is counted. Edits are too many to list."""
+        names = (
+            name
+            for name, _ in recipe
+            if not is_edit(name) or (self.space and self.space.has(((name, True),)))
+        )
+        return list(names)
+
+    def single_edits(self) -> int:
+        return sum(len(trait.variants) for name in self.near for trait in self.edits(name))
+
+
+def describe(strategy: Any) -> list[str] | None:
+    """What must be the same for a run to be resumed."""
+    space = space_of(strategy)
+    return (
+        [each.name for each in space.traits]
+        if space
+        else [repr(each) for each in examples_of(strategy)] or None
+    )

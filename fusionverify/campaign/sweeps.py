@@ -1,0 +1,76 @@
+"""The order in which single traits and pairs of them are tried, which ignores the seed."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from fusionverify.campaign.batch import Cause, cause_within, digest
+from fusionverify.strategies.space import Recipe, Trait
+
+T = TypeVar("T")
+FIRED, DECLINED, INVALID = range(3)
+_MOST_PAIRS, _MOST_BEHIND_KNOWN = 2500, 600
+
+
+def in_turn(streams: Iterable[Iterable[T]]) -> Iterator[T]:
+    """One of each, until all have ended."""
+    left = [iter(each) for each in streams]
+    while left:
+        for stream in list(left):
+            for item in stream:
+                yield item
+                break
+            else:
+                left.remove(stream)
+
+
+def single_edits(edits: Sequence[Trait]) -> list[Recipe]:
+    """First variants come first, those of sizes before all others, so that a short run sees some of each kind."""
+    entries = (
+        ((k, trait.category != "sizes", digest(trait.name)), ((trait.name, variant),))
+        for trait in edits
+        for k, variant in enumerate(trait.variants)
+    )
+    return [recipe for _, recipe in sorted(entries, key=lambda entry: entry[0])]
+
+
+def _ordered(entries: Iterable[tuple[tuple[int, ...], Recipe]], known: Sequence[Cause]) -> list[Recipe]:
+    """Pairs that hold a known cause come last. They can only show a second fault behind it."""
+    recipes = [recipe for _, recipe in sorted(entries, key=lambda entry: entry[0])]
+    clear = (recipe for recipe in recipes if cause_within(recipe, known) is None)
+    behind = (recipe for recipe in recipes if cause_within(recipe, known) is not None)
+    return [*itertools.islice(clear, _MOST_PAIRS), *itertools.islice(behind, _MOST_BEHIND_KNOWN)]
+
+
+def trait_pairs(traits: Sequence[Trait], known: Sequence[Cause]) -> list[Recipe]:
+    """Pairs of first variants come first, in an order that mixes the traits."""
+    entries = (
+        ((i + j, digest((a.name, b.name))), ((a.name, x), (b.name, y)))
+        for a, b in itertools.combinations(traits, 2)
+        for (i, x), (j, y) in itertools.product(enumerate(a.variants), enumerate(b.variants))
+    )
+    return _ordered(entries, known)
+
+
+def edit_pairs(
+    traits: Sequence[Trait], first_edit: int, outcome: Callable[[Recipe], int], known: Sequence[Cause]
+) -> list[Recipe]:
+    """Equal sizes with anything come first, and then pairs of which both, or one, let the pass fire alone.
+
+    The traits before `first_edit` are those of a generator, whose own pairs have their own sweep.
+    """
+    singles = [
+        (at, k, trait, (trait.name, variant), result, digest(trait.name))
+        for at, trait in enumerate(traits)
+        for k, variant in enumerate(trait.variants)
+        if (result := outcome(((trait.name, variant),))) != INVALID
+    ]
+
+    def entries() -> Iterator[tuple[tuple[int, ...], Recipe]]:
+        for (at, i, a, x, one, left), (to, j, b, y, other, right) in itertools.combinations(singles, 2):
+            if at != to and to >= first_edit:
+                reveals = (a.category == "equal-sizes" and not i) or (b.category == "equal-sizes" and not j)
+                if reveals or one + other < 2 * DECLINED:
+                    yield (0 if reveals else 1 + one + other, i + j, left ^ right), (x, y)
+
+    return _ordered(entries(), known)
