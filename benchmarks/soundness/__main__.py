@@ -26,7 +26,9 @@ def _mutants(numbers: range) -> tuple[Counter[str], list[str]]:
             except (WorkerDied, RuntimeError, fv.UsageError) as error:
                 held = Held("", Verdict("unknown", detail=str(error)[-300:]), "no answer")
             counts[held.fault or held.verdict.verdict] += 1
-            faults += [f"- mutant {number} of {held.source}: {held.fault}: {held.verdict}"] * bool(held.fault)
+            faults += [f"- mutant {number} of {held.source}: {held.fault}: {held.verdict}"] * (
+                held.fault not in ("", "not runnable")
+            )
     return counts, faults
 
 
@@ -56,6 +58,7 @@ def main() -> int:
             _mutants, (range(at, min(at + _AT_ONCE, last)) for at in range(args.first, last, _AT_ONCE))
         ):
             counts += part
+            print(f"{counts.total()} so far: {dict(counts)}", file=sys.stderr, flush=True)
             print(*faults, sep="\n", end="\n" * bool(faults), flush=True)
         print(table(("mutants", *counts), [(counts.total(), *counts.values())]), flush=True)
         verdicts = dict(pool.map(_expansion, range(0 if args.no_expansions else len(list(expansions())))))

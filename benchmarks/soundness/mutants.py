@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import time
 from collections.abc import Mapping
 from functools import cache
@@ -32,7 +33,7 @@ _TVM_SHARE = 0.03
 
 
 class Held(NamedTuple):
-    """`fault` is `false proof`, `false alarm` or empty."""
+    """`fault` is `false proof`, `false alarm`, `not runnable` for an alarm that no run can check, or empty."""
 
     source: str
     verdict: Verdict
@@ -131,7 +132,15 @@ def hold(number: int, with_standard: bool = True) -> Held:
             else ()
         )
         free = [port for port in ports if port.name not in fixed]
-        wrong_on = [inputs for inputs in probes(free, number) if old and new and differ(old, new, inputs)]
+        # On large inputs an exponential overflows or magnifies rounding, of which a proof says nothing.
+        is_steep = form == "onnx" and any(
+            re.search("Exp$|Softmax|Attention", n.op_type) for n in before.graph.node
+        )
+        wrong_on = [
+            inputs
+            for inputs in probes(free, number, not is_steep)
+            if old and new and differ(old, new, inputs)
+        ]
         if (
             wrong_on and form == "onnx"
         ):  # A fault of one kernel is no false proof, so the reference must agree.
@@ -149,5 +158,7 @@ def hold(number: int, with_standard: bool = True) -> Held:
                 return Held(name, verdict)
     # The backend has the last word, so only what survives it is an alarm.
     verdict = fv.check(before, after)
+    if verdict.failed and not all(_runner(form, side, ports, outputs) for side in (before, after)):
+        return Held(name, verdict, "not runnable")
     is_shown = verdict.replayed or compiler(form).objection(after) or verdict.reason == "interface"
     return Held(name, verdict, "false alarm" * (verdict.failed and not is_shown))

@@ -11,10 +11,12 @@ from fusionverify.ir.programs import Port
 Run = Callable[[Mapping[str, Array]], Sequence[Array]]
 
 
-def probes(ports: Sequence[Port], seed: int) -> Iterator[dict[str, Array]]:
-    """Small whole numbers of each sign, on which most sums are exact, and then multiples of 41."""
+def probes(ports: Sequence[Port], seed: int, large: bool = True) -> Iterator[dict[str, Array]]:
+    """Small whole numbers of each sign, on which most sums are exact, and then `large` multiples of 41."""
     random = np.random.default_rng(seed)
-    for low, high, factor in ((-2, 3, 1), (0, 2, 1), (1, 4, 1), (1, 2, 1), (-3, 0, 1), (0, 3, 41)):
+    for low, high, factor in ((-2, 3, 1), (0, 2, 1), (1, 4, 1), (1, 2, 1), (-3, 0, 1), (0, 3, 41))[
+        : 5 + large
+    ]:
         yield {
             p.name: np.asarray(random.integers(low, high, p.shape) * factor).astype(numpy_type(p.dtype))
             for p in ports

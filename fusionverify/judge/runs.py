@@ -1,13 +1,14 @@
 """Holding the evaluator's conclusions against real runs."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from fusionverify.ir.backend import Backend, BackendFailure, Results, Shaken, Side
 from fusionverify.ir.dtypes import Array, numpy_type, widest
 from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.ir.graph import Graph
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
 from fusionverify.judge.effort import Effort
@@ -21,6 +22,7 @@ from fusionverify.semantics.engines import BoundsEngine, MachineEngine
 from fusionverify.semantics.graphs import run
 from fusionverify.semantics.machine import Machine
 
+_WORTH_WHOLE_TENSORS = 300
 _ELEMENTS = 6
 
 
@@ -256,10 +258,18 @@ class Runs:
             given = self._effort.inputs if number == 0 else {}
             drawn = [trials.fit(draw(size_of(p)), p.dtype).reshape(p.shape) for p in pair.inputs]
             inputs = pair.pin([given.get(p.name, x).copy() for p, x in zip(pair.inputs, drawn, strict=True)])
-            screened = list(pair.roots)[:256] if pair.may_be_undefined else ()
-            found = pair.bounds(inputs, screened, domain).values() if screened else ()
-            if pair.is_safe(inputs) and not any(side.flags & UNDEFINED for sides in found for side in sides):
+            if pair.is_safe(inputs) and not (pair.may_be_undefined and self._is_undefined(inputs, domain)):
                 yield inputs
+
+    def _is_undefined(self, inputs: list[Array], domain: BoundsEngine) -> bool:
+        pair, screened = self._pair, list(self._pair.roots)[:256]
+        is_quicker = isinstance(pair.before, Graph) and pair.work > _WORTH_WHOLE_TENSORS
+        sides: Iterable[Sequence[Bounded] | None] = [None]
+        if is_quicker and all(element[0] != TRAP for element in screened):
+            sides = [pair.whole_bounds(side, inputs, domain) for side in ("before", "after")]
+        if any(side is None for side in sides):
+            sides = pair.bounds(inputs, screened, domain).values() if screened else ()
+        return any(np.any(each.flags & UNDEFINED) for side in sides for each in side or ())
 
 
 def gap_between(old: Array, new: Array) -> Array:

@@ -36,6 +36,14 @@ def _apply(options: Mapping[Any, Any], program: Program, variant: Any) -> Any:
     return options[variant](program)
 
 
+def _without_unused(graph: Graph) -> Graph:
+    """Tools drop an unused input on purpose, so none is left over from an edit."""
+    graph = graph.with_nodes(graph.nodes)
+    used = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs)}
+    inputs = tuple(each for each in graph.inputs if each.name in used)
+    return replace(graph, inputs=inputs, defaults=tuple(each for each in graph.defaults if each.name in used))
+
+
 def program_of(case: Case) -> Program:
     return case.program if isinstance(case, Scheduled) else case
 
@@ -81,7 +89,7 @@ class Neighbourhood:
         except (Misfit, Malformed, Unsupported, LookupError):  # An earlier edit may have taken the site away.
             return None
         if isinstance(program, Graph):
-            program = program.with_nodes(program.nodes)
+            program = _without_unused(program)
         if program == start or (valid := accepted(self.form, program)) is None:
             return None
         return replace(case, program=valid) if isinstance(case, Scheduled) else valid

@@ -20,10 +20,10 @@ _SECONDS, _IDLE = 60.0, 5.0
 def _runs(form: str, native: object, program: Program, natively: bool, open_size: int) -> None:
     tool = compiler(form)
     fixed = specialise(program, dict.fromkeys(symbolic_sizes(program), open_size))
-    ports = outline(fixed).inputs
+    ports, _, _, gap = outline(fixed)
     if isinstance(fixed, Loops) and (pair := Pair(fixed, fixed, {})).is_small:
         pair.trace_all()
-    if (natively or tool.is_quick) and tool.runs(program):
+    if (natively or gap or tool.is_quick) and tool.runs(program):
         defaults = {each.name: each.array for each in program.defaults} if isinstance(program, Graph) else {}
         feed = Feed(defaults.get(p.name, np.ones(p.shape, numpy_type(p.dtype))) for p in ports)
         feed.names = [port.name for port in ports]

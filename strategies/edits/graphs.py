@@ -136,12 +136,18 @@ def _unary(op: str) -> Build:
     return lambda parts, x, kind: parts.node(op, x)
 
 
+_VIEWS: dict[str, Build] = {
+    "a full slice": lambda parts, x, kind: parts.node(
+        "slice", x, axis=0, start=0, stop=(*fixed_shape({x: kind}, x), 1)[0]
+    ),
+    "a reshape": lambda parts, x, kind: parts.node("reshape", x, shape=fixed_shape({x: kind}, x)),
+    "an identity": _unary("identity"),
+}
 _INSERTED: dict[str, Build] = {
     "a negation": _unary("negative"),
     "a transpose": _swapped,
     "a Relu": _unary("relu"),
-    "an identity": _unary("identity"),
-    "a reshape": lambda parts, x, kind: parts.node("reshape", x, shape=fixed_shape({x: kind}, x)),
+    **_VIEWS,
     "a cast to float16 and back": _through("float16"),
     "a cast to int32 and back": _through("int32"),
     "a factor of 2": _with_number("mul", 2),
@@ -155,6 +161,13 @@ def _insert(name: str, build: Build, graph: Graph) -> Graph:
     result = build(parts, name, type_of(graph, name))
     at = next((k + 1 for k, node in enumerate(graph.nodes) if name in node.outputs), 0)
     return repaired(_joined(_rewired(graph, name, result), parts, at))
+
+
+def _viewed(site: str, position: int, build: Build, graph: Graph) -> Graph:
+    """Only this use of a value goes through a view, which may share its memory."""
+    (at, node), parts = find(graph, site), Assembly(graph.names())
+    view = build(parts, node.inputs[position], type_of(graph, node.inputs[position]))
+    return _operands(site, partial(_assign, position, view), _joined(graph, parts, at))
 
 
 def _copy(parts: Assembly, node: Node, names: Mapping[str, str]) -> Node:
@@ -320,6 +333,12 @@ class NodeEdits:
                     _new_operand, node.output, k, varied(self._shape(name), kinds[name][1])
                 )
             yield Edit(f"{label}[{k}]", "replaced-by", "operands", options)
+            if (
+                name not in self._graph.weights
+                and sum(name in other.inputs for other in self._graph.nodes) > 1
+            ):
+                views = {text: partial(_viewed, node.output, k, build) for text, build in _VIEWS.items()}
+                yield Edit(f"{label}[{k}]", "preceded-by", "operands", views)
         count = max(schema.required + len(schema.optional), len(node.inputs) + schema.variadic)
         for k in range(count):
             if not (k < len(node.inputs) and node.inputs[k]) and given and given[0][1] in kinds:
@@ -389,7 +408,8 @@ class NodeEdits:
         yield Edit(label, "also", "uses", self._other_uses(port.name))
 
     def _other_uses(self, name: str) -> dict[object, Any]:
-        op = "not" if name in self._types and self._types[name].dtype == "bool" else "abs"
+        dtype = self._types[name].dtype if name in self._types else ""
+        op = "not" if dtype == "bool" else "abs" if dtype.startswith("u") else "negative"
         return {
             "returned": partial(_returned, name),
             "used by a later node": partial(_used, name, _unary(op), False),

@@ -211,7 +211,7 @@ class _Mending:
     def _one_size(self, shapes: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
         """One size changes, in one place or wherever it stands."""
         scaled = (m for n in self._sizes for k in self._factors for m in (n // k, n * k) if m)
-        sizes = list(dict.fromkeys([*self._sizes, *scaled]))
+        sizes = sorted(dict.fromkeys([*self._sizes, *scaled]), key=lambda size: size == 1)
         for old in dict.fromkeys(size for shape in shapes.values() for size in shape):
             holders = {name: shape for name, shape in shapes.items() if old in shape}
             for new in (size for size in sizes if size != old):

@@ -59,9 +59,9 @@ def _lists(now: Sequence[int], rank: int) -> Iterator[tuple[int, ...]]:
 
 def settings(now: Sequence[int], shape: Shape) -> Iterator[tuple[int, ...]]:
     """For a list of which we do not know whether it holds sizes, axes or indices."""
-    yield from _lists(now, len(shape))
     if len(now) <= len(shape) and all(abs(n) <= len(shape) for n in now):
         yield from _axes(now, len(shape))
+    yield from _lists(now, len(shape))
     yield from (
         (1, *now),
         (*now, 1),

@@ -99,6 +99,7 @@ def _constants_as(nodes: bool, graph: Graph) -> Graph:
 
 def spellings(graph: Graph) -> dict[str, dict[str, Callable[[Graph], Graph]]]:
     return {
+        "shapes": {"inferred": lambda graph: replace(graph, habits=(*graph.habits, (SHAPES, "")))},
         "opset": {str(n): partial(_in_opset, n) for n in _OPSETS if n != graph.opset},
         "constants": {
             "Constant nodes": partial(_constants_as, True),
