@@ -245,6 +245,10 @@ DRAFTS = {
     "PRelu": lambda d: ([d.x, d.floats(d.c)], {}),
     "CastLike": lambda d: ([d.x * 9, d.pick(np.int32(0), np.float64(0))], {}),
     "LogSoftmax": in_opsets(lambda d: ([d.x], d.optional(axis=(0, 1, -1))), 11, 13),
+    **dict.fromkeys(
+        ("ArgMax", "ArgMin"),
+        lambda d: ([d.x.round()], d.optional(axis=(1, -1), keepdims=(0,), select_last_index=(1,))),
+    ),
     "CumSum": lambda d: ([d.floats(5, 3), np.array(d.pick(0, -1))], d.optional(exclusive=(1,), reverse=(1,))),
     "InstanceNormalization": lambda d: (
         [d.floats(2, 3, 4), d.floats(3), d.floats(3)],

@@ -16,6 +16,7 @@ class Target:
     `modules` are what `rewrite` imports when it is called. They are imported once, before workers fork.
     `passes` lists the passes that `rewrite(program, without=names)` can switch off, in the order they run.
     `examples` is the `module:name` of a function that gives plain programs by name, to be edited.
+    `end_to_end` names a function that takes a program, and gives it compiled as a user would, to be called on arrays.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Target:
     modules: tuple[str, ...] = ()
     passes: Callable[[], Sequence[str]] | None = None
     examples: str = ""
+    end_to_end: str = ""
 
     @property
     def is_analyzer(self) -> bool:

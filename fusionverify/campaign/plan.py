@@ -195,10 +195,7 @@ class Plan:
             if finding.id in self._replayed:
                 yield self._issue(replays=[finding])
         yield from self._wait()
-        # Each shard must know on which examples the target fires.
-        yield from self._sweep(
-            (r for r in source.bases() if r or source.is_users or self._job.owns(r)), 5, True
-        )
+        yield from self._sweep([()] * (source.space is not None), everywhere=source.is_users)
         yield from self._wait()
         for trait in source.space.traits if source.space else ():
             yield from self._sweep(((trait.name, variant),) for variant in trait.variants)
@@ -226,6 +223,9 @@ class Plan:
     def _edited(self) -> Iterator[Batch | None]:
         """An example on which the target fails, or does not fire, is not edited."""
         source, live = self.source, []
+        # Each shard must know on which examples the target fires.
+        yield from self._sweep((((name, True),) for name in source.near if name), 10, everywhere=True)
+        yield from self._wait() if any(source.near) else ()
         for name in source.near:
             base: Recipe = ((name, True),) if name else ()
             is_example = bool(name or source.is_users)
@@ -233,9 +233,10 @@ class Plan:
                 self._outcome(base) == sweeps.FIRED and cause_within(base, self._known()) is None
             ):
                 live.append(name)
-        yield from self._sweep(sweeps.in_turn(map(self._single_edits, live)))
+        turns = [1 if source.is_users else source.near[name].cost for name in live]
+        yield from self._sweep(sweeps.in_turn(map(self._single_edits, live), turns))
         yield from self._wait() if live else ()
-        pairs = sweeps.in_turn(map(self._edit_pairs, live))
+        pairs = sweeps.in_turn(map(self._edit_pairs, live), turns)
         # On a generator alone, edits only fill the holes of its own traits.
         rests = [_PASS] * (0 if source.is_users or any(live) else 3)
         for batch in self._sweep(
@@ -243,7 +244,13 @@ class Plan:
         ):
             yield from (batch, *rests)
         self._end_sweep()
-        for batch in self._draws([name for name in live if source.edits(name)]):
+        for batch in self._draws(
+            [
+                name
+                for name, cost in zip(live, turns, strict=True)
+                if cost == min(turns) and source.edits(name)
+            ]
+        ):
             yield from (batch, *rests)
 
     def _single_edits(self, name: str) -> Iterator[Recipe]:

@@ -1,6 +1,6 @@
 """Where one target's cases come from: its strategy, and the programs near that or near its examples."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -61,10 +61,6 @@ class Source:
     def edited(self, name: str) -> Space:
         """The space to draw from."""
         return replace(self.near[name].space, traits=(*self.near[name].base.traits, *self.edits(name)))
-
-    def bases(self) -> Iterator[Recipe]:
-        yield from [()] * (self.space is not None)
-        yield from (((name, True),) for name in self.near if name)
 
     def home(self, recipe: Recipe) -> Space:
         """The space that has the traits of this recipe."""

@@ -12,16 +12,18 @@ FIRED, DECLINED, INVALID = range(3)
 _MOST_PAIRS, _MOST_BEHIND_KNOWN = 2500, 600
 
 
-def in_turn(streams: Iterable[Iterable[T]]) -> Iterator[T]:
-    """One of each, until all have ended."""
-    left = [iter(each) for each in streams]
-    while left:
-        for stream in list(left):
-            for item in stream:
+def in_turn(streams: Iterable[Iterable[T]], costs: Sequence[int] = ()) -> Iterator[T]:
+    """One of each, until all have ended. A stream of cost n has a turn in every n-th round."""
+    left = dict(enumerate(map(iter, streams)))
+    for number in itertools.count(1):
+        if not left:
+            return
+        for key in [key for key in left if not costs or number % costs[key] == 0]:
+            for item in left[key]:
                 yield item
                 break
             else:
-                left.remove(stream)
+                del left[key]
 
 
 def single_edits(edits: Sequence[Trait]) -> list[Recipe]:

@@ -159,9 +159,10 @@ class Steps:
         _ = self._decisive.whole
 
     def confirm(self) -> Verdict:
-        return next(
-            (call.verdict for call in self._calls if not call.confirm().passed), self._calls[-1].verdict
-        )
+        for call in self._calls:
+            if not call.confirm().passed:
+                break
+        return self.verdict
 
     def explain(self) -> Outcome:
         self.confirm()

@@ -11,7 +11,7 @@ from fusionverify.adapters.registry import compiler
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
-from fusionverify.ir.programs import Program
+from fusionverify.ir.programs import Program, symbolic_sizes
 from fusionverify.ir.steps import Case, Scheduled
 from fusionverify.ir.walk import fresh
 from fusionverify.strategies.edits.edit import CATEGORIES, Edit
@@ -61,6 +61,12 @@ class Neighbourhood:
     def __init__(self, base: Space, form: str, name: str = "") -> None:
         self.base, self.form, self.name = base, form, name
         self.plain = Space(self._build, (), (Trait(name, category="examples"),)) if name else base
+
+    @cached_property
+    def cost(self) -> int:
+        """About how many times as long as a small program it takes to judge."""
+        program = program_of(self.base.build(()))
+        return max(len(getattr(program, "nodes", ())) ** 2 // 32, 1) * (1 + 3 * len(symbolic_sizes(program)))
 
     @cached_property
     def edits(self) -> tuple[Trait, ...]:

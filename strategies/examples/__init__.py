@@ -1,6 +1,6 @@
 """One plain program for each pattern that the built-in targets look for.
 
-The tools get each of them right. Their bugs are for the edits to find.
+None is written after a known bug. Those are for the edits to find.
 """
 
 from functools import cache

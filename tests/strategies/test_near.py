@@ -201,3 +201,13 @@ def test_a_test_suite_is_a_set_of_examples(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "watched 1 steps: 1 proved" in done.stdout
     assert "refuted: onnxscript.drop in test_rule.py::test_rule step 1/mul[1]:value" in done.stdout
+
+
+def test_a_result_without_a_model_is_run_and_counts_as_tested(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(DROP)
+    saved(
+        model("(float[2] x) => (float[2] y)", "s = Sinh(x)  t = Mul(s, k)  y = Asinh(t)", k=np.float32(1)),
+        "one.onnx",
+    )
+    run = cli("fuzz", "mine.py:drop", "--from", "one.onnx", "--examples", 1, "--json")
+    assert run.json["targets"][0]["verdicts"] == {"tested": 1}

@@ -97,3 +97,16 @@ def running(
 def triangle(t: Tensors, x: Tensor, diagonal: int, upper: bool) -> Tensor:
     lower = np.tri(*x.shape[-2:], diagonal - upper, dtype=bool)  # type: ignore[call-overload]
     return t.map("select", t.literal(~lower if upper else lower, "bool"), x, 0)
+
+
+def best_position(t: Tensors, test: str, x: Tensor, axis: int) -> Tensor:
+    """Where along the axis the last element stands that passed `test` against the best before it. The axis is kept."""
+    best, *others = (t.slice(x, axis, slice(k, k + 1)) for k in range(x.shape[axis_of(axis, x.rank)]))
+    position = t.expand(t.const(0, "int64"), best.shape)
+    for k, each in enumerate(others, 1):
+        wins = t.map(test, each, best)
+        best, position = (
+            t.map("select", wins, each, best),
+            t.map("select", wins, t.const(k, "int64"), position),
+        )
+    return position

@@ -245,6 +245,17 @@ def running_sum(t: Tensors, x: Tensor, axis: Tensor, *, exclusive: Flag = 0, rev
     return indexing.running(t, "add", x, integers(axis)[0], bool(exclusive), bool(reverse))
 
 
+def extreme_position(
+    test: str, t: Tensors, x: Tensor, *, axis: Axis = 0, keepdims: Flag = 1, select_last_index: Flag = 0
+) -> Tensor:
+    position = indexing.best_position(t, test + "te"[select_last_index], x, axis)
+    return position if keepdims else layout.squeeze(t, position, [axis])
+
+
+operator("onnx.ArgMax", family="position")(partial(extreme_position, "g"))
+operator("onnx.ArgMin", family="position")(partial(extreme_position, "l"))
+
+
 @operator("onnx.CastLike")
 def cast_like(t: Tensors, x: Tensor, like: Tensor, *, saturate: Flag = 1) -> Tensor:
     return t.cast(x, like.dtype)
