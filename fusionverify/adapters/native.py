@@ -88,7 +88,7 @@ class NativeBackend:
         subject, feed = self._subjects()[side == "after"], Feed(inputs)
         if isinstance(graph := subject.program, Graph):
             feed.names, feed.wanted = [each.name for each in graph.inputs], wanted or graph.outputs
-            feed.shaken, feed.literally = shaken or {}, literally
+            feed.shaken, feed.literally, feed.written = shaken or {}, literally, graph.written_positions
         return self._runner.run(side, subject, feed, self._deadline)
 
 

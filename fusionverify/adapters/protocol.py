@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from fusionverify.adapters.loading import load_object
+from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.adapters.target import Target
 from fusionverify.ir.backend import Shaken
 from fusionverify.ir.dtypes import Array
@@ -25,12 +26,16 @@ Native: TypeAlias = Any
 
 
 class Feed(list[Array]):
-    """Inputs in order, with their names for a compiler that goes by name. The rest is as for `Backend`."""
+    """Inputs in order, with their names for a compiler that goes by name. The rest is as for `Backend`.
+
+    After the results, a runner gives the final values of the inputs at the positions in `written`.
+    """
 
     names: Sequence[str] = ()
     wanted: Sequence[str] = ()
     shaken: Shaken = {}
     literally: bool = False
+    written: Sequence[int] = ()
 
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
@@ -41,10 +46,11 @@ class Compiler(ABC):
 
     With `has_checker`, a program to which it has no `objection` is well formed, whatever we make of it.
     With `is_quick`, building and running a small program takes milliseconds.
+    With `lifts_back`, an `example` says only how to write a program, and what is judged is lifted from that.
     `dialects` are the prefixes of its own operators.
     """
 
-    shows_values = has_checker = is_quick = False
+    shows_values = has_checker = is_quick = lifts_back = False
     repro_sources: Sequence[str] = ()
     dialects: tuple[str, ...] = ()
 
@@ -62,7 +68,7 @@ class Compiler(ABC):
 
     @abstractmethod
     def write(self, native: Native) -> bytes:
-        """The content of a file."""
+        """The content of a file. Empty if the compiler cannot save this program."""
 
     @abstractmethod
     def thaw(self, frozen: bytes) -> Native: ...
@@ -91,6 +97,10 @@ class Compiler(ABC):
     def example(self, native: Native) -> Program:
         """As `lift`, with all that `emit` needs to write it in the same way, since a pass may depend on that."""
         return self.lift(native, next(iter(self.interface(native).exports), "main"))
+
+    def script(self, failure: Failure) -> Script | None:
+        """The content of a repro.py, which needs only the compiler."""
+        return None
 
     def schema(self, op: str, graph: Graph) -> Schema | None:
         """The compiler's own description of an operator, which lets edits vary one that has no model."""

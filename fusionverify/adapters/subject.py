@@ -21,7 +21,7 @@ class Obstacle(NamedTuple):
 
 
 class Subject(Struct, frozen=True):
-    """One side of a pair. `frozen` is what runs natively, `file` what is stored and `text` what is shown.
+    """One side of a pair. `frozen` is what runs natively, and `text` what is shown.
 
     `program` is the function `entry`, and `others` are the further ones that the interface exports.
     """
@@ -29,7 +29,6 @@ class Subject(Struct, frozen=True):
     form: str
     program: Program | Obstacle
     frozen: bytes = b""
-    file: bytes = b""
     text: str = ""
     entry: str = "main"
     others: dict[str, Program | Obstacle] = {}
@@ -68,8 +67,12 @@ def capture(form: str, native: Native, whole: bool = True) -> Subject:
 
 def completed(subject: Subject, native: Native) -> Subject:
     tool = compiler(subject.form)
-    frozen = tool.freeze(native)
-    file = frozen if type(tool).freeze is Compiler.freeze else tool.write(native)
     return replace(
-        subject, frozen=frozen, file=file, text=tool.show(native), objection=tool.objection(native)
+        subject, frozen=tool.freeze(native), text=tool.show(native), objection=tool.objection(native)
     )
+
+
+def file_of(subject: Subject) -> bytes:
+    """What is stored. Writing it can cost more than judging."""
+    tool = compiler(subject.form)
+    return subject.frozen if type(tool).freeze is Compiler.freeze else tool.write(tool.thaw(subject.frozen))

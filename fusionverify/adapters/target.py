@@ -16,7 +16,7 @@ class Target:
     `modules` are what `rewrite` imports when it is called. They are imported once, before workers fork.
     `passes` lists the passes that `rewrite(program, without=names)` can switch off, in the order they run.
     `examples` is the `module:name` of a function that gives plain programs by name, to be edited.
-    `end_to_end` names a function that takes a program, and gives it compiled as a user would, to be called on arrays.
+    `end_to_end` names the entry point through which users reach the rewrite. Each finding is tried there too.
     """
 
     name: str

@@ -60,7 +60,7 @@ class Watch:
 
     def _judge(self, adapter: Adapter, call: Call) -> Outcome:
         try:
-            key = (adapter.compiler.write(call.before), adapter.compiler.write(call.after))
+            key = (adapter.compiler.freeze(call.before), adapter.compiler.freeze(call.after))
             if key not in _REMEMBERED:
                 if len(_REMEMBERED) > 200:
                     _REMEMBERED.clear()

@@ -47,6 +47,7 @@ from fusionverify.strategies.space import Recipe, Space
 from fusionverify.trial.attempt import RewriteTrial
 from fusionverify.trial.outcome import Attempt, Outcome, Trial
 from fusionverify.workers import cpu_seconds
+from fusionverify.findings.end_to_end import tried_end_to_end
 
 # A failure seen just before the end of the run may still be confirmed.
 GRACE = 2.0
@@ -155,7 +156,8 @@ class _Hunt:
         # A finding is worth having without the name of its pass.
         with suppress(OutOfTime):
             passes = guilty_passes(self._target, self.trial, outcome, self._deadline + GRACE)
-        self._harvest.found.append(evidence(self._target, case, outcome, variants, category, passes))
+        found = evidence(self._target, case, outcome, variants, category, passes)
+        self._harvest.found.append(tried_end_to_end(self._target, found, self._deadline + GRACE))
         self._known.append(tuple(variants))
         self._manners[tuple(variants)] = Manner(kind_of_failure(outcome.verdict), passes)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from fusionverify.adapters.registry import adapters
+from fusionverify.adapters.registry import adapters, compiler
 from fusionverify.adapters.repro import LARGEST_EMBEDDED
 from fusionverify.adapters.subject import Obstacle, Subject
 from fusionverify.adapters.target import Target, location_of
@@ -52,6 +52,7 @@ class Finding(Struct, frozen=True, kw_only=True):
 
     `program` is None if it is large or could not be lifted. It is then in the folder's before.* alone.
     `earlier` are the programs that the rewrite must have been called on for it to fail.
+    With `end_to_end`, it also shows through the entry point that the compiler's users call.
     """
 
     id: str
@@ -78,6 +79,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     program: Case | None = None
     versions: dict[str, str] = {}
     earlier: tuple[Case, ...] = ()
+    end_to_end: bool = False
 
     @property
     def is_unstable(self) -> bool:
@@ -136,6 +138,8 @@ def evidence(
 ) -> Evidence:
     verdict, before, after, step = outcome
     program = case if isinstance(case, Program) else before.program if before else case
+    if before and program is not case and compiler(before.form).lifts_back:
+        program = None
     if step and isinstance(program, Loops):
         program = Scheduled(program, (step,))
     finding = Finding(
@@ -163,7 +167,7 @@ def evidence(
             StoredTensor.of(*item) for item in zip(("before", "after"), verdict.results or (), strict=False)
         ),
         program=None
-        if isinstance(program, Obstacle) or (before and len(before.file) > LARGEST_EMBEDDED)
+        if isinstance(program, Obstacle) or (before and len(before.frozen) > LARGEST_EMBEDDED)
         else program,
         versions=versions(),
     )

@@ -146,6 +146,8 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
     and `opset` is the version of the compiler's operators. `unread` lists what the compiler's program holds
     beyond this one, and stops any proof. With `opaque`, only the interface could be read, and that says why.
     `habits` tell an adapter how an example was written, and change nothing of its meaning.
+    The last outputs are the final values of the `written` inputs. `aliases` pair the position of an output
+    with that of the input whose memory it shares.
     """
 
     inputs: tuple[Input, ...]
@@ -158,6 +160,8 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
     unread: tuple[str, ...] = ()
     opaque: str = ""
     habits: tuple[tuple[str, str], ...] = ()
+    written: tuple[str, ...] = ()
+    aliases: tuple[tuple[int, int], ...] = ()
 
     @cached_property
     def typing(self) -> Typing:
@@ -175,6 +179,10 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
     def weights(self) -> dict[str, Array]:
         """The constants by name, as read-only arrays."""
         return {constant.name: constant.array for constant in self.constants}
+
+    @property
+    def written_positions(self) -> list[int]:
+        return [k for k, each in enumerate(self.inputs) if each.name in self.written]
 
     def with_weights(self, weights: Mapping[str, Array]) -> Graph:
         """A copy in which these constants are replaced or added."""

@@ -155,6 +155,10 @@ class Tensors:
         self.opset: int | None = None
         self.outputs = 1
 
+    @property
+    def computes(self) -> bool:
+        return self._engine is not None
+
     def _result(
         self, shape: Shape, dtype: str, work: int, make: Callable[[Engine], Any], fixed: Fixed | None = None
     ) -> Tensor:

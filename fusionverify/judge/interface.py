@@ -45,7 +45,28 @@ def lined_up(before: Graph, after: Graph, by_name: bool) -> tuple[Graph, Graph]:
         ordered = tuple(inputs[each.name] for each in before.inputs)
         after = replace(after, inputs=ordered, outputs=before.outputs, notes=after.notes + notes)
     _check_defaults(before, after)
-    return before, after
+    for output, port in sorted(set(before.aliases) ^ set(after.aliases)) if len(old) == len(new) else ():
+        sides = ("before", "after") if (output, port) in before.aliases else ("after", "before")
+        raise _changed(
+            f"output {output} shares memory with the input {old[port]} {sides[0]}, and not {sides[1]}"
+        )
+    written = sorted({k for graph in (before, after) for k in graph.written_positions})
+    return (
+        (_with_written(before, written), _with_written(after, written))
+        if len(old) == len(new)
+        else (before, after)
+    )
+
+
+def _with_written(graph: Graph, positions: Sequence[int]) -> Graph:
+    """What only the other side writes to keeps its value on this one."""
+    count, names = len(graph.outputs) - len(graph.written), tuple(graph.inputs[k].name for k in positions)
+    if names == graph.written:
+        return graph
+    final = dict(zip(graph.written, graph.outputs[count:], strict=True))
+    return replace(
+        graph, outputs=(*graph.outputs[:count], *(final.get(name, name) for name in names)), written=names
+    )
 
 
 def _check_names(word: str, old: Sequence[str], new: Sequence[str]) -> None:

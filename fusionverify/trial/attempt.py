@@ -17,7 +17,7 @@ from fusionverify.ir.steps import Case, Scheduled, Step
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.comparison import Comparison
 from fusionverify.trial.outcome import Limits, Outcome
-from fusionverify.trial.rewriter import Recall, Rewrite, Rewriter, Sides
+from fusionverify.trial.rewriter import ELSEWHERE, Recall, Rewrite, Rewriter, Sides
 from fusionverify.trial.sandbox import Sandbox
 
 # Seconds for work of ours in the sandbox, which is not the target's to answer for.
@@ -82,7 +82,11 @@ class _Rewritten:
         source, self.after = request.source, answer.after
         assert self.after is not None
         if not isinstance(source, Subject):
-            before = replace(answer.before, program=source)
+            before = (
+                replace(answer.before, program=source)
+                if answer.before.program == ELSEWHERE
+                else answer.before
+            )
         else:
             before = source if source.frozen else replace(source, frozen=answer.before.frozen)
         self.verdict = self._compare(before, self.after, trial.patient)
@@ -114,7 +118,7 @@ class _Rewritten:
         if isinstance(whole := self.whole, Verdict):
             return Outcome(self.verdict if self.verdict.failed else whole, step=self.request.step)
         if whole.after is not None and self._comparison:
-            was_emitted = not (isinstance(self.request.source, Subject) and self.request.source.file)
+            was_emitted = not (isinstance(self.request.source, Subject) and self.request.source.text)
             if was_emitted and not self._is_whole:
                 self._is_whole = True
                 self._compare(whole.before, whole.after, patient=True)

@@ -76,7 +76,7 @@ class Rewriter:
         call, result = request
         before = (
             call.source
-            if isinstance(call.source, Subject) and call.source.file
+            if isinstance(call.source, Subject) and call.source.text
             else capture(self._form, original)
         )
         return Sides(before, result and capture(self._form, self._native(result, call.number)))
@@ -106,7 +106,7 @@ class Rewriter:
         # The caller has the program already.
         before = Subject(
             self._form,
-            _ELSEWHERE,
+            capture(self._form, original, whole=False).program if tool.lifts_back else ELSEWHERE,
             interface=tool.interface(original),
             objection=objection and tool.objection(original),
         )
@@ -118,4 +118,4 @@ class Rewriter:
         return Sides(before, replace(after, objection=objection))
 
 
-_ELSEWHERE = Obstacle("unknown", "not-emitted", "")
+ELSEWHERE = Obstacle("unknown", "not-emitted", "")

@@ -382,7 +382,7 @@ class NodeEdits:
             and op != node.op
             and ("." not in op or op.startswith(self._tool.dialects))
         )
-        options = {op.rpartition(".")[2]: partial(_sibling, node.output, op) for _, op in siblings}
+        options = {op.partition("@")[0].rpartition(".")[2]: partial(_sibling, node.output, op) for _, op in siblings}
         yield Edit(label, "operator", "operators", options)
         yield Edit(
             label,

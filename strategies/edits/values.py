@@ -87,7 +87,8 @@ def alternatives(name: str, schema: AttributeSchema, given: Any, shape: Shape) -
     """`shape` is that of the first operand. None stands for omitting the attribute."""
     now, rank = schema.default if given is None else given, len(shape)
     found: list[Any]
-    match kind_of(name, now).kind if schema.kind == "other" else schema.kind:
+    kind = kind_of(name, now).kind if schema.kind == "other" else schema.kind
+    match {"axes": "axis", "ints": "int"}.get(kind, kind) if isinstance(now, int) else kind:
         case "choice":
             found = list(schema.choices or (False, True))
         case "axis":

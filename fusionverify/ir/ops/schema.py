@@ -90,6 +90,8 @@ def _attribute(parameter: inspect.Parameter) -> AttributeSchema:
 
 
 OPERATORS: dict[str, Operator] = {}
+RESOLVERS: dict[str, Callable[[str], None]] = {}
+"""By the start of their names, what registers operators that are too many to list."""
 
 
 def operator(
@@ -116,4 +118,7 @@ def load_all() -> None:
 def lookup(name: str) -> Operator | None:
     if name not in OPERATORS:
         load_all()
+        for prefix, register in RESOLVERS.items():
+            if name.startswith(prefix):
+                register(name)
     return OPERATORS.get(name)

@@ -1,0 +1,17 @@
+"""PyTorch. Importing this package does not import it."""
+
+from fusionverify.adapters.protocol import Adapter
+from fusionverify.adapters.torch.targets import TARGETS
+
+ADAPTER = Adapter(
+    f"{__name__}.compiler:Torch",
+    {"torch": "fusionverify.strategies:linear_chains"},
+    ".pt2",
+    packages=("torch", "cloudpickle"),
+    extra="torch",
+    distributions=("torch",),
+    operators=(f"{__name__}.operators",),
+    targets=TARGETS,
+    watcher=f"{__name__}.watch:watching",
+    language="python",
+)

@@ -1,0 +1,177 @@
+"""The adapter for PyTorch. A native program is a `torch.fx.GraphModule` whose inputs have known types."""
+
+import copy
+import inspect
+import io
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+
+from fusionverify.adapters.protocol import Compiler, Feed, Native, Runner
+from fusionverify.adapters.scripts import Failure, Script
+from fusionverify.adapters.torch import emit as emitting
+from fusionverify.adapters.torch import modules, private, repro
+from fusionverify.adapters.torch.lift import lift
+from fusionverify.adapters.torch.modules import Argument, argument_for, declare, eager, listing, placeholders
+from fusionverify.adapters.torch.transcript import transcribed
+from fusionverify.ir import storage
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.errors import Unsupported, UsageError, one_line
+from fusionverify.ir.graph import Graph
+from fusionverify.ir.limits import MAX_BINARY_BYTES
+from fusionverify.ir.programs import Program
+
+# A .pt2 holds ATen operators alone, so the calls as they were written lie beside them.
+_CALLS = "fusionverify.json"
+_PLACES = ("stack_trace", "from_node", "source_fn_stack", "torch_fn", "nn_module_stack", "custom")
+_NO_EXAMPLE = "a PyTorch module or function needs example inputs: give the pair (module, inputs)"
+
+
+def _graph(program: Program) -> Graph:
+    if not isinstance(program, Graph):
+        raise Unsupported("a loop program")
+    return program
+
+
+def _plain(gm: Any) -> Any:
+    """With flat inputs, and without the checks that an exported program makes of them."""
+    made = modules.assembled(listing(gm))
+    for node in made.graph.find_nodes(op="call_module"):
+        if node.target == "_guards_fn":
+            made.graph.erase_node(node)
+    return made
+
+
+def _traced(function: Any, inputs: Sequence[Any]) -> Any:
+    """Symbolically, which keeps modules and calls as they are written, or else by running it."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with eager():
+        with suppress(Exception):
+            is_leaf = isinstance(function, torch.nn.Module) and fx.Tracer().is_leaf_module(function, "")
+            root = torch.nn.Sequential(function) if is_leaf and len(inputs) == 1 else function
+            gm = function if isinstance(function, fx.GraphModule) else fx.symbolic_trace(root)
+            if len(placeholders(gm)) == len(inputs) and all(isinstance(x, torch.Tensor) for x in inputs):
+                made = declare(_plain(gm), [*map(argument_for, inputs)])
+                modules.execute(made, copy.deepcopy([x.detach() for x in inputs]))
+                return made
+        try:
+            trace = make_fx(
+                lambda *xs: function(*xs), tracing_mode="fake", _allow_non_fake_inputs=True, pre_dispatch=True
+            )
+            return declare(_plain(trace(*inputs)), [*map(argument_for, private.tree_leaves(inputs))])
+        except Exception as error:
+            raise UsageError(
+                f"the PyTorch program cannot be traced on its inputs: {one_line(error)}"
+            ) from None
+
+
+class Torch(Compiler):
+    is_quick = lifts_back = True
+    dialects = ("torch.",)
+
+    def adopt(self, value: Any) -> Native | None:
+        if isinstance(value, torch.export.ExportedProgram):
+            with eager():
+                return _plain(value.module(check_guards=False))
+        if isinstance(value, tuple) and len(value) == 2 and callable(value[0]):
+            inputs = value[1] if isinstance(value[1], list | tuple) else (value[1],)
+            has_tensors = any(isinstance(x, torch.Tensor) for x in private.tree_leaves(inputs))
+            return _traced(value[0], inputs) if has_tensors else None
+        if isinstance(value, fx.GraphModule) and all(map(modules.known_argument, placeholders(value))):
+            return _plain(value)
+        if isinstance(value, torch.nn.Module):
+            raise UsageError(_NO_EXAMPLE)
+        return None
+
+    def lift(self, native: Native, entry: str = "main") -> Graph:
+        return lift(native)
+
+    def example(self, native: Native) -> Graph:
+        return transcribed(native)
+
+    def emit(self, program: Program) -> Native:
+        return emitting.emit(_graph(program))
+
+    def spellings(self, program: Program) -> Mapping[str, Mapping[str, Callable[[Any], Any]]]:
+        return emitting.spellings(_graph(program))
+
+    def freeze(self, native: Native) -> bytes:
+        return modules.frozen(native)
+
+    def thaw(self, frozen: bytes) -> Native:
+        return modules.thawed(frozen)
+
+    def copy(self, native: Native) -> Native:
+        parts = listing(native)
+        return modules.assembled(parts._replace(state=copy.deepcopy(parts.state)))
+
+    def same(self, a: Native, b: Native) -> bool:
+        return modules.are_same(listing(a), listing(b))
+
+    def show(self, native: Native) -> str:
+        return repro.shown(native)
+
+    def script(self, failure: Failure) -> Script:
+        return repro.script(failure)
+
+    def read(self, path: Path, entry: str | None = None) -> Native:
+        content, extra = storage.read_bytes(path, MAX_BINARY_BYTES), {_CALLS: ""}
+        logging.getLogger("torch.export").setLevel(logging.ERROR)
+        try:
+            with eager():
+                program = torch.export.load(io.BytesIO(content), extra_files=extra)
+        except Exception as error:
+            raise UsageError(
+                f"{path}: truncated, or not a file of torch.export.save that this PyTorch reads: {one_line(error)}"
+            ) from None
+        return self.emit(storage.loads(extra[_CALLS], Graph, path)) if extra[_CALLS] else self.adopt(program)
+
+    def write(self, native: Native) -> bytes:
+        """Without the stack traces and the pickled inputs that a default save holds. Empty if export refuses."""
+        with suppress(Exception), eager():
+            program = torch.export.export(
+                self.copy(native), tuple(modules.example_inputs(native)), strict=False
+            )
+            for node in program.graph.nodes:
+                node.meta = {key: value for key, value in node.meta.items() if key not in _PLACES}
+            program.example_inputs, extra, buffer = None, {}, io.BytesIO()
+            calls = (n for n in native.graph.nodes if n.op.startswith("call_") and n.name[:7] != "getitem")
+            if not all(isinstance(node.target, private.Overload) for node in calls):
+                with suppress(Unsupported):
+                    extra[_CALLS] = storage.dumps(transcribed(native), indent=None)
+            torch.export.save(program, buffer, extra_files=extra)
+            return buffer.getvalue()
+        return b""
+
+    def rewrite(self, function: Callable[..., Any], native: Native, *args: Any, **keywords: Any) -> Any:
+        """A user's pass finds fake tensors on the nodes. What it returns need not say again what the inputs are."""
+        given = modules.arguments(native)
+        with eager():
+            if getattr(inspect.getmodule(function), "__package__", "") != __package__:
+                private.annotate(native, modules.example_inputs(native))  # type: ignore[no-untyped-call]
+            result = function(native, *args, **keywords)
+        result = getattr(result, "graph_module", result) if isinstance(result, tuple) else result
+        if isinstance(result, fx.Graph):
+            result = fx.GraphModule(native, result)
+        elif isinstance(result, torch.nn.Module) and not isinstance(result, fx.GraphModule):
+            result = _traced(result, modules.example_inputs(native))
+        if isinstance(made := native if result is None else result, fx.GraphModule):
+            declare(made, [*given, *[Argument()] * len(placeholders(made))])
+        return result
+
+    def build(self, native: Native, entry: str = "main") -> Runner:
+        def run(arrays: Sequence[Array]) -> list[Array]:
+            values = map(modules.tensor_of, arrays)
+            inputs = [each.filled(each.dtype and next(values)) for each in modules.arguments(native)]
+            tensors = [x.view(x.shape) for x in inputs if isinstance(x, torch.Tensor)]
+            results = modules.execute(native, inputs)
+            written = arrays.written if isinstance(arrays, Feed) else ()
+            return [modules.array_of(x) for x in (*results, *(tensors[k] for k in written))]
+
+        return run

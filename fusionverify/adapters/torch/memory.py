@@ -1,0 +1,133 @@
+"""Which value of a graph each tensor holds, while views share storages and writes change them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fusionverify.adapters.torch import private
+from fusionverify.adapters.torch.modules import array_of, name_of
+from fusionverify.ir.assembly import Assembly
+from fusionverify.ir.dtypes import widest
+from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.wellformed import check_dtype
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    dtype: str
+
+    @staticmethod
+    def of(x: Any) -> "Layout":
+        return Layout(tuple(x.shape), x.stride(), x.storage_offset(), name_of(x.dtype))
+
+    @property
+    def order(self) -> list[int]:
+        return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
+
+    def covers(self, size: int) -> bool:
+        """Whether it holds each of the first `size` elements once."""
+        sizes = [self.shape[axis] for axis in self.order]
+        steps = (
+            self.strides[axis] == math.prod(sizes[k + 1 :]) or sizes[k] == 1
+            for k, axis in enumerate(self.order)
+        )
+        return not self.offset and math.prod(sizes) == size and all(steps)
+
+
+@dataclass
+class _Storage:
+    """`whole` is a layout in `values` from which the others follow. With `is_fixed`, the real content is the true one."""
+
+    tensor: Any
+    whole: Layout
+    is_fixed: bool
+    values: dict[Layout, str] = field(default_factory=dict)
+    is_written: bool = False
+
+    @property
+    def size(self) -> int:
+        return int(self.tensor.untyped_storage().nbytes() // self.tensor.element_size())
+
+
+class Memory:
+    """`label` is the FX node at work, after which new values are named. `infinite` says that a constant is."""
+
+    def __init__(self) -> None:
+        self.parts, self.label, self.infinite = Assembly(), "", False
+        self._storages: dict[int, _Storage] = {}
+
+    def node(self, op: str, *inputs: str, **attrs: Any) -> str:
+        return self.parts.node(op, *inputs, name=self.label, **attrs)
+
+    def reshaped(self, name: str, old: Sequence[int], new: Sequence[int]) -> str:
+        return name if tuple(old) == tuple(new) else self.node("reshape", name, shape=tuple(new))
+
+    def constant(self, x: Any, name: str = "") -> str:
+        check_dtype(name_of(x.dtype))
+        values = array_of(x)
+        if values.dtype.kind not in "biu" and values.size:
+            self.infinite |= math.isinf(widest(values).min() if values.itemsize < 4 else values.min())
+        return self.parts.constant(name or f"{self.label}_constant", values)
+
+    def is_known(self, x: Any) -> bool:
+        return private.storage_of(x) in self._storages
+
+    def is_fixed(self, x: Any) -> bool:
+        return x.is_mkldnn or not self.is_known(x) or self._storages[private.storage_of(x)].is_fixed
+
+    def is_written(self, x: Any) -> bool:
+        return self.is_known(x) and self._storages[private.storage_of(x)].is_written
+
+    def bind(self, x: Any, name: str, is_fixed: bool = False) -> None:
+        layout = Layout.of(x)
+        self._storages.setdefault(private.storage_of(x), _Storage(x, layout, is_fixed)).values[layout] = name
+
+    def read(self, x: Any) -> str:
+        if x.is_mkldnn:
+            return self.constant(x)
+        storage, layout = self._storages.get(private.storage_of(x)), Layout.of(x)
+        if storage is None or (layout not in storage.values and storage.is_fixed):
+            self.bind(x, self.constant(x), is_fixed=True)
+        elif layout not in storage.values:
+            self.bind(x, self._view(storage, layout))
+        return self._storages[private.storage_of(x)].values[layout]
+
+    def write(self, x: Any, name: str, is_fixed: bool) -> None:
+        self.read(x)
+        storage, layout = self._storages[private.storage_of(x)], Layout.of(x)
+        if layout.dtype != storage.whole.dtype or not layout.covers(storage.size):
+            name = self.node(
+                "aten.write_strided",
+                self._flat(storage, layout),
+                name,
+                strides=layout.strides,
+                offset=layout.offset,
+            )
+            layout, is_fixed = Layout((storage.size,), (1,), 0, layout.dtype), is_fixed and storage.is_fixed
+        storage.whole, storage.values = layout, {layout: name}
+        storage.is_fixed, storage.is_written = is_fixed, True
+
+    def _flat(self, storage: _Storage, wanted: Layout) -> str:
+        whole = storage.whole
+        if wanted.dtype != whole.dtype or not whole.covers(storage.size):
+            raise Unsupported("a view that reads memory as another type, or beyond its tensor,")
+        name = storage.values[whole]
+        if whole.order != sorted(whole.order):
+            name = self.node("transpose", name, axes=whole.order)
+        return self.reshaped(name, whole.shape, (storage.size,))
+
+    def _view(self, storage: _Storage, layout: Layout) -> str:
+        flat, order = self._flat(storage, layout), layout.order
+        if not layout.covers(storage.size):
+            return self.node(
+                "aten.read_strided", flat, shape=layout.shape, strides=layout.strides, offset=layout.offset
+            )
+        name = self.reshaped(flat, (storage.size,), [layout.shape[axis] for axis in order])
+        return (
+            name
+            if order == sorted(order)
+            else self.node("transpose", name, axes=[*map(order.index, sorted(order))])
+        )

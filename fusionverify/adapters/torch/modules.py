@@ -1,0 +1,272 @@
+"""A `GraphModule` as our native program: its inputs, copies of it, and running it in eager mode."""
+
+import copy
+import io
+import operator
+import os
+import pickle
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+import torch
+from torch import fx
+
+from fusionverify.adapters.torch import private
+from fusionverify.ir.dtypes import Array, numpy_type
+from fusionverify.ir.errors import Unsupported
+
+_KEY, _FIRST_PROCESS = "fusionverify_input", os.getpid()
+
+
+class Argument(NamedTuple):
+    """What a placeholder stands for: a tensor, or without a `dtype` the plain `value`.
+
+    `order` lists the axes as they lie in memory. With `is_open`, its sizes are those of one example.
+    """
+
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    order: tuple[int, ...] = ()
+    value: Any = None
+    is_open: bool = False
+
+    def filled(self, values: Any) -> Any:
+        if not self.dtype:
+            return self.value
+        x = torch.empty_permuted(
+            self.shape, self.order or range(len(self.shape)), dtype=getattr(torch, self.dtype)
+        )
+        return x.copy_(values) if isinstance(values, torch.Tensor) else x.fill_(values)
+
+
+def name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def argument_for(value: Any) -> Argument:
+    if not hasattr(value, "dtype"):
+        return Argument(value=private.size_hint(value), is_open=private.size_hint(value) is not value)
+    strides = value.stride() if callable(value.stride) else value.stride
+    shape, steps = ([private.size_hint(n) for n in each] for each in (value.shape, strides))
+    if None in (*shape, *steps):
+        raise Unsupported("a size that depends on data")
+    order = sorted(range(len(shape)), key=lambda axis: -steps[axis])
+    long = [axis for axis in order if shape[axis] > 1]
+    is_plain = long == sorted(long) or 0 in steps
+    is_open = not all(isinstance(n, int) for n in value.shape)
+    return Argument(tuple(shape), name_of(value.dtype), () if is_plain else tuple(order), None, is_open)
+
+
+def placeholders(gm: Any) -> list[Any]:
+    return [node for node in gm.graph.nodes if node.op == "placeholder"]
+
+
+def known_argument(node: Any) -> Argument | None:
+    if _KEY in node.meta:
+        found: Argument = node.meta[_KEY]
+        return found
+    keys = (key for key in ("val", "example_value", "tensor_meta") if key in node.meta)
+    return next((argument_for(node.meta[key]) for key in keys), None)
+
+
+def arguments(gm: Any) -> list[Argument]:
+    found = [known_argument(node) for node in placeholders(gm)]
+    if None in found:
+        raise Unsupported("an input without an example")
+    return [each for each in found if each]
+
+
+def declare(gm: Any, given: Sequence[Argument]) -> Any:
+    for node, argument in zip(placeholders(gm), given, strict=False):
+        node.meta[_KEY] = argument
+    return gm
+
+
+def example_inputs(gm: Any, integer: int = 0) -> list[Any]:
+    return [each.filled(1 if "float" in each.dtype else integer) for each in arguments(gm)]
+
+
+def tensor_of(array: Array) -> Any:
+    if array.dtype.name == "bfloat16":
+        return torch.tensor(array.astype(np.float32)).bfloat16()
+    return torch.from_numpy(np.array(array))
+
+
+def array_of(x: Any) -> Array:
+    x = x.detach().cpu().to_dense()
+    is_foreign = x.dtype == torch.bfloat16
+    return np.asarray(
+        x.float().numpy().astype(numpy_type("bfloat16")) if is_foreign else x.resolve_neg().numpy()
+    )
+
+
+@contextmanager
+def eager() -> Iterator[None]:
+    """On one thread, since a pool of threads does not survive a fork, and whatever modes the caller is in."""
+    threads, is_fast = torch.get_num_threads(), torch.backends.mha.get_fastpath_enabled()
+    if threads > 1:
+        torch.set_num_threads(1)
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(is_fast)
+        if threads > 1 and os.getpid() == _FIRST_PROCESS:
+            torch.set_num_threads(threads)
+
+
+def state_of(gm: Any) -> dict[str, Any]:
+    """The weights and modules that the graph uses."""
+    used = (node.target for node in gm.graph.nodes if node.op in ("get_attr", "call_module"))
+    return {name: operator.attrgetter(name)(gm) for name in used}
+
+
+def _detached(state: dict[str, Any]) -> dict[str, Any]:
+    """A pass may leave a weight that was computed with gradients on, which cannot be copied."""
+    computed = {id(x): x.detach() for x in state.values() if isinstance(x, torch.Tensor) and not x.is_leaf}
+    return {name: computed.get(id(value), value) for name, value in state.items()}
+
+
+def execute(
+    gm: Any,
+    inputs: Sequence[Any],
+    step: Callable[[Any, Callable[[], Any]], Any] | None = None,
+    shared: bool = False,
+) -> list[Any]:
+    """The flat results. Unless they are `shared`, it runs on a copy of the weights. `step` makes each node's call."""
+    state = state_of(gm) if shared else copy.deepcopy(_detached(state_of(gm)))
+    given, values = iter(inputs), dict[Any, Any]()
+
+    def call() -> Any:
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+        match node.op:
+            case "placeholder":
+                return next(given)
+            case "get_attr":
+                return state[node.target]
+            case "call_method":
+                return getattr(args[0], node.target)(*args[1:], **kwargs)
+            case "output":
+                return [each for each in _flat(args[0]) if each is not None]
+        return (state[node.target] if node.op == "call_module" else node.target)(*args, **kwargs)
+
+    with eager(), nullcontext() if shared else private.empty_filled():
+        for node in gm.graph.nodes:
+            values[node] = step(node, call) if step else call()
+    return list(values[node])
+
+
+def _flat(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _flat(each)
+    else:
+        yield torch.tensor(value) if isinstance(value, int | float) else value
+
+
+def aliases(inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[tuple[int, int], ...]:
+    """The position of each output that shares memory with an input, and that of the input among the tensors."""
+    tensors = (x for x in inputs if isinstance(x, torch.Tensor))
+    owners = {private.storage_of(x): k for k, x in enumerate(tensors) if x.numel()}
+    shared = ((k, owners.get(private.storage_of(y))) for k, y in enumerate(outputs) if y.numel())
+    return tuple((k, owner) for k, owner in shared if owner is not None)
+
+
+class _Use(NamedTuple):
+    position: int
+
+
+class Listing(NamedTuple):
+    """A module as plain data. Pickling a `GraphModule` itself would trace it again."""
+
+    nodes: list[tuple[str, str, Any, Any, Any]]
+    state: dict[str, Any]
+    arguments: list[Argument | None]
+
+
+def listing(gm: Any) -> Listing:
+    uses = {node: _Use(at) for at, node in enumerate(gm.graph.nodes)}
+    nodes = [
+        (n.name, n.op, n.target, *fx.node.map_arg((n.args, n.kwargs), uses.__getitem__))
+        for n in gm.graph.nodes
+    ]
+    return Listing(nodes, _detached(state_of(gm)), [known_argument(node) for node in placeholders(gm)])
+
+
+def _linked(value: Any, made: Sequence[Any]) -> Any:
+    if isinstance(value, _Use):
+        return made[value.position]
+    if isinstance(value, slice):
+        return slice(*(_linked(each, made) for each in (value.start, value.stop, value.step)))
+    if isinstance(value, dict):
+        return {key: _linked(each, made) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(_linked(each, made) for each in value)
+    return value
+
+
+def module_of(graph: Any, state: dict[str, Any]) -> Any:
+    gm = private.graph_module(state, graph)
+    gm.training = False
+    return gm
+
+
+def assembled(parts: Listing) -> Any:
+    graph, made = fx.Graph(), list[Any]()
+    for name, op, target, args, kwargs in parts.nodes:
+        made.append(graph.create_node(op, target, _linked(args, made), _linked(kwargs, made), name))
+    gm = module_of(graph, parts.state)
+    for node, argument in zip(placeholders(gm), parts.arguments, strict=True):
+        node.meta |= {_KEY: argument} if argument else {}
+    return gm
+
+
+def _operator(name: str) -> Any:
+    return operator.attrgetter(name)(torch.ops)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, private.Overload | private.Packet):
+            return _operator, (str(value),)
+        if isinstance(value, torch.Tensor) and value.is_mkldnn:
+            return torch.Tensor.to_mkldnn, (value.to_dense(),)
+        return super().reducer_override(value)
+
+
+def frozen(gm: Any) -> bytes:
+    _Pickler(buffer := io.BytesIO()).dump(listing(gm))
+    return buffer.getvalue()
+
+
+def thawed(content: bytes) -> Any:
+    return assembled(pickle.loads(content))
+
+
+def are_same(a: Listing, b: Listing) -> bool:
+    """Names aside."""
+
+    def equal(x: Any, y: Any) -> bool:
+        if type(x) is not type(y):
+            return False
+        if isinstance(x, torch.Tensor):
+            return bool(x.dtype == y.dtype and x.layout == y.layout and torch.equal(x, y))
+        if isinstance(x, dict):
+            return x.keys() == y.keys() and all(equal(x[key], y[key]) for key in x)
+        if isinstance(x, list | tuple):
+            return len(x) == len(y) and all(map(equal, x, y))
+        return equal(vars(x), vars(y)) if isinstance(x, torch.nn.Module) else x is y or repr(x) == repr(y)
+
+    def steps(parts: Listing) -> list[Any]:
+        return [
+            (op, parts.state[target] if op in ("get_attr", "call_module") else target, *rest)
+            for _, op, target, *rest in parts.nodes
+            if op != "placeholder"
+        ]
+
+    return len(a.arguments) == len(b.arguments) and equal(steps(a), steps(b))

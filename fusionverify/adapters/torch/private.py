@@ -1,0 +1,257 @@
+"""Every private interface of PyTorch that we use, and the versions that have them.
+
+Inductor takes seconds to import, so each function imports what it needs. That also lets a repro copy it.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+
+from fusionverify.ir.errors import UsageError
+
+SUPPORTED = ("2.13",)
+if ".".join(torch.__version__.split(".")[:2]) not in SUPPORTED:
+    raise UsageError(
+        f"PyTorch {torch.__version__} is not supported: fusionverify calls private interfaces of it, and knows "
+        f"those of {' and '.join(SUPPORTED)}. Install torch=={SUPPORTED[-1]}.0"
+    )
+
+from torch._decomp import decomposition_table  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+from torch.utils._pytree import tree_leaves, tree_map  # noqa: E402
+
+__all__ = ["TorchDispatchMode", "tree_leaves", "tree_map"]
+Overload, Packet = torch._ops.OpOverload, torch._ops.OpOverloadPacket
+OPT_IN = " (opt-in)"
+
+
+def schema(op: Any) -> Any:
+    return op._schema
+
+
+def storage_of(x: Any) -> int:
+    return int(x.untyped_storage()._cdata)
+
+
+def version_of(x: Any) -> int:
+    """It grows with each write."""
+    return int(x._version)
+
+
+def decomposition(op: Any) -> Any:
+    """A primitive has no decomposition, but says which ATen operators compute it."""
+    return getattr(op, "impl_aten", None) or decomposition_table.get(op)
+
+
+@contextmanager
+def empty_filled() -> Iterator[None]:
+    """Memory that was never written holds NaN, or the largest integer, and so the same on both sides."""
+    old = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(old[0], warn_only=old[1])
+
+
+def annotate(gm, inputs):  # type: ignore[no-untyped-def]
+    """Give each node the fake tensor that passes look for, and return those of the inputs."""
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+    from torch.fx.passes.fake_tensor_prop import FakeTensorProp
+    from torch.fx.passes.shape_prop import _extract_tensor_metadata
+
+    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
+    FakeTensorProp(gm, mode).propagate(*inputs)
+    for node in gm.graph.nodes:
+        if isinstance(value := node.meta.get("val"), torch.Tensor):
+            node.meta["tensor_meta"] = _extract_tensor_metadata(value)
+        if value is not None:
+            node.meta["example_value"] = value
+    return [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
+
+
+def decomposed(model, inputs):  # type: ignore[no-untyped-def]
+    """The functional ATen graph that Inductor's later passes get."""
+    from torch._dispatch.python import enable_python_dispatcher
+    from torch._inductor.decomposition import select_decomp_table
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    pure = torch.func.functionalize(lambda *xs: model(*xs))
+    with enable_python_dispatcher():
+        gm = make_fx(pure, select_decomp_table(), "fake", _allow_non_fake_inputs=True)(*inputs)
+    first = {}  # type: ignore[var-annotated]
+    for node in gm.graph.find_nodes(op="get_attr"):
+        if first.setdefault(node.target, node) is not node:
+            node.replace_all_uses_with(first[node.target])
+    gm.graph.eliminate_dead_code()
+    return gm
+
+
+def in_inductor(group, gm, options):  # type: ignore[no-untyped-def]
+    """Run one group of passes on a graph with fake tensors, which it changes."""
+    from torch._guards import detect_fake_mode
+    from torch._inductor import compile_fx, config, constant_folding, freezing_utils
+    from torch._inductor.fx_passes import freezing_patterns
+    from torch._inductor.virtualized import V
+
+    fakes = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
+    mode = detect_fake_mode(fakes)
+    mode.allow_non_fake_inputs = True
+    with config.patch(options), V.set_fake_mode(mode):
+        if group == "pre_grad":
+            return compile_fx.pre_grad_passes(gm, fakes)
+        if group == "joint_graph":
+            return compile_fx.joint_graph_passes(gm, torch.device("cpu"))
+        compile_fx.view_to_reshape(gm)
+        if group == "post_grad":
+            compile_fx.post_grad_passes(gm, True)
+            return gm
+        with freezing_utils.enter_freezing():
+            freezing_patterns.freezing_passes(gm, fakes)
+            constant_folding.constant_fold(gm)
+    return gm
+
+
+def graph_module(state: dict[str, Any], graph: Any) -> Any:
+    """As under Dynamo, its code is written only when needed. One pass makes a node that FX cannot print."""
+    from torch.fx._lazy_graph_module import _LazyGraphModule
+
+    return _LazyGraphModule(state, graph)
+
+
+def is_lowering(target: Any) -> bool:
+    return hasattr(target, "_inductor_lowering_function")
+
+
+@contextmanager
+def lowerings_as_operators() -> Iterator[None]:
+    """A lowering pattern leaves a node that only Inductor can call. Inside, it can be called on FX proxies."""
+    from torch._inductor.fx_passes import mkldnn_fusion, post_grad
+
+    class Itself(dict[Any, Any]):
+        def __missing__(self, op: Any) -> Any:
+            return op
+
+    boxes = mock.Mock(TensorBox=torch.fx.Proxy)
+    with (
+        mock.patch.multiple(mkldnn_fusion, L=Itself(), ir=boxes, _can_be_inplace=lambda _: False),
+        mock.patch.object(post_grad, "L", Itself()),
+    ):
+        yield
+
+
+def opt_ins(group: str) -> dict[str, dict[str, Any]]:
+    """The settings that switch each on. Left out are those for a GPU."""
+    from torch._inductor.fx_passes import group_batch_fusion as batches
+    from torch._inductor.fx_passes import split_cat
+
+    if group == "freezing":
+        return {name: {name: True} for name in ("enable_linear_binary_folding", "cpp.enable_concat_linear")}
+    fusions, patterns = {
+        "pre_grad": (batches.PRE_GRAD_FUSIONS, split_cat.PRE_GRAD_PATTERNS),
+        "post_grad": (batches.POST_GRAD_FUSIONS, split_cat.POST_GRAD_PATTERNS),
+    }.get(group, ({}, {}))
+    first, *others = patterns or [None]
+    return {
+        name: {f"{group}_fusion_options": {name: {"min_fuse_set_size": 2} if name in fusions else {}}}
+        for name in (first, *fusions, *others)
+        if name and name not in ("group_linear", "shape_padding_multiplier", "pad_aten_mm_pass")
+    }
+
+
+def _parts(group: str) -> list[Any]:
+    """In the order in which they run: tables of patterns, and the places of functions."""
+    from torch._inductor.fx_passes import freezing_patterns, joint_graph, post_grad, pre_grad
+
+    noop = (post_grad, "remove_noop_ops")
+    if group == "pre_grad":
+        pre_grad.lazy_init()
+        return [(pre_grad, "sink_cat_after_pointwise"), pre_grad.efficient_conv_bn_eval_pass]
+    if group == "joint_graph":
+        joint_graph.lazy_init(torch.device("cpu"))
+        folding = (joint_graph, "constant_fold_uniform_value")
+        return [noop, folding, joint_graph.early_patterns, *joint_graph.pass_patterns]
+    if group == "post_grad":
+        post_grad.lazy_init()
+        first, last = ((post_grad, name) for name in ("reorder_for_locality", "reinplace_inplaceable_ops"))
+        return [first, noop, *post_grad.pass_patterns, last]
+    freezing_patterns.lazy_init()
+    return [freezing_patterns.binary_folding_pass, *freezing_patterns.pass_patterns]
+
+
+def _pattern_name(entry: Any) -> str:
+    """Empty for the oneDNN fusions, whose packed weights cannot be stored."""
+    if "_name" not in vars(entry):
+        handler = getattr(entry, "handler", None)
+        function = handler or inspect.getclosurevars(entry.extra_check).nonlocals["search_fn"]
+        function = getattr(function, "func", function)
+        is_packed = re.search(r"\.(mkldnn_fusion|quantization)$", function.__module__)
+        entry._name = "" if is_packed else function.__name__.strip("_")
+    return str(entry._name)
+
+
+def default_passes(group: str) -> list[str]:
+    names: list[str] = []
+    for part in _parts(group):
+        entries = () if isinstance(part, tuple) else (e for each in part.patterns.values() for e in each)
+        names += [part[1]] if isinstance(part, tuple) else map(_pattern_name, entries)
+    return list(dict.fromkeys(filter(None, names)))
+
+
+@contextmanager
+def switched_off(group: str, names: Sequence[str]) -> Iterator[None]:
+    off = {"", *names}
+    with ExitStack() as stack:
+        for part in _parts(group):
+            if not isinstance(part, tuple):
+                kept = {
+                    k: [e for e in each if _pattern_name(e) not in off] for k, each in part.patterns.items()
+                }
+                stack.enter_context(mock.patch.dict(part.patterns, kept))
+            elif part[1] in off:
+                stack.enter_context(mock.patch.object(*part, lambda *args: args[-1]))
+        yield
+
+
+JIT_PASSES = (
+    "concat_frozen_linear",
+    "fold_frozen_conv_bn",
+    "fold_frozen_conv_add_or_sub",
+    "fold_frozen_conv_mul_or_div",
+    "fold_frozen_linear_bn",
+)
+
+
+def frozen_without(traced: Any, names: Sequence[str]) -> Any:
+    """As `torch.jit.freeze`, which has no switches."""
+    frozen = torch.jit.RecursiveScriptModule(torch._C._freeze_module(traced._c, []))
+    torch.jit.RecursiveScriptModule._finalize_scriptmodule(frozen)
+    for name in (name for name in JIT_PASSES * 3 if name not in names):
+        getattr(torch._C, f"_jit_pass_{name}")(frozen.graph)
+    return frozen
+
+
+@contextmanager
+def around_groups(wrap: Callable[[str, Callable[..., Any]], Callable[..., Any]]) -> Iterator[None]:
+    """Wrap each group of passes that `torch.compile` runs. A cache would skip them, so those are off."""
+    from torch._functorch import config as autograd
+    from torch._inductor import compile_fx, config, freezing
+
+    with ExitStack() as stack:
+        stack.enter_context(config.patch(fx_graph_cache=False))
+        stack.enter_context(autograd.patch(enable_autograd_cache=False))
+        for group in ("pre_grad", "joint_graph", "post_grad", "freezing"):
+            home, name = freezing if group == "freezing" else compile_fx, f"{group}_passes"
+            stack.enter_context(mock.patch.object(home, name, wrap(group, getattr(home, name))))
+        yield
+
+
+def size_hint(value: Any) -> Any:
+    """Of a symbolic size, without making the compilation depend on it. None where there is none."""
+    return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool) else value

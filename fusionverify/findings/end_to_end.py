@@ -1,0 +1,66 @@
+"""Whether a finding also shows through the entry point that a compiler's users call."""
+
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from fusionverify.adapters.arrays import npz
+from fusionverify.adapters.scripts import ARRAYS, Script
+from fusionverify.adapters.target import Target
+from fusionverify.findings.finding import Evidence
+from fusionverify.findings.folders import script_for
+from fusionverify.ir.errors import one_line
+from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
+
+_LONGEST, _IDLE = 180.0, 120.0
+
+
+def _run(script: Script) -> bool | str:
+    """Whether its trial fails, or why it cannot run."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, ARRAYS).write_bytes(npz(dict(script.arrays)))
+        names = {"__file__": str(Path(folder, "repro.py")), "__name__": "repro"}
+        try:
+            exec("\n".join(["import os, sys", *script.imports, script.setup, script.fresh]), names)
+        except Exception as error:
+            return one_line(error)
+        try:
+            exec(script.trial, names)
+        except AssertionError:
+            return True
+        except Exception as error:
+            return f"!{one_line(error)}"
+    return False
+
+
+@cache
+def _worker(target: str) -> Worker[Script, bool | str]:
+    """The first compilation in a process takes many times as long as the others."""
+    return Worker(_run, guarded=True, idle=_IDLE)
+
+
+def tried_end_to_end(target: Target, found: Evidence, deadline: float) -> Evidence:
+    finding, name = found.finding, target.end_to_end
+    script = name and script_for(found._replace(finding=replace(finding, end_to_end=True)))
+    if not script:
+        return found
+    try:
+        shows = _worker(target.name)(script, min(deadline - time.monotonic(), _LONGEST))
+    except WorkerTimedOut:
+        shows = True if finding.reason == "hang" and deadline > time.monotonic() else "the time ran out"
+    except WorkerDied as death:
+        shows = f"!the process {death}"
+    if isinstance(shows, str) and shows.startswith("!") and finding.difference is None:
+        shows = True
+    if isinstance(shows, str):
+        note, shows = f"whether it shows through {name} is not known: {shows.lstrip('!')}", False
+    else:
+        note = (
+            f"it shows through {name} too"
+            if shows
+            else f"it does not show through {name}, only in the passes alone"
+        )
+    return found._replace(finding=replace(finding, end_to_end=shows, notes=(*finding.notes, note)))
