@@ -36,8 +36,10 @@ class Source:
         )
         self.known += (Trait(name) for name in (*programs, EDITS, *CATEGORIES))
         self.near: dict[str, Neighbourhood] = {}
+        # A category that the generator has too narrows the generator, and brings in no edits.
+        categories = set(CATEGORIES).difference(trait.category for trait in (whole.traits if whole else ()))
         wants_edits = only is None or any(
-            name == EDITS or name in CATEGORIES or is_edit(name) for name in only
+            name == EDITS or name in categories or is_edit(name) for name in only
         )
         if self.space and self.space.editable and wants_edits and not without and not target.is_analyzer:
             self.near[""] = Neighbourhood(self.space, target.form)
