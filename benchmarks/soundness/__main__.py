@@ -51,7 +51,7 @@ def main() -> int:
     agreeing = Counter(agreement.values())
     print(f"Node tests: {agreeing[True]} agree, and {agreeing[None]} are not modelled.")
     print(*(f"- disagrees: {name}" for name, agrees in agreement.items() if agrees is False), sep="\n")
-    print("Programs to mutate:", {form: len(listed) for form, listed in sources(True).items()}, flush=True)
+    print("Programs to mutate:", {form: len(listed) for form, listed in sources(()).items()}, flush=True)
     counts, last = Counter[str](), args.first + args.mutants
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("fork")) as pool:
         for part, faults in pool.map(

@@ -27,7 +27,7 @@ from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.comparison import Comparison
 
 PAIRS = Path(__file__).parents[2] / "tests" / "pairs"
-_MOST_WORK = 20_000
+_MOST_WORK, _SAMPLED_PAIRS = 20_000, 30
 # Compiling with LLVM takes a hundred times as long as a session of onnxruntime.
 _TVM_SHARE = 0.03
 
@@ -38,6 +38,7 @@ class Held(NamedTuple):
     source: str
     verdict: Verdict
     fault: str = ""
+    by_reference: bool = False
 
 
 def _ports(form: str, native: Any) -> list[Port] | None:
@@ -54,14 +55,15 @@ def _ports(form: str, native: Any) -> list[Port] | None:
 
 
 @cache
-def sources(with_standard: bool) -> dict[str, list[tuple[str, Any]]]:
-    """For each form, the small programs that are modelled."""
+def sources(modules: tuple[str, ...]) -> dict[str, list[tuple[str, Any]]]:
+    """For each form, the small programs that are modelled. With `modules`: their node tests, and a sample of the pairs."""
     found: dict[str, list[tuple[str, Any]]] = {"onnx": [], "tir": []}
-    for entry in json.loads((PAIRS / "index.json").read_text()):
+    entries = json.loads((PAIRS / "index.json").read_text())
+    for entry in random.Random(0).sample(entries, _SAMPLED_PAIRS) if modules else entries:
         if entry["family"] != "torch":
             path = pair_in(PAIRS / entry["family"] / entry["name"])[0]
             found[form_of(path)].append((entry["name"], compiler(form_of(path)).read(path, None)))
-    tests = node_tests().values() if with_standard else ()
+    tests = node_tests(modules).values()
     found["onnx"] += [(test.name, test.model) for test in tests if evaluator_agrees(test)]
     return {
         form: [each for each in listed if _ports(form, each[1]) is not None] for form, listed in found.items()
@@ -98,12 +100,12 @@ def _pair(form: str, native: Any, chance: random.Random) -> tuple[Any, Any]:
     return tool.emit(program), tool.emit(tvm_mutants.mutant(program, chance))
 
 
-def mutant_pair(number: int, with_standard: bool = True) -> tuple[str, str, Any, Any]:
+def mutant_pair(number: int, modules: tuple[str, ...] = ()) -> tuple[str, str, Any, Any]:
     """The first pair from this seed in which *before* is legal and *after* is another program."""
     chance = random.Random(number)
     form = "tir" if chance.random() < _TVM_SHARE else "onnx"
     while True:
-        name, native = chance.choice(sources(with_standard)[form])
+        name, native = chance.choice(sources(modules)[form])
         try:
             before, after = _pair(form, native, chance)
         except Exception:
@@ -113,9 +115,9 @@ def mutant_pair(number: int, with_standard: bool = True) -> tuple[str, str, Any,
             return name, form, before, after
 
 
-def hold(number: int, with_standard: bool = True) -> Held:
+def hold(number: int, modules: tuple[str, ...] = ()) -> Held:
     """Run it in a child process: a wrong program can kill the backend."""
-    name, form, before, after = mutant_pair(number, with_standard)
+    name, form, before, after = mutant_pair(number, modules)
     effort = Effort(patient=False, deadline=time.monotonic() + 5)
     verdict = Comparison(capture(form, before), capture(form, after), None, effort).decide()
     if verdict.verdict != "proved" and not verdict.failed:
@@ -150,15 +152,18 @@ def hold(number: int, with_standard: bool = True) -> Held:
         return Held(name, verdict, "false proof" * bool(is_wrong))
     if form == "tir" and (verdict.verdict == "invalid" or verdict.reason == "undefined"):
         return Held(name, verdict)  # It is not safe to run, and a run need not show anything.
-    for literally in (False, True)[: 1 + (form == "onnx" and verdict.reason == "precision")]:
+    # onnxruntime hides a loss of precision, and lacks the newest opsets. The reference evaluator then stands in.
+    has_kernels = all(_runner(form, side, ports, outputs) for side in (before, after))
+    needs_reference = form == "onnx" and (verdict.reason == "precision" or not has_kernels)
+    for literally in (False, True)[: 1 + needs_reference]:
         old, new = (_runner(form, side, ports, outputs, literally) for side in (before, after))
         trials = [verdict.witness] if verdict.witness else probes(ports, number)
         with np.errstate(all="ignore"):
             if old and new and any(differ(old, new, inputs, exactly=True) for inputs in trials):
-                return Held(name, verdict)
+                return Held(name, verdict, by_reference=literally)
     # The backend has the last word, so only what survives it is an alarm.
     verdict = fv.check(before, after)
-    if verdict.failed and not all(_runner(form, side, ports, outputs) for side in (before, after)):
+    if verdict.failed and not has_kernels:
         return Held(name, verdict, "not runnable")
     is_shown = verdict.replayed or compiler(form).objection(after) or verdict.reason == "interface"
     return Held(name, verdict, "false alarm" * (verdict.failed and not is_shown))

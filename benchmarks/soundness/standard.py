@@ -1,5 +1,8 @@
 """The node tests of the installed `onnx` package."""
 
+import importlib
+import pkgutil
+import random
 import warnings
 from collections.abc import Iterator
 from functools import cache
@@ -48,13 +51,26 @@ def _with_constants(model: Any, inputs: list[Any]) -> tuple[Any, list[Any]]:
     return fixed, free
 
 
+def sampled_modules(seed: int, count: int) -> list[str]:
+    """Of the modules that define node tests, one for each operator."""
+    from onnx.backend.test.case import node
+
+    names = sorted(each.name for each in pkgutil.iter_modules(node.__path__))
+    return random.Random(seed).sample(names, count)
+
+
 @cache
-def node_tests() -> dict[str, NodeTest]:
-    """Those whose inputs and outputs are all tensors of numbers."""
-    from onnx.backend.test.case.node import collect_testcases
+def node_tests(modules: tuple[str, ...] = ()) -> dict[str, NodeTest]:
+    """Those whose inputs and outputs are all tensors of numbers.
+
+    Importing a module makes its tests, which is slow. With `modules`, no others are imported.
+    """
+    from onnx.backend.test.case import node
 
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
+        for name in modules:
+            importlib.import_module(f"{node.__name__}.{name}")
+        cases = node._NodeTestCases if modules else node.collect_testcases(None)
     found = {}
     for case in cases:
         inputs, outputs = ([_array(each) for each in side] for side in case.data_sets[0])

@@ -211,11 +211,16 @@ def test_a_typo_in_a_definition_is_an_error_that_names_it():
 
 
 def test_the_evaluator_and_the_judge_on_the_node_tests_of_the_standard():
-    agreement = {name: standard.evaluator_agrees(test) for name, test in standard.node_tests().items()}
-    assert [name for name, agrees in agreement.items() if agrees is False] == [*standard.DISAGREEMENTS]
-    assert sum(filter(None, agreement.values())) > 900
-    mutants.sources(True)
-    with Worker(mutants.hold) as worker:
-        held = [worker(number) for number in range(150)]
+    """A sample; `python -m benchmarks.soundness` takes all. onnxruntime lacks the opsets of the named operators."""
+    modules = ("dequantizelinear", "quantizelinear", "geglu", "gemm", *standard.sampled_modules(0, 8))
+    agreement = {name: standard.evaluator_agrees(test) for name, test in standard.node_tests(modules).items()}
+    assert {name for name, agrees in agreement.items() if agrees is False} == {*standard.DISAGREEMENTS} & {
+        *agreement
+    }
+    assert sum(filter(None, agreement.values())) > 50
+    mutants.sources(modules)
+    with Worker(lambda number: mutants.hold(number, modules)) as worker:
+        held = [worker(number) for number in range(60)]
     assert [each for each in held if each.fault] == []
-    assert min(sum(each.verdict.verdict == name for each in held) for name in ("proved", "refuted")) > 30
+    assert min(sum(each.verdict.verdict == name for each in held) for name in ("proved", "refuted")) > 10
+    assert any(each.by_reference and each.verdict.verdict == "refuted" for each in held)
