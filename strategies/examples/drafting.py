@@ -18,7 +18,7 @@ EPSILON = 1e-5
 _QUARTERS = [n / 4 for n in range(-8, 9) if n not in (0, 4)]
 
 
-class Draft:
+class Sketch:
     """Each method returns the name of the new value. Those named for a layer spell it as the form does."""
 
     def __init__(self, form: str, opset: int | None = None) -> None:
@@ -154,7 +154,7 @@ class Draft:
         return self("onnx.Unsqueeze", x, [axis])
 
 
-Recipe: TypeAlias = Callable[[Draft], str | Sequence[str]]
+Recipe: TypeAlias = Callable[[Sketch], str | Sequence[str]]
 """Returns the outputs."""
 
 
@@ -177,7 +177,7 @@ class Recipes:
         graphs = {}
         for recipe, forms, opset in self._entries:
             if form in forms or not forms:
-                draft = Draft(form, opset if form == "onnx" else None)
+                draft = Sketch(form, opset if form == "onnx" else None)
                 made = recipe(draft)
                 outputs = [made] if isinstance(made, str) else made
                 graphs[recipe.__name__.replace("_", "-")] = draft.graph(*outputs)

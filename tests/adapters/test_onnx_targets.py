@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import onnx
@@ -49,5 +50,6 @@ def test_a_users_own_function_is_a_target(cli, tmp_path):
 def test_without_the_extra_the_targets_say_how_to_get_it():
     hidden = "import sys; sys.modules['onnx'] = None; from fusionverify.cli import main; sys.exit(main())"
     listed, fuzzed = (run_script("-c", hidden, *args) for args in (("targets", "--json"), ("fuzz", "onnx.*")))
-    assert listed.stdout.count("unavailable: needs onnx") == 5
+    summaries = [each["summary"] for each in json.loads(listed.stdout) if each["name"].startswith("onnx.")]
+    assert len(summaries) == 7 and all("unavailable: needs onnx" in each for each in summaries)
     assert fuzzed.returncode == 2 and "[onnx]" in fuzzed.stderr

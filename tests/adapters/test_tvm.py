@@ -77,7 +77,11 @@ def test_a_relax_finding_reproduces_on_tvm_alone(cli, tmp_path):
         "--json",
     )
     found = result.json["targets"][0]["findings"]
-    assert [each["verdict"] for each in found] == ["refuted", "invalid"]
+    assert [(each["id"].partition("/")[2], each["verdict"]) for each in found] == [
+        ("broadcast-addend", "refuted"),
+        ("broadcast-addend+fails-exception", "crashed"),
+        ("out-dtype", "invalid"),
+    ]
     for each in found:
         assert run_script(Path(each["path"], "repro.py"), env=without_fusionverify(tmp_path)).returncode == 1
 
