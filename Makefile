@@ -4,13 +4,13 @@ REPORT_TIME ?= 10m
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test test-tvm-0.26 test-browser lint bench reports format
+.PHONY: run test test-tvm-0.26 test-torch test-browser lint bench reports format
 
 run: $(READY)  ## Fuzz TVM's reduction-epilogue fusion. Findings are the expected result.
 	$(BIN)/fusionverify fuzz tvm.fuse_reduction_epilogue --time 30s --exit-zero
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/browser
+	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/browser --ignore tests/pytorch
 
 # The adapter's tests on the oldest supported TVM, in an environment of its own.
 test-tvm-0.26:
@@ -18,6 +18,15 @@ test-tvm-0.26:
 	grep -v '^apache-tvm==' constraints.txt > $(VENV)-0.26/constraints.txt
 	$(VENV)-0.26/bin/pip install --quiet --disable-pip-version-check --constraint $(VENV)-0.26/constraints.txt 'apache-tvm==0.26.*' pytest-xdist --editable .
 	$(VENV)-0.26/bin/pytest -q -n 2 tests/adapters/test_tvm.py tests/semantics/test_against_llvm.py tests/strategies/test_schedules.py tests/epilogue tests/judge/test_pairs.py -k "not onnx"
+
+# PyTorch is large, so only this target installs it.
+test-torch: $(VENV)-torch/.ready
+	$(VENV)-torch/bin/pytest -q -n 2 --dist worksteal tests/pytorch
+
+$(VENV)-torch/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)-torch
+	$(VENV)-torch/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt torch==2.13.0 pytest-xdist --editable '.[torch]'
+	touch $@
 
 test-browser: $(READY)  ## Needs Chromium on PATH.
 	$(BIN)/pytest -q tests/browser

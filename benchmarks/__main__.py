@@ -5,7 +5,7 @@ import importlib
 
 from benchmarks.measure import table
 
-SECTIONS = ("throughput", "latency", "pairs", "scaling", "model")
+SECTIONS = ("throughput", "latency", "pairs", "scaling", "model", "pytorch")
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -86,3 +87,24 @@ def without_fusionverify(folder):
     (folder / "blocked").mkdir(exist_ok=True)
     (folder / "blocked" / "fusionverify.py").write_text("raise ImportError('repro.py must stand alone')")
     return {**os.environ, "PYTHONPATH": str(folder / "blocked")}
+
+
+def examples(page):
+    """Blocks of Python, and of shell that call the command line. Those that call make are run by CI."""
+    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [(kind, code) for kind, code in blocks if kind == "python" or code.startswith("fusionverify")]
+
+
+def run_examples(page, tmp_path):
+    """A block of Python that starts with a file's name is saved for the commands that follow."""
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    for kind, code in examples(page):
+        if named := re.match(r"# (\w+\.py)\n", code):
+            (tmp_path / named[1]).write_text(code)
+            continue
+        (tmp_path / "example.py").write_text(code)
+        python = ["pytest", "example.py"] if "def test_" in code else ["python", "example.py"]
+        command = ["bash", "-ec", code] if kind == "sh" else python
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, code + done.stdout + done.stderr

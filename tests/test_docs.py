@@ -1,14 +1,10 @@
 """The manual's examples run, its links lead somewhere, and its reference is the public surface."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import typer
-from helpers import ROOT
+from helpers import ROOT, examples, run_examples
 
 import fusionverify as fv
 from fusionverify.cli import app
@@ -18,26 +14,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 
-def examples(page):
-    """Blocks of Python, and of shell that call the command line. Those that call make are run by CI."""
-    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-    return [(kind, code) for kind, code in blocks if kind == "python" or code.startswith("fusionverify")]
-
-
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if examples(p) and p.stem != "pytorch"], ids=lambda page: page.name
+)
 def test_the_examples_run(page, tmp_path):
-    """A block of Python that starts with a file's name is saved for the commands that follow."""
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    (tmp_path / "tests").symlink_to(ROOT / "tests")
-    for kind, code in examples(page):
-        if named := re.match(r"# (\w+\.py)\n", code):
-            (tmp_path / named[1]).write_text(code)
-            continue
-        (tmp_path / "example.py").write_text(code)
-        python = ["pytest", "example.py"] if "def test_" in code else ["python", "example.py"]
-        command = ["bash", "-ec", code] if kind == "sh" else python
-        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, code + done.stdout + done.stderr
+    run_examples(page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

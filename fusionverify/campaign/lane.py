@@ -33,6 +33,7 @@ from fusionverify.campaign.shrink import shrink
 from fusionverify.campaign.trials import again, trial_for
 from fusionverify.campaign.unstable import Instability, investigate
 from fusionverify.findings.blame import guilty_passes
+from fusionverify.findings.end_to_end import tried_end_to_end
 from fusionverify.findings.finding import BY_CHANCE, BY_HISTORY, Finding, evidence, versions
 from fusionverify.ir.errors import UsageError, located, one_line
 from fusionverify.ir.programs import Program
@@ -47,7 +48,6 @@ from fusionverify.strategies.space import Recipe, Space
 from fusionverify.trial.attempt import RewriteTrial
 from fusionverify.trial.outcome import Attempt, Outcome, Trial
 from fusionverify.workers import cpu_seconds
-from fusionverify.findings.end_to_end import tried_end_to_end
 
 # A failure seen just before the end of the run may still be confirmed.
 GRACE = 2.0
@@ -151,15 +151,17 @@ class _Hunt:
             variants = {name: stored.variants.get(name, True) for name in stored.cause}
             self._keep(stored.program, outcome, variants, stored.category)
 
-    def _keep(self, case: Any, outcome: Outcome, variants: dict[str, Any], category: str) -> None:
+    def _keep(self, case: Any, outcome: Outcome, variants: dict[str, Any], category: str) -> bool:
         passes: tuple[str, ...] = ()
         # A finding is worth having without the name of its pass.
         with suppress(OutOfTime):
             passes = guilty_passes(self._target, self.trial, outcome, self._deadline + GRACE)
         found = evidence(self._target, case, outcome, variants, category, passes)
-        self._harvest.found.append(tried_end_to_end(self._target, found, self._deadline + GRACE))
+        kept = tried_end_to_end(self._target, found, self._deadline + GRACE)
+        self._harvest.found += [kept] if kept else []
         self._known.append(tuple(variants))
         self._manners[tuple(variants)] = Manner(kind_of_failure(outcome.verdict), passes)
+        return kept is not None
 
     def _keep_unstable(self, case: Any, outcome: Outcome, why: Instability) -> None:
         noted = outcome._replace(verdict=outcome.verdict.noting(why.note))
@@ -399,8 +401,9 @@ class _Hunt:
         outcome = self._guarded(lambda deadline: self.trial.decide(case, deadline).explain(), GRACE)
         repeats = 0 if outcome.verdict.reason in ("hang", "memory") else 4
         if outcome.verdict.failed and all(self._verdict(case, look.natively).failed for _ in range(repeats)):
-            self._keep(case, outcome, *shrunk[1:])
-            return look.verdict
+            is_kept = self._keep(case, outcome, *shrunk[1:])
+            why_not = f"{self._target.end_to_end} does not crash where the passes alone do"
+            return look.verdict if is_kept else Verdict("unknown", "not-confirmed", why_not)
         if look.verdict.reason not in ("hang", "memory"):
             seen = self._guarded(lambda deadline: attempt.explain(), GRACE)
             if not seen.verdict.failed:

@@ -76,8 +76,7 @@ class Source:
             return near.space
         if near and near.name:
             return near.plain
-        assert self.space is not None
-        return self.space
+        return self.space or next(iter(self.near.values())).plain
 
     def counted(self, recipe: Recipe) -> list[str]:
         """The names under which a case is counted. Edits are too many to list."""

@@ -42,7 +42,8 @@ def _worker(target: str) -> Worker[Script, bool | str]:
     return Worker(_run, guarded=True, idle=_IDLE)
 
 
-def tried_end_to_end(target: Target, found: Evidence, deadline: float) -> Evidence:
+def tried_end_to_end(target: Target, found: Evidence, deadline: float) -> Evidence | None:
+    """None for a crash that does not show there, which is more likely due to how we call the passes."""
     finding, name = found.finding, target.end_to_end
     script = name and script_for(found._replace(finding=replace(finding, end_to_end=True)))
     if not script:
@@ -55,6 +56,8 @@ def tried_end_to_end(target: Target, found: Evidence, deadline: float) -> Eviden
         shows = f"!the process {death}"
     if isinstance(shows, str) and shows.startswith("!") and finding.difference is None:
         shows = True
+    if shows is False and finding.verdict == "crashed":
+        return None
     if isinstance(shows, str):
         note, shows = f"whether it shows through {name} is not known: {shows.lstrip('!')}", False
     else:

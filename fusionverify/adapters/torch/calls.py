@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -164,6 +164,10 @@ def _of_module(kind: Any) -> Iterator[Parameter]:
     yield Parameter("training", "bool", False, True)
 
 
+def _hashable(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
 @cache
 def parameters(op: str) -> tuple[Parameter, ...] | None:
     """Without them, the attributes `arg0`, `arg1` and so on have their positions, and the operands fill the gaps."""
@@ -179,7 +183,7 @@ def parameters(op: str) -> tuple[Parameter, ...] | None:
             Parameter(
                 "input" if each.name == "self" else each.name,
                 str(each.real_type),
-                each.default_value if each.has_default_value() else _REQUIRED,
+                _hashable(each.default_value) if each.has_default_value() else _REQUIRED,
                 each.kwarg_only,
             )
             for each in schema.arguments
@@ -318,7 +322,7 @@ def _define(op: str, t: Tensors, /, *operands: Maybe, **attrs: Any) -> list[Tens
 
 def _annotation(op: str, each: Parameter) -> Any:
     if re.fullmatch(_UNVARIED, each.name):
-        return object
+        return Annotated[object, "fixed"]
     if each.name in _CHOICES:
         return Literal[_CHOICES[each.name]]
     if re.fullmatch(r"(\w+_)?dims?\d?", each.name):

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import io
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -64,7 +63,9 @@ def _traced(function: Any, inputs: Sequence[Any]) -> Any:
             trace = make_fx(
                 lambda *xs: function(*xs), tracing_mode="fake", _allow_non_fake_inputs=True, pre_dispatch=True
             )
-            return declare(_plain(trace(*inputs)), [*map(argument_for, private.tree_leaves(inputs))])
+            # One tensor that is given twice would be traced as one input.
+            apart = private.tree_map(lambda x: x.clone() if isinstance(x, torch.Tensor) else x, tuple(inputs))
+            return declare(_plain(trace(*apart)), [*map(argument_for, private.tree_leaves(inputs))])
         except Exception as error:
             raise UsageError(
                 f"the PyTorch program cannot be traced on its inputs: {one_line(error)}"
@@ -122,7 +123,6 @@ class Torch(Compiler):
 
     def read(self, path: Path, entry: str | None = None) -> Native:
         content, extra = storage.read_bytes(path, MAX_BINARY_BYTES), {_CALLS: ""}
-        logging.getLogger("torch.export").setLevel(logging.ERROR)
         try:
             with eager():
                 program = torch.export.load(io.BytesIO(content), extra_files=extra)

@@ -236,6 +236,8 @@ def spellings(graph: Graph) -> dict[str, dict[str, Callable[[Graph], Graph]]]:
         for name in (*inputs, *(n.output for n in graph.nodes))
         if any(name in n.inputs for n in graph.nodes)
     ]
+    # A pass may take for granted that writes come last, unless its example shows that it expects them.
+    used *= any(re.search(r"[a-z]_(@|$)", node.op) for node in graph.nodes)
     return {
         "written-in-place": {
             **{f"{name}, after its first use": partial(_doubled, name, True) for name in used},

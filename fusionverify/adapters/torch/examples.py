@@ -93,12 +93,12 @@ def linear_batch_norm(x: Any, linear: Any, norm: Any) -> Any:
     return norm(linear(x))
 
 
-@example("freezing", "jit_freeze", x=_IMAGE, w=[2, 2, 2, 2], b=[2], c=[2, 1, 1])
+@example("freezing", "jit_freeze", x=_IMAGE, w=[2, 2, 2, 2], b=[2], c=[1, 2, 1, 1])
 def conv_add(x: Any, w: Any, b: Any, c: Any) -> Any:
     return torch.add(F.conv2d(x, w, b), c)
 
 
-@example("freezing", "jit_freeze", x=_IMAGE, w=[2, 2, 2, 2], b=[2], c=[2, 1, 1])
+@example("freezing", "jit_freeze", x=_IMAGE, w=[2, 2, 2, 2], b=[2], c=[1, 2, 1, 1])
 def conv_scale(x: Any, w: Any, b: Any, c: Any) -> Any:
     return torch.div(F.conv2d(x, w, b), c)
 
@@ -108,7 +108,7 @@ def linear_add(x: Any, w: Any, b: Any, c: Any) -> Any:
     return torch.add(F.linear(x, w, b), c)
 
 
-@example("freezing", "jit_freeze", x=(2, 3), q=_LINEAR, k=_LINEAR, v=_LINEAR)
+@example("freezing", x=(2, 3), q=_LINEAR, k=_LINEAR, v=_LINEAR)
 def parallel_linears(x: Any, q: Any, k: Any, v: Any) -> Any:
     return q(x), k(x), v(x)
 
@@ -206,9 +206,9 @@ def neutral_operands(x: Any) -> Any:
     return torch.add(torch.mul(x.neg(), torch.ones_like(x)), torch.zeros_like(x)).neg()
 
 
-@example("joint_graph", x=Argument((2, 3), "float16"))
+@example("joint_graph", x=(2, 3))
 def two_casts(x: Any) -> Any:
-    return x.to(torch.float32).to(torch.float64)
+    return x.to(torch.float64).to(torch.float32).neg()
 
 
 @example("joint_graph", x=(2, 3, 2))
@@ -254,6 +254,3 @@ def running_sum_of_ones(x: Any) -> Any:
     return x + torch.cumsum(x.new_full((2, 3), 1), 1)
 
 
-@example("post_grad", x=(2, 3))
-def reciprocal_root(x: Any) -> Any:
-    return torch.reciprocal(torch.sqrt(x))

@@ -2,12 +2,13 @@
 
 import copy
 import io
+import logging
 import operator
 import os
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -18,8 +19,10 @@ from torch import fx
 from fusionverify.adapters.torch import private
 from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import Unsupported
+from fusionverify.workers import AFTER_FORK
 
 _KEY, _FIRST_PROCESS = "fusionverify_input", os.getpid()
+AFTER_FORK.append(lambda: torch.set_num_threads(1))
 
 
 class Argument(NamedTuple):
@@ -38,7 +41,7 @@ class Argument(NamedTuple):
         if not self.dtype:
             return self.value
         x = torch.empty_permuted(
-            self.shape, self.order or range(len(self.shape)), dtype=getattr(torch, self.dtype)
+            self.shape, self.order or tuple(range(len(self.shape))), dtype=getattr(torch, self.dtype)
         )
         return x.copy_(values) if isinstance(values, torch.Tensor) else x.fill_(values)
 
@@ -111,10 +114,13 @@ def eager() -> Iterator[None]:
     if threads > 1:
         torch.set_num_threads(1)
     torch.backends.mha.set_fastpath_enabled(False)
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
     try:
         with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
             yield
     finally:
+        logging.disable(level)
         torch.backends.mha.set_fastpath_enabled(is_fast)
         if threads > 1 and os.getpid() == _FIRST_PROCESS:
             torch.set_num_threads(threads)
@@ -227,6 +233,9 @@ def assembled(parts: Listing) -> Any:
 
 
 def _operator(name: str) -> Any:
+    with suppress(AttributeError):
+        return operator.attrgetter(name)(torch.ops)
+    private.register_inductor_operators()
     return operator.attrgetter(name)(torch.ops)
 
 

@@ -25,9 +25,31 @@ from torch._decomp import decomposition_table  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils._pytree import tree_leaves, tree_map  # noqa: E402
 
-__all__ = ["TorchDispatchMode", "tree_leaves", "tree_map"]
+__all__ = ["tree_leaves", "tree_map"]
 Overload, Packet = torch._ops.OpOverload, torch._ops.OpOverloadPacket
 OPT_IN = " (opt-in)"
+
+
+class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
+    """One that does not import Dynamo, which would cost each check seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def composite(op: Any) -> Any:
+    """The kernel that calls other operators in eager mode, if there is one. `op.decompose` prefers Python's."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    is_there = torch._C._dispatch_has_kernel(op.name()) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        op.name(), key
+    )
+    return (lambda *args, **kwargs: op._op_dk(key, *args, **kwargs)) if is_there else None
+
+
+def register_inductor_operators() -> None:
+    """A graph that was watched holds some, and may be read in another process."""
+    import torch._inductor.inductor_prims  # noqa: F401
 
 
 def schema(op: Any) -> Any:
@@ -89,6 +111,8 @@ def decomposed(model, inputs):  # type: ignore[no-untyped-def]
     for node in gm.graph.find_nodes(op="get_attr"):
         if first.setdefault(node.target, node) is not node:
             node.replace_all_uses_with(first[node.target])
+        else:
+            gm.graph.find_nodes(op="placeholder")[-1].append(node)
     gm.graph.eliminate_dead_code()
     return gm
 
@@ -158,7 +182,7 @@ def opt_ins(group: str) -> dict[str, dict[str, Any]]:
         "post_grad": (batches.POST_GRAD_FUSIONS, split_cat.POST_GRAD_PATTERNS),
     }.get(group, ({}, {}))
     first, *others = patterns or [None]
-    return {
+    return {name: {name: True} for name in ["efficient_conv_bn_eval_fx_passes"] * (group == "pre_grad")} | {
         name: {f"{group}_fusion_options": {name: {"min_fuse_set_size": 2} if name in fusions else {}}}
         for name in (first, *fusions, *others)
         if name and name not in ("group_linear", "shape_padding_multiplier", "pad_aten_mm_pass")

@@ -23,6 +23,15 @@ _CALLS = {
 }
 
 
+_WORDS = ("None", "True", "False")
+_KINDS = """\
+def kinds(results, inputs):  # With the inputs whose memory each result shares.
+    memory = [x.untyped_storage().data_ptr() for x in inputs if torch.is_tensor(x)]
+    results = torch.utils._pytree.tree_leaves(results)
+    return [(y.dtype, y.shape, [y.untyped_storage().data_ptr() == x for x in memory]) for y in results]
+assert kinds(actual, given) == kinds(expected, inputs), (kinds(actual, given), kinds(expected, inputs))"""
+
+
 def _flattened(gm: Any) -> Any:
     """Each weight and module as an attribute of the module itself."""
     parts = modules.listing(gm)
@@ -101,9 +110,6 @@ def _inputs(failure: Failure, literals: Literals) -> tuple[list[str], str]:
     return lines, f"[{listed}]"
 
 
-_WORDS = ("None", "True", "False")
-
-
 def _rewritten(failure: Failure) -> tuple[list[str], str, str]:
     """The imports, the definitions, and an expression for the rewritten model."""
     source, _, group = failure.rewrite.rpartition(":")
@@ -126,15 +132,14 @@ def _rewritten(failure: Failure) -> tuple[list[str], str, str]:
 
     settings = options(group, failure.passes)
     if failure.end_to_end:
-        given = f", options={settings}" if settings else ""
-        if settings.pop("freezing", False):  # Dynamo reads it too, before the options take effect.
-            given = f", options={settings}" if settings else ""
-            return (
-                ["import torch._inductor.config"],
-                "torch._inductor.config.freezing = True",
-                f"torch.compile(model{given})",
-            )
-        return [], "", f"torch.compile(model{given})"
+        # Dynamo reads the setting for freezing too, before the options take effect.
+        is_frozen = settings.pop("freezing", False)
+        call = f"torch.compile(model, options={settings})" if settings else "torch.compile(model)"
+        return (
+            ["import torch._inductor.config"] * is_frozen,
+            "torch._inductor.config.freezing = True" * is_frozen,
+            call,
+        )
     is_first = group == "pre_grad"
     graph = (
         "gm = torch.fx.symbolic_trace(model)\nannotate(gm, copies())"
@@ -146,34 +151,31 @@ def _rewritten(failure: Failure) -> tuple[list[str], str, str]:
     return [], lines, f"torch.fx.Interpreter(in_inductor({group!r}, gm, {settings})).run"
 
 
-def _comparison(failure: Failure) -> str:
-    graph = lift(failure.before)
-    if failure.element is None:
-        if failure.reason != "interface":
-            return ""
-        return (
-            "def kinds(results, inputs):  # With the inputs whose memory each result shares.\n"
-            "    memory = [x.untyped_storage().data_ptr() for x in inputs if torch.is_tensor(x)]\n"
-            "    return [(y.dtype, y.shape, [y.untyped_storage().data_ptr() == x for x in memory])\n"
-            "            for y in torch.utils._pytree.tree_leaves(results)]\n"
-            "assert kinds(actual, given) == kinds(expected, inputs), (kinds(actual, given), kinds(expected, inputs))"
-        )
-    position, index, limit = failure.element
+def _results(failure: Failure, position: int) -> list[str]:
+    """The tensor that differs, in eager mode and after the rewrite."""
     if failure.written is not None:
         tensors = [k for k, each in enumerate(modules.arguments(failure.before)) if each.dtype]
-        sides = [f"{name}[{tensors[failure.written]}]" for name in ("inputs", "given")]
-    elif isinstance(next(reversed(failure.before.graph.nodes)).args[0], fx.Node) and len(
+        return [f"{name}[{tensors[failure.written]}]" for name in ("inputs", "given")]
+    returned, graph = next(reversed(failure.before.graph.nodes)).args[0], lift(failure.before)
+    listed = returned if isinstance(returned, tuple | list) else [returned]
+    is_flat = all(isinstance(each, fx.Node) for each in listed) and len(listed) + len(graph.written) == len(
         graph.outputs
-    ) == 1 + len(graph.written):
-        sides = ["expected", "actual"]
-    else:
-        sides = [f"torch.utils._pytree.tree_leaves({name})[{position}]" for name in ("expected", "actual")]
-    at = ", ".join(map(str, index)) or "()"
+    )
+    if not is_flat:
+        return [f"torch.utils._pytree.tree_leaves({name})[{position}]" for name in ("expected", "actual")]
+    return [name + f"[{position}]" * (listed is returned) for name in ("expected", "actual")]
+
+
+def _comparison(failure: Failure) -> str:
+    if failure.element is None:
+        return _KINDS if failure.reason == "interface" else ""
+    position, index, limit = failure.element
+    (old, new), at = _results(failure, position), ", ".join(map(str, index)) or "()"
     test = (
         "str(new) == str(old)" if failure.reason == "ieee" else f"new == old or abs(new - old) <= {limit!r}"
     )
     return (
-        f"old, new = {sides[0]}[{at}].item(), {sides[1]}[{at}].item()\n"
+        f"old, new = {old}[{at}].item(), {new}[{at}].item()\n"
         f'assert {test}, f"eager gives {{old}}, and the rewritten model {{new}}"'
     )
 

@@ -92,6 +92,8 @@ def _steps(gm: Any) -> modules.Listing:
 
 
 def _inductor(group: str, gm: Any, without: Sequence[str]) -> Any:
+    if not any(each.dtype for each in modules.arguments(gm)):
+        raise Declined("torch.compile leaves a program without tensor inputs alone")
     try:
         if group == "pre_grad":
             private.annotate(given := gm, example_inputs(gm))  # type: ignore[no-untyped-call]
