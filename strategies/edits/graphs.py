@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from fusionverify.adapters.protocol import Compiler
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import FLOATS, Array
+from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Constant, Graph, Input, Node
 from fusionverify.ir.ops import OPERATORS, lookup
 from fusionverify.ir.ops.schema import AttributeSchema, Schema
@@ -234,6 +235,10 @@ def _again(site: str | None, new_inputs: bool, new_weights: bool, graph: Graph) 
     return _joined(graph, parts, len(graph.nodes), [names[name] for name in results if name in made])
 
 
+def _after(first: Callable[[Graph], Graph], then: Callable[[Graph], Graph], graph: Graph) -> Graph:
+    return then(first(graph))
+
+
 class NodeEdits:
     def __init__(self, graph: Graph, tool: Compiler) -> None:
         self._graph, self._tool, self._labels = graph, tool, labels(graph)
@@ -243,7 +248,7 @@ class NodeEdits:
         for edits in (self._attributes, self._operands, self._operators, self._uses):
             for node in self._graph.nodes:
                 yield from edits(node, self._labels[node.output])
-        yield from self._shared_attributes()
+        yield from (*self._shared_attributes(), *self._of_later_opsets())
         for each in self._graph.inputs:
             yield from self._of_input(each)
         copies = {
@@ -288,6 +293,32 @@ class NodeEdits:
                         _set, [node.output], dict.fromkeys(twins, value)
                     )
             yield Edit(label, name, "attributes", options)
+
+    def _of_later_opsets(self) -> Iterator[Edit]:
+        """The attributes and operands that an operator has gained since, which an older pass may overlook."""
+        graph, earlier = self._graph, self
+        moves = self._tool.spellings(graph).get("opset", {})
+        for opset in sorted(n for n in map(int, moves) if graph.opset and n > graph.opset):
+            try:
+                later = NodeEdits(moves[str(opset)](graph), self._tool)
+            except Unsupported:
+                continue
+            for old, new in zip(earlier._graph.nodes, later._graph.nodes, strict=True):
+                for edit in later._gained(new, earlier._schema(old)):
+                    options = {
+                        f"{key}, in opset {opset}": partial(_after, moves[str(opset)], option)
+                        for key, option in edit.options.items()
+                    }
+                    yield Edit(edit.site, edit.what, edit.category, options)
+            earlier = later
+
+    def _gained(self, node: Node, old: Schema) -> Iterator[Edit]:
+        new, label = self._schema(node), self._labels[node.output]
+        if new.attributes.keys() - old.attributes.keys():
+            yield from (each for each in self._attributes(node, label) if each.what not in old.attributes)
+        for k, name in enumerate(new.optional if node.inputs else (), new.required):
+            if name not in (*old.optional, *old.attributes) and k >= max(len(node.inputs), old.required):
+                yield self._added(node, label, k)
 
     def _shared_attributes(self) -> Iterator[Edit]:
         holders: dict[str, list[tuple[Node, AttributeSchema]]] = {}
@@ -342,9 +373,11 @@ class NodeEdits:
         count = max(schema.required + len(schema.optional), len(node.inputs) + schema.variadic)
         for k in range(count):
             if not (k < len(node.inputs) and node.inputs[k]) and given and given[0][1] in kinds:
-                yield Edit(
-                    f"{label}[{k}]", "added", "operands", dict(itertools.islice(self._additions(node, k), 6))
-                )
+                yield self._added(node, label, k)
+
+    def _added(self, node: Node, label: str, position: int) -> Edit:
+        options: dict[object, Any] = dict(itertools.islice(self._additions(node, position), 6))
+        return Edit(f"{label}[{position}]", "added", "operands", options)
 
     def _additions(self, node: Node, position: int) -> Iterator[tuple[str, Any]]:
         """Of all that might do as an optional operand, what the node takes."""
@@ -382,7 +415,9 @@ class NodeEdits:
             and op != node.op
             and ("." not in op or op.startswith(self._tool.dialects))
         )
-        options = {op.partition("@")[0].rpartition(".")[2]: partial(_sibling, node.output, op) for _, op in siblings}
+        options = {
+            op.partition("@")[0].rpartition(".")[2]: partial(_sibling, node.output, op) for _, op in siblings
+        }
         yield Edit(label, "operator", "operators", options)
         yield Edit(
             label,

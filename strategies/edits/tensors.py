@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from fusionverify.ir.dtypes import FLOATS, Array, numpy_type, widest
 from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Input, Node
 from fusionverify.ir.tensors import Shape, Tensor
+from fusionverify.ir.walk import fresh
 from fusionverify.strategies.edits.edit import Edit
-from fusionverify.strategies.edits.graphs import labels, type_of, varied
+from fusionverify.strategies.edits.graphs import labels, renamed, type_of, varied
 from fusionverify.strategies.edits.repair import (
     Misfit,
     feeding,
@@ -191,6 +192,15 @@ _VALUES: dict[str, Callable[[Array], Any]] = {
     "halved": lambda x: x / 2,
     "larger in the last element": _last_differs,
 }
+
+
+def _unshared(name: str, sites: Collection[str], change: Callable[[Array], Any], graph: Graph) -> Graph:
+    """These users of a constant get a changed copy of it, and the others keep it."""
+    copy = replace(_constant(graph, name), name=fresh(name, graph.names()))
+    nodes = tuple(renamed(node, {name: copy.name}) if node.output in sites else node for node in graph.nodes)
+    if nodes == graph.nodes:
+        raise Misfit
+    return _revalued(copy.name, change, replace(graph, nodes=nodes, constants=(*graph.constants, copy)))
 
 
 def _listed(name: str, values: Any, graph: Graph) -> Graph:
@@ -389,8 +399,25 @@ class TensorEdits:
         if constant.dtype in FLOATS:
             options |= {"huge": partial(_scaled, name, True), "tiny": partial(_scaled, name, False)}
         yield Edit(label, "value", "constants", options)
+        yield from self._own_copies(name)
         shapes = self._other_shapes(name, len(np.unique(widest(constant.array))) == 1)
         if shapes and constant.size == max(constant.shape, default=0) > 1:
             rank = self._types[node.output].rank
             shapes |= {f"its elements on axis {rank - 1 - k}": partial(_moved, name, k) for k in range(rank)}
         yield Edit(label, "shape", "constants", shapes)
+
+    def _own_copies(self, name: str) -> Iterator[Edit]:
+        """While nodes share a constant, no other edit shows that a pass takes their operands to be equal."""
+        users = [node for node in self._graph.nodes if name in node.inputs]
+        for at, node in enumerate(users[1:], 1):
+            reaches = {"here alone": [node.output]}
+            if users[at + 1 :]:
+                reaches["from here on"] = [each.output for each in users[at:]]
+            options: dict[object, Any] = {
+                f"{key}, {reach}": partial(_unshared, name, sites, _VALUES[key])
+                for key in ("halved", "larger by 1")
+                for reach, sites in reaches.items()
+            }
+            yield Edit(
+                f"{self._labels[node.output]}[{node.inputs.index(name)}]", "own-value", "constants", options
+            )
