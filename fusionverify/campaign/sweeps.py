@@ -45,9 +45,12 @@ def _ordered(entries: Iterable[tuple[tuple[int, ...], Recipe]], known: Sequence[
 
 
 def trait_pairs(traits: Sequence[Trait], known: Sequence[Cause]) -> list[Recipe]:
-    """Pairs of first variants come first, in an order that mixes the traits."""
+    """Pairs of first variants come first, in an order that mixes the traits.
+
+    Two traits of one category are the likeliest to meet in one node, so those pairs lead.
+    """
     entries = (
-        ((i + j, digest((a.name, b.name))), ((a.name, x), (b.name, y)))
+        ((i + j, i + j > 0 or a.category != b.category, digest((a.name, b.name))), ((a.name, x), (b.name, y)))
         for a, b in itertools.combinations(traits, 2)
         for (i, x), (j, y) in itertools.product(enumerate(a.variants), enumerate(b.variants))
     )

@@ -14,8 +14,10 @@ import fusionverify as fv
 from benchmarks.guards import PASSES
 from benchmarks.guards.__main__ import search
 from fusionverify.adapters.onnx.running import in_onnxruntime
+from fusionverify.campaign.sweeps import trait_pairs
 from fusionverify.findings.blame import accomplices
 from fusionverify.strategies.nearby import around, example_of
+from fusionverify.strategies.space import space_of
 
 CONV = "(float[1, 3, 4, 4] x) => (float[1, 5, 2, 2] y)"
 # It forgets that the constant may be another than 1.
@@ -57,6 +59,27 @@ def test_what_depends_on_an_edit_is_repaired():
 def test_an_operator_without_a_model_is_edited_by_the_compilers_schema():
     graph = edited(model(CONV.replace("5, 2, 2", "3, 4, 4"), "y = LRN<size = 3>(x)"), **{"LRN:bias": "2.0"})
     assert dict(graph.nodes[0].attrs) == {"size": 3, "bias": 2.0}
+
+
+def test_an_operand_of_a_later_opset_is_added():
+    example = onnx.load(sides("operators", "slim_pad_conv")[0])
+    graph = edited(example, **{"Pad[3]:added": "[0, 1, 3, 2], in opset 18"})
+    assert graph.opset == 18 and graph.weights[graph.nodes[0].inputs[3]].tolist() == [0, 1, 3, 2]
+
+
+@pytest.mark.parametrize(("reach", "factors"), [("here alone", [4, 2, 4]), ("from here on", [4, 2, 2])])
+def test_a_shared_constant_changes_for_some_of_its_users(reach, factors):
+    body = "t = Mul(x, k)  u = Add(t, k)  y = Div(u, k)"
+    example = model("(float[2] x) => (float[2] y)", body, k=np.float32(4))
+    graph = edited(example, **{"add[1]:own-value": f"halved, {reach}"})
+    assert [graph.weights[node.inputs[1]] for node in graph.nodes] == factors
+
+
+def test_pairs_of_traits_within_a_category_are_swept_first():
+    traits = space_of(fv.strategies.onnx_graphs()).traits
+    category = {trait.name: trait.category for trait in traits}
+    differ = [category[a] != category[b] for (a, _), (b, _) in trait_pairs(traits, [])[:1000]]
+    assert differ == sorted(differ) and not differ[100]
 
 
 def test_an_example_stays_as_it_was_written():
