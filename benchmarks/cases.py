@@ -8,6 +8,7 @@ from fusionverify.adapters.targets import resolve_one, rewrite_of, strategy_of
 from fusionverify.campaign.batch import Batch, Harvest, Job
 from fusionverify.campaign.drawing import draw
 from fusionverify.campaign.plan import WINDOW, Plan, Progress
+from fusionverify.campaign.source import EDITS
 from fusionverify.findings.run import Tally
 from fusionverify.ir.errors import Declined
 from fusionverify.ir.programs import Program
@@ -37,9 +38,14 @@ def named_space(name: str) -> Space:
     return default_space(resolve_one(name, None))
 
 
+def generator_job(target: Target, seed: int, count: int) -> Job:
+    """Without edits and examples, so that the default space can build every recipe."""
+    return Job((target,), seed, count, without=(EDITS,))
+
+
 def planned(target: Target, seed: int, count: int) -> Iterator[Batch]:
     """The batches of a run that finds nothing: the sweep, and then draws."""
-    plan = Plan(Job((target,), seed, count), target, WINDOW, Progress())
+    plan = Plan(generator_job(target, seed, count), target, WINDOW, Progress())
     while (batch := plan.next_batch()) is not None:
         yield batch
         plan.absorb(batch, Harvest(Tally(cases=len(batch.recipes) + batch.draws)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.allclose import drawn_inputs, natively_close
-from benchmarks.cases import named_space
+from benchmarks.cases import generator_job, named_space
 from benchmarks.measure import Row, cpu_seconds
 from benchmarks.phases import CHECKING, FLOOR, Profile, profiled
 from fusionverify.adapters.registry import compiler
@@ -75,7 +75,7 @@ class _Rates(NamedTuple):
 
 
 def _rates(name: str) -> _Rates:
-    job = Job((resolve_one(name, None),), 1, _CASES[name])
+    job = generator_job(resolve_one(name, None), 1, _CASES[name])
     fuzzing, beside, started = Fuzzing(job, Recorder(None)), _Beside(job), cpu_seconds()
     ours = fuzzing.run(beside).targets[0].decided / (cpu_seconds() - started - beside.aside)
     native = 1 / (beside.profile.per_case(*FLOOR) + float(np.mean(beside.native_seconds)))

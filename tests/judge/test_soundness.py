@@ -214,9 +214,8 @@ def test_the_evaluator_and_the_judge_on_the_node_tests_of_the_standard():
     """A sample; `python -m benchmarks.soundness` takes all. onnxruntime lacks the opsets of the named operators."""
     modules = ("dequantizelinear", "quantizelinear", "geglu", "gemm", *standard.sampled_modules(0, 8))
     agreement = {name: standard.evaluator_agrees(test) for name, test in standard.node_tests(modules).items()}
-    assert {name for name, agrees in agreement.items() if agrees is False} == {*standard.DISAGREEMENTS} & {
-        *agreement
-    }
+    excused = [name for name in agreement if name in standard.DISAGREEMENTS]
+    assert [name for name, agrees in agreement.items() if agrees is False] == excused
     assert sum(filter(None, agreement.values())) > 50
     mutants.sources(modules)
     with Worker(lambda number: mutants.hold(number, modules)) as worker:
