@@ -29,7 +29,9 @@ from fusionverify.strategies.edits.repair import (
     repaired,
     resized,
     takes,
+    tensor_leaves,
     with_node,
+    with_shapes,
 )
 from fusionverify.strategies.edits.values import alternatives, kind_of
 
@@ -83,10 +85,27 @@ def _rewired(graph: Graph, old: str, new: str) -> Graph:
     return replace(graph, nodes=nodes, outputs=tuple(new if name == old else name for name in graph.outputs))
 
 
+def _relaid(graph: Graph, at: int, old: object, new: object) -> Iterator[Graph]:
+    """Where a node does not fit its new layout, the graphs in which it does once an operand's axes have moved too."""
+    if (
+        isinstance(old, str)
+        and isinstance(new, str)
+        and sorted(old) == sorted(new)
+        and first_fault(graph).at == at
+    ):
+        for name, shape in tensor_leaves(graph).items():
+            if name in graph.nodes[at].inputs and len(shape) == len(set(old)) == len(old):
+                moved = with_shapes(graph, {name: [shape[old.index(letter)] for letter in new]})
+                if first_fault(moved).at > at:
+                    yield moved
+
+
 def _set(sites: Sequence[str], changes: Mapping[str, Any], graph: Graph) -> Graph:
     for site in sites:
         at, node = find(graph, site)
         graph = with_node(graph, at, node.with_attrs(**changes))
+        for name, value in changes.items():
+            graph = next(_relaid(graph, at, dict(node.attrs).get(name), value), graph)
     return repaired(graph, sites)
 
 

@@ -82,6 +82,12 @@ def test_pairs_of_traits_within_a_category_are_swept_first():
     assert differ == sorted(differ) and not differ[100]
 
 
+def test_the_axes_of_an_operand_move_with_its_layout():
+    example = sides("operators", "bnfold_nchw")[0]
+    graph = edited(example, **{"conv2d:data_layout": "NHWC, and so out_layout"})
+    assert graph.inputs[0].shape == (1, 3, 3, 2)
+
+
 def test_an_example_stays_as_it_was_written():
     body = "k = Constant<value = float {2}>()  t = Mul(x, k)  y = Softmax<axis = -1>(t)"
     example = onnx.shape_inference.infer_shapes(model("(float[2, 3] x) => (float[2, 3] y)", body))
