@@ -20,7 +20,7 @@ class Element(NamedTuple):
     """Where the results differ by more than the tolerance."""
 
     position: int
-    index: tuple[int, ...]
+    at: tuple[int, ...]
     tolerance: float
 
 

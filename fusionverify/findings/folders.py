@@ -51,10 +51,14 @@ def script_for(found: Evidence) -> Script | None:
     if before is None or not finding.rewrite:
         return None
     tool, difference = compiler(finding.form), finding.difference
-    element = difference and Element(
-        difference.position,
-        difference.index,
-        tolerance(difference.before, difference.after, difference.bound),
+    element = (
+        Element(
+            difference.position,
+            difference.index,
+            tolerance(difference.before, difference.after, difference.bound),
+        )
+        if difference
+        else None
     )
     return tool.script(
         Failure(

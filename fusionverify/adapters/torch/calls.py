@@ -244,7 +244,7 @@ def module(op: str, weights: Mapping[str, Any], attrs: Mapping[str, Any]) -> Any
 
 def bound(op: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> dict[Parameter, Any]:
     """The parameters that are given. A list of tensors takes the operands that are left over."""
-    listed, left, found = parameters(op) or (), list(operands), {}
+    listed, left, found = parameters(op) or (), list(operands), dict[Parameter, Any]()
     for each in sorted((each for each in listed if each.is_operand), key=lambda each: each.is_list):
         value, left = (left, []) if each.is_list else (left[0] if left else None, left[1:])
         found |= {} if value is None else {each: value}

@@ -21,6 +21,9 @@ if ".".join(torch.__version__.split(".")[:2]) not in SUPPORTED:
         f"those of {' and '.join(SUPPORTED)}. Install torch=={SUPPORTED[-1]}.0"
     )
 
+# What PyTorch imports on first use takes seconds, which each forked worker would spend again.
+import torch._dynamo  # noqa: E402
+import torch.export.pt2_archive._package  # noqa: E402
 from torch._decomp import decomposition_table  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils._pytree import tree_leaves, tree_map  # noqa: E402
@@ -239,7 +242,7 @@ def switched_off(group: str, names: Sequence[str]) -> Iterator[None]:
                 }
                 stack.enter_context(mock.patch.dict(part.patterns, kept))
             elif part[1] in off:
-                stack.enter_context(mock.patch.object(*part, lambda *args: args[-1]))
+                stack.enter_context(mock.patch.object(part[0], part[1], lambda *args: args[-1]))
         yield
 
 

@@ -119,7 +119,8 @@ def _rewritten(failure: Failure) -> tuple[list[str], str, str]:
             "def rewritten(model):\n    gm = torch.fx.symbolic_trace(copy.deepcopy(model))\n"
             "    annotate(gm, copies())\n    result = rewrite(gm) or gm\n"
             '    result = getattr(result, "graph_module", result)\n'
-            "    return torch.fx.Interpreter(gm, graph=result).run if isinstance(result, torch.fx.Graph) else result"
+            "    result = torch.fx.GraphModule(gm, result) if isinstance(result, torch.fx.Graph) else result\n"
+            "    return torch.fx.Interpreter(result).run if isinstance(result, torch.fx.GraphModule) else result"
         )
         return (
             [*imports, "import copy"],
