@@ -1,7 +1,5 @@
 """`fusionverify analyze`."""
 
-from typing import TYPE_CHECKING
-
 from typer import Context
 
 from fusionverify.cli.models import (
@@ -12,13 +10,9 @@ from fusionverify.cli.models import (
     Measure,
     Source,
     given_model,
-    is_whole_model,
     show_result,
 )
 from fusionverify.cli.options import Json, Reports
-
-if TYPE_CHECKING:
-    from fusionverify.linear.records import Study, Survey
 
 
 def analyze(
@@ -34,18 +28,16 @@ def analyze(
 ) -> int:
     """State and check what a chain of Linear layers guarantees once it is fused."""
     from fusionverify.adapters.arrays import read_arrays
-    from fusionverify.linear.study import as_graph, study, survey
+    from fusionverify.linear.survey import survey
     from fusionverify.report.folder import claimed
 
     context.with_resource(claimed(out))
-    model, arrays = given_model(source, dims, activations), read_arrays(inputs)[0] if inputs else None
-    result: Study | Survey
-    if is_whole_model(source):
-        result = survey(str(source), as_graph(model.program), "always", batch, arrays, measure)
-        studies = result.studies
-    else:
-        result = study(source or "--dims", model, "always", batch, arrays, measure)[1]
-        studies = {result.name: result}
+    model, arrays = (
+        given_model(source, dims, activations, partial=True),
+        read_arrays(inputs)[0] if inputs else None,
+    )
+    result = survey(source or "--dims", model, "always", batch, arrays, measure)
+    studies = result.studies
     if out is not None:
         from fusionverify.api.reporting import write_reports
         from fusionverify.findings.finding import versions

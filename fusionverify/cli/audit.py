@@ -38,6 +38,11 @@ def audit(
         from fusionverify.api.auditing import analyzer_target
 
         target = replace(analyzer_target(analyzer, fusion), strategy=strategy)
-        job = fuzz.make_job([target], duration, examples, seed, trait, without_trait, timeout=timeout)
+        # Only our own analyzer looks for chains behind other operators.
+        hidden = replace(
+            target, name="reference.find_chains", strategy="fusionverify.strategies.hidden:hidden_chains"
+        )
+        targets = [target] if analyzer or fusion or strategy else [target, hidden]
+        job = fuzz.make_job(targets, duration, examples, seed, trait, without_trait, timeout=timeout)
         code = fuzz.run_job(job, jobs, out, json, started, baseline)
     return 0 if exit_zero and code == 1 else code

@@ -43,10 +43,11 @@ def _fuse_model(
 ) -> int:
     from fusionverify.cli.check import show
     from fusionverify.judge.verdict import Verdict, exit_code
-    from fusionverify.linear.study import as_graph, survey, write_fused_model
+    from fusionverify.linear.study import as_graph
+    from fusionverify.linear.survey import survey, write_fused_model
 
     graph = as_graph(model.program)
-    chains = survey(source, graph, when, batch, given.inputs or None, measure)
+    chains = survey(source, model, when, batch, given.inputs or None, measure)
     verdict = Verdict("unknown", "not-checked", "a check of a chain did not pass; nothing was written")
     try:
         if chains.exit_code == 0:

@@ -40,14 +40,16 @@ Batch = Annotated[int, Option(min=1, metavar="N", help="The number of rows for t
 Measure = Annotated[bool, Option("--measure", help="Also time both sides with NumPy.")]
 
 
-def given_model(source: str | None, dims: str | None, activations: str | None) -> "Model":
+def given_model(
+    source: str | None, dims: str | None, activations: str | None, partial: bool = False
+) -> "Model":
     from fusionverify.linear.models import of_widths, read_model
 
     gaps = [name.strip().lower() for name in activations.split(",")] if activations else []
     if (source is None) == (dims is None):
         raise UsageError("give either a MODEL or --dims")
     if dims is None:
-        return read_model(source, gaps, partial=is_whole_model(source))
+        return read_model(source, gaps, partial or is_whole_model(source))
     parts = re.split(r"\s*(?:,|x|×|→|->|\s)\s*", dims.strip())
     if len(parts) < 2 or not all(part.isdecimal() and len(part) < 12 and int(part) for part in parts):
         raise UsageError(f"--dims: expected two or more positive widths such as 4,2,4, and got {dims!r}")

@@ -15,7 +15,7 @@ from fusionverify.ir.steps import Case
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.ladder import Inquiry
 from fusionverify.judge.verdict import Verdict
-from fusionverify.linear.checks import Check, check_facts, check_preservation
+from fusionverify.linear.checks import Check, check_chains, check_facts, check_preservation
 from fusionverify.linear.facts import Analysis, as_analysis
 from fusionverify.linear.shrinking import minimise
 from fusionverify.trial.outcome import Limits, Outcome
@@ -94,6 +94,8 @@ class AuditTrial:
         before = self._ask("analyzer", graph, effort.deadline)
         if isinstance(before, Verdict):
             return before, None
+        if before.chains:
+            return _conclude(check_chains(graph, before), graph), None
         checks = check_facts(graph, before, effort)
         fused = graph if _failure(checks, graph) else self._ask("fusion", graph, effort.deadline)
         if isinstance(fused, Verdict) and fused.failed:

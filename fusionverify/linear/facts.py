@@ -34,13 +34,35 @@ class Deduction(NamedTuple):
     bound: Bound
 
 
+class Chain(NamedTuple):
+    """Matrices that a model multiplies, as `x @ M1 @ M2 …`, so that the least width bounds the rank.
+
+    `kind` is `layers`, `update` for a low-rank change to a weight, or the `query-key` form or `value-output`
+    product of one attention head. `steps` are the values of a graph at which the matrices are applied.
+    """
+
+    kind: str
+    input: str
+    output: str
+    matrices: Sequence[Array]
+    steps: tuple[str, ...] = ()
+
+    @property
+    def widths(self) -> list[int]:
+        return [len(self.matrices[0]), *(matrix.shape[1] for matrix in self.matrices)]
+
+
 @dataclass(frozen=True, eq=False)
 class Analysis(Mapping[str, Fact]):
-    """The facts by name. The last step of `derivation` bounds the outputs."""
+    """The facts by name. The last step of `derivation` bounds the outputs.
+
+    A model that is more than row-wise layers has facts only about its `chains`, named `<output>/<fact>`.
+    """
 
     facts: Mapping[str, Fact]
     derivation: tuple[Deduction, ...] = ()
     notes: tuple[str, ...] = ()
+    chains: tuple[Chain, ...] = ()
 
     def __getitem__(self, name: str) -> Fact:
         return self.facts[name]
@@ -75,7 +97,7 @@ def as_analysis(result: object) -> Analysis:
             parts[0].item() if isinstance(parts[0], np.generic) else parts[0], level, *parts[2:]
         )
     steps = tuple(Deduction(tuple(values), bound) for values, bound in getattr(result, "derivation", ()))
-    return Analysis(facts, steps, tuple(getattr(result, "notes", ())))
+    return Analysis(facts, steps, tuple(getattr(result, "notes", ())), tuple(getattr(result, "chains", ())))
 
 
 class Check(NamedTuple):

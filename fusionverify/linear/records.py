@@ -89,7 +89,10 @@ def study_of(
 
 
 class FoundChain(Struct):
-    """A single layer that was never fused has no `study`. `flops_saved` is that of the best grouping."""
+    """Only layers that can be fused as they stand, or were, have a `study`, and then its facts and checks.
+
+    `kind` is that of a `Chain`. `flops_saved` is that of the best grouping. A single layer has no `rank`.
+    """
 
     input: str
     output: str
@@ -98,6 +101,10 @@ class FoundChain(Struct):
     study: Study | None = None
     pays: bool = False
     flops_saved: int = 0
+    kind: str = "layers"
+    rank: int | None = None
+    singular_values: list[float] = []
+    checks: list[CheckRecord] = []
 
 
 class Survey(Struct):
@@ -118,4 +125,6 @@ class Survey(Struct):
     @property
     def exit_code(self) -> int:
         codes = {study.exit_code for study in self.studies.values()}
+        codes |= {1 for chain in self.chains for check in chain.checks if check.passed is False}
+        codes |= {3 for chain in self.chains for check in chain.checks if check.name == "numeric"}
         return 1 if 1 in codes else max(codes, default=0)

@@ -1,8 +1,11 @@
 """The semantic analyzer: what a graph of Linear layers is guaranteed to do, may do, and does."""
 
+from fusionverify.ir.errors import Unsupported, UsageError
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.layers import as_layers
+from fusionverify.linear.analyzer.chains import find_chains
 from fusionverify.linear.analyzer.cut import narrowest_cut
+from fusionverify.linear.analyzer.factors import facts_of_chain
 from fusionverify.linear.analyzer.flow import Flow
 from fusionverify.linear.analyzer.guarantees import facts_of_form, facts_of_rank
 from fusionverify.linear.analyzer.observe import observe
@@ -12,7 +15,13 @@ from fusionverify.linear.facts import Analysis
 def analyze(graph: Graph, weights: bool = True) -> Analysis:
     """Without `weights`, or if they are inputs, nothing is observed."""
     graph = as_layers(graph)
-    flow = Flow(graph)
+    try:
+        flow = Flow(graph)
+    except (UsageError, Unsupported):
+        if not (chains := find_chains(graph)):
+            raise
+        facts = {f"{c.output}/{name}": fact for c in chains for name, fact in facts_of_chain(c).items()}
+        return Analysis(facts, (), graph.notes, tuple(chains))
     cut = narrowest_cut(flow)
     observed = observe(flow, cut) if weights and flow.affine and flow.has_weights else {}
     rank = observed["matrix_rank"].value if observed else None

@@ -8,12 +8,13 @@ from fusionverify.linear.checks.claims import (
     check_preservation,
     check_tightness,
 )
+from fusionverify.linear.checks.factors import check_chain, check_reading
 from fusionverify.linear.checks.nullspace import check_null_direction, check_observed, check_unreachable
 from fusionverify.linear.checks.rank import check_with_z3
 from fusionverify.linear.checks.structure import Structure
 from fusionverify.linear.facts import Analysis, Check
 
-__all__ = ["Check", "check_facts", "check_preservation"]
+__all__ = ["Check", "check_chains", "check_facts", "check_preservation"]
 
 
 def check_facts(graph: Graph, analysis: Analysis, effort: Effort) -> list[Check]:
@@ -29,3 +30,12 @@ def check_facts(graph: Graph, analysis: Analysis, effort: Effort) -> list[Check]
         *check_unreachable(stored, analysis),
         *check_observed(stored, analysis),
     ]
+
+
+def check_chains(graph: Graph, analysis: Analysis) -> list[Check]:
+    """For a drawn program that has facts only about its chains."""
+    checks = [check_reading(graph, analysis.chains)]
+    for chain in analysis.chains:
+        own = (name for name in analysis if name.rpartition("/")[0] == chain.output)
+        checks += check_chain(chain, {name.rpartition("/")[2]: analysis[name] for name in own})
+    return checks

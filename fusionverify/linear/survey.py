@@ -1,0 +1,144 @@
+"""All the chains of a model, each with its facts and checks, and fusing those of a compiler's file."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from fusionverify.adapters.registry import compiler, form_of_file
+from fusionverify.ir.dtypes import Array
+from fusionverify.ir.errors import Declined, Malformed, Unsupported, UsageError
+from fusionverify.ir.graph import Graph, Input, Node
+from fusionverify.ir.layers import as_layers
+from fusionverify.judge.verdict import Verdict
+from fusionverify.linear.analyzer.chains import find_chains
+from fusionverify.linear.analyzer.factors import facts_of_chain
+from fusionverify.linear.analyzer.flow import Flow
+from fusionverify.linear.checks.factors import check_chain
+from fusionverify.linear.cost import graph_cost
+from fusionverify.linear.facts import RANK_BOUND, Chain
+from fusionverify.linear.fusion import fuse_linear, linear_runs
+from fusionverify.linear.models import Model, read_model, write_verified
+from fusionverify.linear.records import CheckRecord, FoundChain, Study, Survey
+from fusionverify.linear.study import as_graph, study
+from fusionverify.trial.isolated import check_pair
+from fusionverify.trial.outcome import Limits
+from fusionverify.trial.supplied import Supplied
+
+
+def examined(chain: Chain, deadline: float = float("inf")) -> FoundChain:
+    """Past the deadline, only its bound is given."""
+    found = FoundChain(chain.input, chain.output, chain.widths, min(chain.widths), kind=chain.kind)
+    if time.monotonic() > deadline:
+        return replace(found, checks=[CheckRecord("numeric", None, "the time limit ran out", ())])
+    facts = facts_of_chain(chain)
+    rank, sigma = (
+        facts[name].value if name in facts else None for name in ("matrix_rank", "singular_values")
+    )
+    checks = [CheckRecord(*check[:4]) for check in check_chain(chain, facts)]
+    return replace(
+        found, bottleneck=facts[RANK_BOUND].value, rank=rank, singular_values=sigma or [], checks=checks
+    )
+
+
+def survey_of_chains(
+    name: str, chains: Iterable[Chain], notes: Sequence[str], deadline: float = float("inf")
+) -> Survey:
+    """For a model without a graph. Each chain is dropped before the next is read."""
+    return Survey(name, None, [examined(chain, deadline) for chain in chains], list(notes))
+
+
+def _alone(graph: Graph, run: Sequence[Node]) -> Graph:
+    matrix = graph.weights[run[0].inputs[1]]
+    source = Input(run[0].inputs[0], (1, matrix.shape[0]), matrix.dtype.name)
+    return Graph((source,), graph.constants, (), (run[-1].output,)).with_nodes(run)
+
+
+def _with_study(chain: FoundChain, result: Study) -> FoundChain:
+    rank, sigma = (
+        result.facts[n].value if n in result.facts else None for n in ("matrix_rank", "singular_values")
+    )
+    return replace(chain, study=result, rank=rank, singular_values=(sigma or [])[: chain.bottleneck])
+
+
+def _run(
+    model: Model, run: Sequence[Node], batch: int, measure: bool, deadline: float, whole: Study | None
+) -> FoundChain:
+    """`whole` is the study of the model, if this run is all of it."""
+    alone = _alone(as_graph(model.program), run)
+    matrices = [alone.weights[node.inputs[1]] for node in run]
+    widths = [matrices[0].shape[0], *(matrix.shape[1] for matrix in matrices)]
+    bounds = [origin.structural_rank_upper_bound for origin in alone.origins().values()]
+    chain = FoundChain(run[0].inputs[0], run[-1].output, widths, min(widths + bounds))
+    if len(run) == 1 and not bounds:
+        return chain
+    best = alone
+    with suppress(Declined):
+        best = fuse_linear(alone, "pays", batch)
+    saved = graph_cost(alone, batch).flops - graph_cost(best, batch).flops
+    own = Model(alone, has_weights=model.has_weights)
+    result = whole or study(chain.output, own, "always", batch, None, measure, deadline)[1]
+    return replace(_with_study(chain, result), pays=best is not alone, flops_saved=saved)
+
+
+def survey(
+    name: str,
+    model: Model,
+    when: Literal["always", "pays"] = "always",
+    batch: int = 1,
+    inputs: Mapping[str, Array] | None = None,
+    measure: bool = False,
+    deadline: float = float("inf"),
+) -> Survey:
+    """A model of row-wise layers alone is also studied as a whole."""
+    graph = as_graph(model.program)
+    model = model._replace(program=(graph := graph.with_nodes(graph.nodes)))
+    notes, runs, whole, found = [*model.notes, *graph.notes], linear_runs(graph), None, list[Chain]()
+    if graph.defaults:
+        notes.append("an initializer that is also an input can be overridden, so its layer is in no chain")
+    try:
+        Flow(graph)
+    except (UsageError, Unsupported, Malformed) as obstacle:
+        reason = f"{obstacle} is not modelled" if isinstance(obstacle, Unsupported) else obstacle
+        notes.append(f"no facts about the model as a whole: {reason}")
+    else:
+        whole = study(name, model, when, batch, inputs, measure, deadline)[1]
+    is_one_run = [len(run) for run in runs] == [len(graph.nodes)]
+    try:
+        plain = {tuple(node.output for node in run) for run in runs}
+        found = (
+            []
+            if is_one_run
+            else [c for c in find_chains(graph) if c.kind != "layers" or c.steps not in plain]
+        )
+    except Malformed as defect:
+        notes.append(
+            f"only plain runs of layers are listed, since the model needs other sizes than 2: {defect}"
+        )
+    inside = {step for chain in found if chain.kind == "layers" for step in chain.steps}
+    own = whole if is_one_run and when == "always" else None
+    listed = (_run(model, run, batch, measure, deadline, own) for run in runs)
+    chains = [each for each in listed if each.study or each.output not in inside]
+    return Survey(name, whole, chains + [examined(chain, deadline) for chain in found], notes)
+
+
+def write_fused_model(
+    source: Path, graph: Graph, out: Path, when: Literal["always", "pays"], batch: int, given: Supplied
+) -> Verdict:
+    """Every node outside the fused chains is kept as it is. With nothing to fuse, the file is a copy."""
+    tool, layers = compiler(form_of_file(source)), as_layers(graph)
+    original, fused = tool.read(source, None), fuse_linear(layers, when, batch)
+    if fused is layers:
+        why = "no two Linear layers follow one another" if when == "always" else "no fusion pays"
+        return write_verified(tool.write(original), out, lambda _: Verdict("declined", "unchanged", why))
+
+    def verify(draft: Path) -> Verdict:
+        stored = read_model(draft, partial=True).program
+        if not isinstance(stored, Graph) or stored.origins() != fused.origins():
+            return Verdict("invalid", "interface", "the rank metadata is lost")
+        return check_pair(source, draft, Limits(check=600, supplied=given)).verdict
+
+    return write_verified(tool.write(tool.replace_entry(original, fused)), out, verify)
