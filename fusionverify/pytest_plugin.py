@@ -109,10 +109,12 @@ def _watched(place: context.Context, strict: bool, vary: int) -> Generator[None,
     __tracebackhide__ = True
     settings = read_settings(place.root, place.overrides)
     out = Path(settings.report) if settings.report else (store := place.store()) and store / "watched"
-    with watching(place.test, out, settings.timeout, vary) as watch:
-        try:
+    watch = None
+    try:
+        with watching(place.test, out, settings.timeout, vary) as watch:
             yield
-        finally:
+    finally:  # A watcher may judge its steps only as it ends.
+        if watch:
             place.runs.append(Run(watched=True, targets=watch.recorder.run().targets))
             place.runs += (replace(run, watched=True, varied=True) for run in watch.varied)
     if strict and watch.findings:

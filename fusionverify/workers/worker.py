@@ -24,6 +24,8 @@ Reply = TypeVar("Reply")
 
 _children_seconds = [0.0]
 _forking = threading.Lock()
+AFTER_FORK: list[Callable[[], object]] = []
+"""What a forked child does first, for a library whose threads do not survive the fork."""
 
 
 def cpu_seconds() -> float:
@@ -171,6 +173,8 @@ class Worker(Generic[Request, Reply]):
                 ours.close()
                 if self._fresh:
                     _become_fresh(parent, theirs, log)
+                for prepare in AFTER_FORK:
+                    prepare()
                 _serve(self._handler, self._terms, parent, theirs, log)
             finally:
                 os._exit(1)

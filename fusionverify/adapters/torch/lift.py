@@ -12,7 +12,7 @@ import torch
 from msgspec.structs import replace
 
 from fusionverify.adapters.torch import private
-from fusionverify.adapters.torch.memory import Memory
+from fusionverify.adapters.torch.memory import Layout, Memory
 from fusionverify.adapters.torch.modules import (
     aliases,
     arguments,
@@ -27,7 +27,7 @@ from fusionverify.ir.errors import Malformed, Unsupported, one_line
 from fusionverify.ir.graph import Graph, Input, Node, Type
 from fusionverify.ir.inference import apply_node
 from fusionverify.ir.ops import OPERATORS
-from fusionverify.ir.scalars import COMPARISONS
+from fusionverify.ir.scalars import COMPARISONS, STEPS
 from fusionverify.ir.tensors import Tensor, Tensors
 
 # Arguments that change no value, or that the type of the result says already.
@@ -44,9 +44,9 @@ _RESHAPES = {
     "detach",
     "lift_fresh",
 }
-_COPIES = {"clone", "_to_copy", "lift_fresh_copy"}
+_COPIES = {"clone", "_to_copy", "lift_fresh_copy", "prims.convert_element_type"}
 _SPLITS = {"split", "split_with_sizes", "unbind", "unsafe_split", "unsafe_split_with_sizes"}
-_OF_SHAPES = {"empty", "empty_strided", "zeros", "ones", "full"}
+_OF_SHAPES = {"empty", "empty_strided", "zeros", "ones", "full", "zero"}
 
 
 def _tensors(value: Any) -> list[Any]:
@@ -87,7 +87,7 @@ class _Random(Exception):
     pass
 
 
-class _Recorder(private.TorchDispatchMode):  # type: ignore[misc]
+class _Recorder(private.DispatchMode):
     """After a `gap` it only lets the run go on, to learn the interface."""
 
     supports_higher_order_operators = True
@@ -128,9 +128,9 @@ class _Recorder(private.TorchDispatchMode):  # type: ignore[misc]
             raise _Random(f"the random operator {call.name}")
         if self.gap:
             return call()
-        with self:
-            if (result := op.decompose(*call.args, **call.kwargs)) is not NotImplemented:
-                return result
+        if composite := private.composite(op):
+            with self:
+                return composite(*call.args, **call.kwargs)
         if call.written and torch.Tag.inplace_view not in op.tags:
             self._or_gap(self._write, call)
             return call()
@@ -169,6 +169,8 @@ class _Recorder(private.TorchDispatchMode):  # type: ignore[misc]
         if any(x.layout != torch.strided for x in results) or call.name in ("set_", "resize_"):
             raise Unsupported(f"the operator {call.name}")
         if call.given.get("training") and call.given.get("running_mean") is not None:
+            if not all(memory.is_fixed(call.given[name]) for name in ("running_mean", "running_var")):
+                raise Unsupported("the update of running statistics")
             self.unread["the update of running statistics"] = None
         if not results:
             if result is not None and not is_fixed and torch.Tag.data_dependent_output in call.op.tags:
@@ -176,7 +178,8 @@ class _Recorder(private.TorchDispatchMode):  # type: ignore[misc]
             return
         names: Sequence[str] | None
         if not call.tensors or call.name.removeprefix("new_").removesuffix("_like") in _OF_SHAPES:
-            names, is_fixed = [self._filled(x) for x in results], True
+            fill = memory.unwritten if "empty" in call.name else memory.filled
+            names, is_fixed = [*map(fill, results)], True
         elif (names := self._moved(call, results)) is None:
             if all(map(memory.is_known, results)):  # A view, which the memory works out when it is read.
                 return
@@ -185,14 +188,9 @@ class _Recorder(private.TorchDispatchMode):  # type: ignore[misc]
         for x, name in zip(results, names, strict=True):
             memory.bind(x, name, is_fixed)
 
-    def _filled(self, x: Any) -> str:
-        if x.numel() < 2 or not (x == (first := x.flatten()[0])).all():
-            return self.memory.constant(x)
-        return self.memory.node("expand", self.memory.constant(first), shape=tuple(x.shape))
-
     def _moved(self, call: _Call, results: Sequence[Any]) -> list[str] | None:
         memory, given, x, y = self.memory, call.given, call.tensors[0], results[0]
-        if call.name in _COPIES:
+        if call.name in _COPIES or (call.name in STEPS and not x.is_floating_point()):
             return [self._cast(x, name_of(y.dtype))]
         if call.name in _RESHAPES and x.dtype == y.dtype:
             return [memory.reshaped(memory.read(x), x.shape, y.shape)]
@@ -230,16 +228,19 @@ class _Recorder(private.TorchDispatchMode):  # type: ignore[misc]
         return self.memory.reshaped(name, (*x.shape[:axis], len(span), *x.shape[axis + 1 :]), shape)
 
     def _common_type(self, call: _Call, result: Any) -> str | None:
-        """In which it computes. Beside a Python number that a narrow float cannot hold, that is float32."""
+        """In which it computes. A narrow float is scaled in float32 by a single number that it cannot hold."""
         if call.name.startswith("logical_"):
             return "bool"
         if call.name in COMPARISONS:
             return name_of(torch.result_type(*call.args[:2]))
         if torch.Tag.pointwise not in call.op.tags and call.name not in PROMOTING:
             return None
-        dtype, numbers = name_of(result.dtype), (each for each in call.args if isinstance(each, int | float))
-        is_narrow = dtype in ("float16", "bfloat16") and call.name in ("mul", "div")
-        return "float32" if is_narrow and any(stored(n, dtype) != n for n in numbers) else dtype
+        dtype = name_of(result.dtype)
+        if dtype not in ("float16", "bfloat16") or call.name not in ("mul", "div"):
+            return dtype
+        if isinstance(factor := call.args[1], torch.Tensor):
+            return "float32" if factor.numel() == 1 and factor.dtype != result.dtype else dtype
+        return "float32" if stored(factor, dtype) != factor else dtype
 
     def _operand(self, value: Any, dtype: str | None, like: Any) -> tuple[str, Tensor | None]:
         if value is None:
@@ -323,12 +324,17 @@ def _recorded(gm: Any, integer: int) -> Graph:
     for node, x in zip(placeholders(gm), inputs, strict=True):
         if isinstance(x, torch.Tensor):
             memory.bind(x, name := memory.parts.input(node.name, *_type(x)))
-            tensors[name] = x.view(x.shape)
+            tensors[name] = x.detach()
     results = execute(gm, inputs, recorder.step)
     if not all(isinstance(x, torch.Tensor) for x in results):
         raise Unsupported("a result that is neither a tensor nor a number")
     is_open = any(each.is_open for each in arguments(gm))
     unread = (*recorder.unread, *recorder.written_weights(), *["sizes other than the example's"] * is_open)
+    given = (x for x in inputs if isinstance(x, torch.Tensor))
+    moved = (
+        name for (name, old), x in zip(tensors.items(), given, strict=True) if Layout.of(old) != Layout.of(x)
+    )
+    unread += tuple(f"a change to the shape or strides of {name}" for name in moved)
     ports: tuple[Input, ...] = tuple(memory.parts.inputs)
     shared = aliases(inputs, results)
     try:
@@ -347,7 +353,9 @@ def _recorded(gm: Any, integer: int) -> Graph:
     graph = replace(
         memory.parts.graph(*outputs), notes=notes, unread=unread, written=tuple(written), aliases=shared
     )
-    return graph.with_nodes(graph.nodes)
+    graph = graph.with_nodes(graph.nodes)
+    is_garbage = memory.shows_unwritten(graph)
+    return replace(graph, unread=(*unread, "memory that was never written")) if is_garbage else graph
 
 
 def lift(gm: Any) -> Graph:

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fusionverify.adapters.torch import private
 from fusionverify.adapters.torch.modules import array_of, name_of
 from fusionverify.ir.assembly import Assembly
-from fusionverify.ir.dtypes import widest
+from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.graph import Graph
 from fusionverify.ir.wellformed import check_dtype
+from fusionverify.semantics.graphs import run_machine
 
 
 class Layout(NamedTuple):
@@ -58,6 +62,7 @@ class Memory:
     def __init__(self) -> None:
         self.parts, self.label, self.infinite = Assembly(), "", False
         self._storages: dict[int, _Storage] = {}
+        self._unwritten: set[str] = set()
 
     def node(self, op: str, *inputs: str, **attrs: Any) -> str:
         return self.parts.node(op, *inputs, name=self.label, **attrs)
@@ -68,9 +73,26 @@ class Memory:
     def constant(self, x: Any, name: str = "") -> str:
         check_dtype(name_of(x.dtype))
         values = array_of(x)
-        if values.dtype.kind not in "biu" and values.size:
-            self.infinite |= math.isinf(widest(values).min() if values.itemsize < 4 else values.min())
+        self.infinite |= values.dtype.kind not in "biu" and bool(np.isinf(values).any())
         return self.parts.constant(name or f"{self.label}_constant", values)
+
+    def filled(self, x: Any) -> str:
+        if x.numel() < 2 or not (x == (first := x.flatten()[0])).all():
+            return self.constant(x)
+        return self.node("expand", self.constant(first), shape=tuple(x.shape))
+
+    def unwritten(self, x: Any) -> str:
+        self._unwritten.add(name := self.constant(x))
+        return name
+
+    def shows_unwritten(self, graph: Graph) -> bool:
+        """Whether an output changes with what new memory holds. Much is allocated only to be overwritten."""
+        others = {c.name: np.zeros_like(c.array) for c in graph.constants if c.name in self._unwritten}
+        if not others or graph.typing.gap:
+            return False
+        inputs = [np.ones(port.shape, numpy_type(port.dtype)) for port in graph.inputs]
+        old, new = (run_machine(each, inputs) for each in (graph, graph.with_weights(others)))
+        return any(a.tobytes() != b.tobytes() for a, b in zip(old, new, strict=True))
 
     def is_known(self, x: Any) -> bool:
         return private.storage_of(x) in self._storages

@@ -145,7 +145,9 @@ def execute(
     shared: bool = False,
 ) -> list[Any]:
     """The flat results. Unless they are `shared`, it runs on a copy of the weights. `step` makes each node's call."""
-    state = state_of(gm) if shared else copy.deepcopy(_detached(state_of(gm)))
+    # A packed weight cannot be copied, and nothing writes to one.
+    packed = {id(x): x for x in state_of(gm).values() if isinstance(x, torch.Tensor) and x.is_mkldnn}
+    state = state_of(gm) if shared else copy.deepcopy(_detached(state_of(gm)), packed)
     given, values = iter(inputs), dict[Any, Any]()
 
     def call() -> Any:

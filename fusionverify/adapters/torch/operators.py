@@ -1,10 +1,10 @@
-"""The ATen operators that have a model. This module does not import PyTorch.
+"""The ATen operators that have a model, with those of `moving`. This module does not import PyTorch.
 
 The operands come in the order of ATen's schema, and the attributes have its names.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,12 +12,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fusionverify.ir.dtypes import FLOATS, Array
+from fusionverify.adapters.torch.moving import Ints
+from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.ops import elementwise, indexing, layout, sums, windows
+from fusionverify.ir.ops import elementwise, indexing, sums, windows
 from fusionverify.ir.ops.schema import RESOLVERS, Maybe, operator
 from fusionverify.ir.scalars import COMPARISONS, FUNCTIONS
-from fusionverify.ir.tensors import Tensor, Tensors, axis_of, broadcast, numbers
+from fusionverify.ir.tensors import Tensor, Tensors, numbers
 
 OURS = {
     **{name: name for name in (*FUNCTIONS, *COMPARISONS, "mul", "abs", "relu", "silu", "gelu")},
@@ -40,6 +41,7 @@ PROMOTING = {
     "prod",
     "cumsum",
     "cat",
+    "stack",
     "_softmax",
     "_log_softmax",
     "_safe_softmax",
@@ -48,7 +50,6 @@ PROMOTING = {
 }
 PROMOTING |= {"hardtanh", "leaky_relu", "gelu", "constant_pad_nd", "slice_scatter", "select_scatter"}
 """Like the pointwise ones, these first convert their operands to the type of the result."""
-Ints = Sequence[int]
 
 if find_spec("torch"):
     RESOLVERS["torch."] = lambda name: import_module(f"{__package__}.calls").register(name)
@@ -89,6 +90,11 @@ def div(t: Tensors, x: Tensor, y: Tensor, rounding_mode: Literal["", "floor", "t
 @aten("reciprocal")
 def reciprocal(t: Tensors, x: Tensor) -> Tensor:
     return t.map("div", 1, x)
+
+
+@aten("expm1")
+def expm1(t: Tensors, x: Tensor) -> Tensor:
+    return t.map("sub", t.map("exp", x), 1)
 
 
 @aten("pow")
@@ -287,6 +293,14 @@ def _frames(rank: int, kernel: Ints, stride: Ints, dilation: Ints, padding: Ints
     return windows.windows(list(kernel) * (rank // len(kernel)), stride or kernel, dilation, padding)
 
 
+def _batched(t: Tensors, x: Tensor, rank: int, pool: Callable[[Tensor], Tensor]) -> Tensor:
+    """The input of a pooling may lack the batch axis."""
+    if x.rank != rank + 1:
+        return pool(x)
+    y = pool(t.reshape(x, (1, *x.shape)))
+    return t.reshape(y, y.shape[1:])
+
+
 def _max_pool(
     rank: int,
     t: Tensors,
@@ -297,7 +311,8 @@ def _max_pool(
     dilation: Ints = (),
     ceil_mode: bool = False,
 ) -> list[Maybe]:
-    return [windows.max_pool(t, x, _frames(rank, kernel_size, stride, dilation, padding), ceil_mode), None]
+    frames = _frames(rank, kernel_size, stride, dilation, padding)
+    return [_batched(t, x, rank, lambda y: windows.max_pool(t, y, frames, ceil_mode)), None]
 
 
 def _average_pool(
@@ -313,111 +328,11 @@ def _average_pool(
 ) -> Tensor:
     frames = _frames(rank, kernel_size, stride, (), padding)
     if divisor_override:
-        return t.map("div", windows.sum_pool(t, x, frames, ceil_mode), divisor_override)
-    return windows.average_pool(t, x, frames, ceil_mode, count_include_pad)
+        total = _batched(t, x, rank, lambda y: windows.sum_pool(t, y, frames, ceil_mode))
+        return t.map("div", total, divisor_override)
+    return _batched(t, x, rank, lambda y: windows.average_pool(t, y, frames, ceil_mode, count_include_pad))
 
 
 for _rank in (2, 3):
     aten(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
     aten(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
-
-
-@aten("constant_pad_nd")
-def constant_pad(t: Tensors, x: Tensor, value: Tensor, pad: Ints) -> Tensor:
-    edges = list(zip(pad[::2], pad[1::2], strict=True))[::-1]
-    return windows.pad(t, x, [(0, 0)] * (x.rank - len(edges)) + edges, "constant", value)
-
-
-@aten("cat")
-def cat(t: Tensors, *parts: Tensor, dim: int = 0) -> Tensor:
-    return t.concat([each for each in parts if each.shape != (0,)] or parts, dim)
-
-
-@aten("flip")
-def flip(t: Tensors, x: Tensor, dims: Ints) -> Tensor:
-    return reduce(lambda y, axis: t.slice(y, axis, slice(None, None, -1)), dims, x)
-
-
-@aten("tril")
-def tril(t: Tensors, x: Tensor, diagonal: int = 0) -> Tensor:
-    return indexing.triangle(t, x, diagonal, False)
-
-
-@aten("triu")
-def triu(t: Tensors, x: Tensor, diagonal: int = 0) -> Tensor:
-    return indexing.triangle(t, x, diagonal, True)
-
-
-@aten("embedding")
-def embedding(t: Tensors, table: Tensor, indices: Tensor) -> Tensor:
-    return layout.take(t, table, indices)
-
-
-@aten("index_select")
-def index_select(t: Tensors, x: Tensor, index: Tensor, dim: int) -> Tensor:
-    return layout.take(t, x, t.reshape(index, (index.size,)), dim)
-
-
-@aten("gather")
-def gather(t: Tensors, x: Tensor, index: Tensor, dim: int) -> Tensor:
-    return indexing.gathered(t, x, indexing.element_places(t, x, index, dim, signed=False))
-
-
-@aten("index", "_unsafe_index")
-def index(t: Tensors, x: Tensor, *indices: Maybe) -> Tensor:
-    """As in NumPy, indexed axes that are not neighbours come first in the result."""
-    given = {axis: each for axis, each in enumerate(indices) if each}
-    if any(each.dtype not in ("int32", "int64") for each in given.values()):
-        raise Unsupported("a mask as an index")
-    shape, first = broadcast(*(each.shape for each in given.values())), min(given)
-    front = t.transpose(x, [*given, *(axis for axis in range(x.rank) if axis not in given)])
-    if len(given) == 1:
-        return layout.take(t, x, given[first], first, "signed")
-    stacked = t.concat(
-        [t.reshape(t.expand(t.cast(i, "int64"), shape), (*shape, 1)) for i in given.values()], -1
-    )
-    y, k = indexing.gathered(t, front, indexing.slice_places(t, front, stacked)), len(shape)
-    if max(given) - first >= len(given):
-        return y
-    return t.transpose(y, [*range(k, k + first), *range(k), *range(k + first, y.rank)])
-
-
-def _replaced(t: Tensors, x: Tensor, source: Tensor, axis: int, positions: Array) -> Tensor:
-    order = np.arange(x.shape[axis])
-    order[positions] = x.shape[axis] + np.arange(positions.size)
-    return t.choose(t.concat([x, source], axis), axis, order)
-
-
-@aten("slice_scatter")
-def slice_scatter(
-    t: Tensors,
-    x: Tensor,
-    source: Tensor,
-    dim: int = 0,
-    start: int | None = None,
-    end: int | None = None,
-    step: int = 1,
-) -> Tensor:
-    return _replaced(t, x, source, dim, np.arange(x.shape[dim])[start:end:step])
-
-
-@aten("select_scatter")
-def select_scatter(t: Tensors, x: Tensor, source: Tensor, dim: int, index: int) -> Tensor:
-    return _replaced(t, x, layout.unsqueeze(t, source, [axis_of(dim, x.rank)]), dim, np.array([index]))
-
-
-def _places(shape: Ints, strides: Ints, offset: int) -> Array:
-    steps = (grid * stride for grid, stride in zip(np.indices(shape, sparse=True), strides, strict=True))
-    return np.asarray(sum(steps, np.array(offset)))
-
-
-@aten("read_strided")
-def read_strided(t: Tensors, memory: Tensor, shape: Ints, strides: Ints, offset: int) -> Tensor:
-    """Any view of a storage. With `write_strided`, it is how a write reaches the other views."""
-    return t.choose(memory, 0, _places(shape, strides, offset))
-
-
-@aten("write_strided")
-def write_strided(t: Tensors, memory: Tensor, values: Tensor, strides: Ints, offset: int) -> Tensor:
-    places = _places(values.shape, strides, offset).ravel()
-    return _replaced(t, memory, t.reshape(values, (values.size,)), 0, places)

@@ -71,7 +71,12 @@ def runnable(gm: Any) -> Any:
         return gm
     try:
         with private.lowerings_as_operators():
-            return _Expansion(gm).transform()
+            expanded = _Expansion(gm).transform()
+        for node in expanded.graph.find_nodes(op="call_method"):
+            if node.target == "realize":
+                expanded.graph.erase_node(node)
+        expanded.recompile()
+        return expanded
     except Exception as error:
         raise Declined(f"the result has a node that only Inductor can call: {one_line(error)}") from None
 

@@ -15,7 +15,8 @@ def _call(group: str, before: modules.Listing, after: modules.Listing) -> Call:
         return Call(name, "declined")
     # A pass may make new placeholders, which stand for the same inputs.
     old, new = (modules.assembled(side._replace(arguments=before.arguments)) for side in (before, after))
-    return Call(name, "", old, rewrites.runnable(new), place, again=getattr(rewrites, group))
+    new = modules.declare(rewrites.runnable(new), modules.arguments(old))
+    return Call(name, "", old, new, place, again=getattr(rewrites, group))
 
 
 @contextmanager
