@@ -14,7 +14,7 @@ from fusionverify.ir.limits import MAX_BINARY_BYTES
 from fusionverify.ir.storage import read_bytes, read_text
 
 METADATA = "__fusionverify__"
-_SAFETENSORS = {"BF16": "bfloat16", "BOOL": "bool"} | {
+SAFETENSORS_TYPES = {"BF16": "bfloat16", "BOOL": "bool"} | {
     f"{letter}{size}": f"{name}{size}"
     for letter, name in zip("FIU", ("float", "int", "uint"), strict=True)
     for size in (8, 16, 32, 64)
@@ -76,9 +76,9 @@ def _read_safetensors(content: bytes) -> tuple[dict[str, Array], str | None]:
 
     arrays = {}
     for name, tensor in safetensors.deserialize(content):
-        if tensor["dtype"] not in _SAFETENSORS:
+        if tensor["dtype"] not in SAFETENSORS_TYPES:
             raise UsageError(f"the array {name!r} has the type {tensor['dtype']}")
-        arrays[name] = np.frombuffer(tensor["data"], numpy_type(_SAFETENSORS[tensor["dtype"]])).reshape(
+        arrays[name] = np.frombuffer(tensor["data"], numpy_type(SAFETENSORS_TYPES[tensor["dtype"]])).reshape(
             tensor["shape"]
         )
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])

@@ -1,0 +1,51 @@
+"""PyTorch's state dicts. They are loaded with `weights_only`, so no code in a file is run."""
+
+import pickle
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from fusionverify.ir.dtypes import Array, numpy_type
+from fusionverify.ir.errors import UsageError, one_line
+
+# The keys under which training scripts keep the weights, beside the optimizer's state.
+_WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "module", "net")
+
+
+def open_state_dict(path: Path) -> dict[str, tuple[tuple[int, ...], Callable[[], Array]]]:
+    """The shape of each tensor, and a function that reads it. Only the zip format can be mapped."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            state = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except pickle.UnpicklingError:
+        raise UsageError(
+            f"{path}: holds more than tensors, such as a whole pickled module, or is not a PyTorch file; "
+            "save it with torch.save(model.state_dict(), …)"
+        ) from None
+    except Exception as error:
+        raise UsageError(f"{path}: truncated or not a state dict: {one_line(error)}") from None
+    if not isinstance(state, Mapping):
+        raise UsageError(f"{path}: holds a {type(state).__name__}, not a state dict")
+    state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state)
+    return {name: (tuple(t.shape), partial(_array, path, name, t)) for name, t in _tensors(state, "")}
+
+
+def _tensors(state: Mapping[object, object], prefix: str) -> Iterator[tuple[str, torch.Tensor]]:
+    for key, value in state.items():
+        if isinstance(value, torch.Tensor):
+            yield f"{prefix}{key}", value
+        elif isinstance(value, Mapping):
+            yield from _tensors(value, f"{prefix}{key}.")
+
+
+def _array(path: Path, name: str, tensor: torch.Tensor) -> Array:
+    try:
+        if tensor.dtype == torch.bfloat16:
+            return tensor.detach().view(torch.int16).numpy().view(numpy_type("bfloat16")).copy()
+        return tensor.detach().numpy().copy()
+    except (TypeError, RuntimeError) as error:
+        raise UsageError(f"{path}: the array {name!r} cannot be read: {one_line(error)}") from None
