@@ -66,7 +66,7 @@ def linear_chains(
 
 
 def build_chain(traits: Mapping[str, Any]) -> Graph:
-    return _Chain(traits).build()
+    return _ChainDraft(traits).build()
 
 
 def _widths(traits: Mapping[str, Any]) -> list[int]:
@@ -86,7 +86,7 @@ def _widths(traits: Mapping[str, Any]) -> list[int]:
     return [first, *inner, last]
 
 
-class _Chain:
+class _ChainDraft:
     def __init__(self, traits: Mapping[str, Any]) -> None:
         self._traits, self._parts, self._widths = traits, Assembly(), _widths(traits)
         self._dtype = traits.get("float-type", "float32")

@@ -27,9 +27,17 @@ def in_turn(streams: Iterable[Iterable[T]], costs: Sequence[int] = ()) -> Iterat
 
 
 def single_edits(edits: Sequence[Trait]) -> list[Recipe]:
-    """First variants come first, those of sizes before all others, so that a short run sees some of each kind."""
+    """First variants come first, so that a short run sees some of each kind.
+
+    Among them, attributes, siblings and sizes lead, since those are what a pattern most often forgets to check.
+    """
+
+    def rank(trait: Trait) -> int:
+        is_setting = trait.category == "attributes" or trait.name.endswith(":operator")
+        return 0 if is_setting else 1 if trait.category == "sizes" else 2
+
     entries = (
-        ((k, trait.category != "sizes", digest(trait.name)), ((trait.name, variant),))
+        ((k, rank(trait), digest(trait.name)), ((trait.name, variant),))
         for trait in edits
         for k, variant in enumerate(trait.variants)
     )

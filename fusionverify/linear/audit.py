@@ -11,6 +11,7 @@ from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import rewrite_of
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.layers import as_layers
 from fusionverify.ir.steps import Case
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.ladder import Inquiry
@@ -96,7 +97,7 @@ class AuditTrial:
             return before, None
         if before.chains:
             return _conclude(check_chains(graph, before), graph), None
-        checks = check_facts(graph, before, effort)
+        checks = check_facts(as_layers(graph), before, effort)
         fused = graph if _failure(checks, graph) else self._ask("fusion", graph, effort.deadline)
         if isinstance(fused, Verdict) and fused.failed:
             return fused, None
@@ -108,7 +109,7 @@ class AuditTrial:
         if isinstance(after, Verdict):
             return after, fused
         return _conclude(
-            [*checks, check_preservation(before, after), *check_facts(fused, after, effort)], graph
+            [*checks, check_preservation(before, after), *check_facts(as_layers(fused), after, effort)], graph
         ), fused
 
     def minimised(self, graph: Graph, deadline: float) -> Graph:

@@ -46,7 +46,7 @@ _OVERLOADS = {"sum": "dim_IntList", "mean": "dim", "where": "self", "softmax": "
 _SPELLINGS = in_others(("add", "min", "max", "clip", "dropout"))
 
 
-class _Emitter:
+class _ModuleWriter:
     def __init__(self, graph: Graph) -> None:
         self._source, self._habits = graph, dict(graph.habits)
         self._is_aten = any(node.op.startswith("torch.ops.") for node in graph.nodes)
@@ -181,7 +181,7 @@ def _gives_list(node: Node) -> bool:
 def emit(graph: Graph) -> Any:
     if graph.defaults or graph.opaque or any(isinstance(n, str) for each in graph.inputs for n in each.shape):
         raise Unsupported(graph.opaque or "an input with a default or an open size")
-    emitter, habits = _Emitter(graph := spelt(graph, _SPELLINGS)), dict(graph.habits)
+    emitter, habits = _ModuleWriter(graph := spelt(graph, _SPELLINGS)), dict(graph.habits)
     for node in graph.nodes:
         emitter.add(node)
     results = tuple(emitter.value(name) for name in graph.outputs if (EFFECT, name) not in graph.habits)

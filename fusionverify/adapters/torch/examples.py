@@ -252,5 +252,3 @@ def needless_copy(x: Any, y: Any) -> Any:
 @example("post_grad", x=(2, 3))
 def running_sum_of_ones(x: Any) -> Any:
     return x + torch.cumsum(x.new_full((2, 3), 1), 1)
-
-

@@ -35,7 +35,7 @@ class _Trace(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Product:
+class _Multiplication:
     """Of a layer, with its `matrix`; or of attention weights and `values`, which has a part for each head."""
 
     start: int
@@ -57,7 +57,7 @@ class _Product:
 class _Part(NamedTuple):
     """Some output features of a layer, each with a factor."""
 
-    layer: _Product
+    layer: _Multiplication
     columns: Array
     scales: Array
 
@@ -94,12 +94,12 @@ class _Follower:
     """An engine whose data is a `_Trace`, `_Scores`, or None for anything else."""
 
     def __init__(self) -> None:
-        self.products: list[_Product] = []
-        self.forms: list[tuple[_Product, _Scores]] = []
-        self.heads: list[tuple[_Product, _Part, Array]] = []
+        self.products: list[_Multiplication] = []
+        self.forms: list[tuple[_Multiplication, _Scores]] = []
+        self.heads: list[tuple[_Multiplication, _Part, Array]] = []
         self._next = 0
 
-    def _owner(self, number: int) -> _Product:
+    def _owner(self, number: int) -> _Multiplication:
         return self.products[bisect_right(self.products, number, key=lambda product: product.start) - 1]
 
     def use(self, *data: Any) -> None:
@@ -118,7 +118,7 @@ class _Follower:
         return scores and _Scores(scores.pairs, None, scores.scale or scores.final_scale)
 
     def _made(self, shape: tuple[int, ...], **fields: Any) -> _Trace | None:
-        self.products.append(_Product(self._next, shape, **fields))
+        self.products.append(_Multiplication(self._next, shape, **fields))
         self._next += (size := math.prod(shape)) + 1
         if size > _LARGEST_FOLLOWED:
             return None
@@ -162,7 +162,7 @@ class _Follower:
             (owner, (number - owner.start) // owner.shape[-1])
             for owner, number in zip(owners, numbers.tolist(), strict=True)
         ]
-        places: dict[tuple[_Product, int], list[int]] = {}
+        places: dict[tuple[_Multiplication, int], list[int]] = {}
         for place, row in enumerate(rows):
             places.setdefault(row, []).append(place)
         for (mixing, row), at in places.items():
@@ -279,7 +279,7 @@ def _followed(graph: Graph) -> _Follower:
     return follower
 
 
-def _of_layers(products: Sequence[_Product]) -> Iterator[Chain]:
+def _of_layers(products: Sequence[_Multiplication]) -> Iterator[Chain]:
     """An intermediate that is used elsewhere ends a chain."""
     linked = {each: each.parent for each in products if each.parent and each.parent.layer.uses == 1}
     inner = {part.layer for part in linked.values()}
@@ -299,7 +299,7 @@ def _of_heads(follower: _Follower) -> Iterator[Chain]:
             yield Chain(
                 "query-key", query.layer.input, f"{mixing.name}, scores of head {head}", matrices, steps
             )
-    counts: dict[_Product, int] = {}
+    counts: dict[_Multiplication, int] = {}
     for layer, value, rows in follower.heads:
         counts[layer] = counts.get(layer, -1) + 1
         matrices, steps = [value.matrix(), layer.weight()[rows]], (value.layer.name, layer.name)
