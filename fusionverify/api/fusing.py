@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from fusionverify import epilogue as epilogue_fusion
-from fusionverify.adapters.registry import compiler, form_of_object
+from fusionverify.adapters.registry import compiler, form_of_object, loaded_compilers
 from fusionverify.adapters.sources import form_of, split_entry
 from fusionverify.ir.errors import Declined, Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph
@@ -15,10 +15,11 @@ from fusionverify.ir.programs import Program
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.ladder import judge
 from fusionverify.judge.verdict import Verdict
-from fusionverify.linear import fusion as linear
 from fusionverify.linear import weights as weight_files
+from fusionverify.linear.branches import fuse_layers
 from fusionverify.linear.cost import Cost, graph_cost
-from fusionverify.linear.models import Model, check_modelled, encode, read_model, write_verified
+from fusionverify.linear.gaps import pieces
+from fusionverify.linear.models import check_modelled, encode, read_model, write_verified
 from fusionverify.linear.study import as_graph
 from fusionverify.trial.isolated import check_pair
 from fusionverify.trial.outcome import Limits
@@ -49,12 +50,16 @@ def fuse_reduction_epilogue(program: Any, reduction: str = "reduce", epilogue: s
 
 
 def fuse_linear(graph: Any, *, when: Literal["always", "pays"] = "always", batch: int = 1) -> Any:
-    """Compose runs of Linear layers: always, or where that pays for `batch` rows.
+    """Merge low-rank branches and compose runs of Linear layers: always, or where that pays for `batch` rows.
 
+    For an `nn.Module`, with or without inputs, the result is a new module.
     Raises `Declined` if there are layers to fuse and every product would overflow or flush to zero.
     """
+    for tool in loaded_compilers():
+        if outline := tool.outline(graph):
+            return outline.rebuilt(fuse_layers(outline.graph, when, batch))
     lifted = as_graph(_lifted(graph, partial=True))
-    fused = linear.fuse_linear(lifted, when, batch)
+    fused = fuse_layers(lifted, when, batch)
     return graph if fused is lifted else compiler(form_of_object(graph)).replace_entry(graph, fused)
 
 
@@ -71,7 +76,7 @@ def write_fused_loops(
     return write_verified(encode(fused, out), out, lambda draft: check_pair(source, draft, Limits()).verdict)
 
 
-def write_fused_graph(fused: Graph, model: Model, out: Path) -> None:
+def write_fused_graph(fused: Graph, out: Path) -> None:
     def reads_back(draft: Path) -> Verdict:
         stored = as_graph(read_model(draft).program)
         if list(stored.origins().values()) != list(fused.origins().values()):
@@ -81,8 +86,10 @@ def write_fused_graph(fused: Graph, model: Model, out: Path) -> None:
             stored = replace(
                 stored, inputs=tuple(replace(i, shape=(*batch, i.shape[-1])) for i in stored.inputs)
             )
-        return judge(fused, stored, None, Effort())
+        pairs = zip(pieces(fused), pieces(stored), strict=True)
+        verdicts = [judge(ours, theirs, None, Effort()) for ours, theirs in pairs]
+        return next((each for each in verdicts if each.verdict not in ("proved", "tested")), verdicts[0])
 
-    verdict = write_verified(encode(fused, out, model.naming), out, reads_back)
+    verdict = write_verified(encode(fused, out), out, reads_back)
     if verdict.verdict not in ("proved", "tested"):
         raise UsageError(f"{out}: not written, since it does not read back as the fused model: {verdict}")

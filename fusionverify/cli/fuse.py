@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
+from fusionverify.cli.merge import AdapterPath, fuse_adapter, refuse_beside_adapter
 from fusionverify.cli.models import (
     Activations,
     Batch,
@@ -66,6 +67,7 @@ def fuse(
         Path, Option("--out", "-o", metavar="OUT", help="The file to write; its name gives the format.")
     ],
     source: Source = None,
+    adapter: AdapterPath = None,
     dims: Dims = None,
     activations: Activations = None,
     when: Annotated[
@@ -94,6 +96,10 @@ def fuse(
     from fusionverify.linear.study import study
     from fusionverify.trial.supplied import Supplied
 
+    if adapter is not None:
+        refuse_beside_adapter(dims=dims, activations=activations, when=when, shape=shape, inputs=inputs)
+        refuse_beside_adapter(reduction=reduction, epilogue=epilogue, measure=measure)
+        return fuse_adapter(source, adapter, out, json)
     for read in filter(None, (split_entry(source)[0] if source else None, inputs)):
         if out.exists() and read.exists() and out.samefile(read):
             raise UsageError(f"{out}: is the input too, which would be lost; choose another name")
@@ -115,7 +121,7 @@ def fuse(
         model = read_model(source)
     fused, result = study(source or "--dims", model, policy, batch, arrays, measure)
     if result.exit_code == 0:
-        fusing.write_fused_graph(fused, model, out)
+        fusing.write_fused_graph(fused, out)
     result.notes.append("nothing was written" if result.exit_code else f"written to {out}")
     show_result(result, json)
     return result.exit_code

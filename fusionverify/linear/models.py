@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fusionverify.adapters.checkpoints import holds_weights
 from fusionverify.adapters.registry import compiler, form_of_file, form_of_object
 from fusionverify.adapters.sources import load as load_subject
 from fusionverify.adapters.subject import Obstacle
-from fusionverify.ir.assembly import chain_of
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.files import write_file
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program, check_program
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear import weights as weight_files
+from fusionverify.linear.gaps import chain_with_gaps, has_gaps, pieces
 
 
 class Model(NamedTuple):
@@ -26,7 +27,6 @@ class Model(NamedTuple):
 
     program: Program
     notes: Sequence[str] = ()
-    naming: weight_files.Naming = "plain"
     has_weights: bool = True
 
 
@@ -44,7 +44,7 @@ def linear_chain(
             zip(weights, [None] * len(weights) if biases is None else biases, strict=True), 1
         )
     ]
-    return chain_of(
+    return chain_with_gaps(
         weight_files.checked_layers(layers), [activations] if isinstance(activations, str) else activations
     )
 
@@ -67,15 +67,17 @@ def check_modelled(program: Program, partial: bool) -> None:
     """With `partial`, a graph may hold operators and sizes that only its compiler understands."""
     if partial and isinstance(program, Graph) and not program.opaque:
         _ = program.typing
+    elif isinstance(program, Graph) and has_gaps(program):
+        for piece in pieces(program):
+            check_program(piece)
     else:
         check_program(program)
 
 
 def read_model(source: object, activations: Sequence[str] = (), partial: bool = False) -> Model:
     is_path = isinstance(source, str | os.PathLike)
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in weight_files.SUFFIXES:
-        graph, naming, notes = weight_files.read_weights(Path(source), activations)
-        return Model(graph, notes, naming)
+    if isinstance(source, str | os.PathLike) and holds_weights(Path(source)):
+        return Model(*weight_files.read_weights(Path(source), activations))
     if activations:
         raise UsageError("activations can be named only for widths or a weights file; a program has its own")
     name = source if is_path else "the program"
@@ -96,14 +98,19 @@ def load(path: str | os.PathLike[str], activations: str | Sequence[str] = ()) ->
     return read_model(path, [activations] if isinstance(activations, str) else activations).program
 
 
-def encode(program: Any, path: Path, naming: weight_files.Naming = "plain") -> bytes:
+def encode(program: Any, path: Path) -> bytes:
     """One of our programs or a compiler's, in the format that the file's name asks for."""
     source = compiler(form_of_object(program))
     native = source.adopt(program)
     if path.suffix.lower() in weight_files.SUFFIXES:
         if not isinstance(graph := source.lift(native), Graph):
             raise UsageError(f"{path}: a loop program cannot be written as weights")
-        return weight_files.write_weights(graph, path.suffix.lower(), naming)
+        return weight_files.write_weights(graph, path.suffix.lower())
+    if has_gaps(program) and path.suffix.lower() != ".json":
+        raise UsageError(
+            f"{path}: this format cannot hold the unknown function in a gap; "
+            "name it with --activations, or write .safetensors, .npz or .json"
+        )
     tool = compiler(form_of_file(path))
     try:
         return tool.write(native if tool is source else tool.emit(source.lift(native)))

@@ -1,31 +1,33 @@
-"""Chains of Linear layers as files of named arrays: .npz and .safetensors."""
+"""Chains of Linear layers as files of named arrays."""
 
-import itertools
-import re
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fusionverify.adapters.arrays import METADATA, read_arrays, write_arrays
+from fusionverify.adapters.arrays import METADATA, write_arrays
+from fusionverify.adapters.checkpoints import Checkpoint, open_checkpoint
 from fusionverify.ir import storage
-from fusionverify.ir.assembly import chain_of
 from fusionverify.ir.dtypes import FLOATS, Array, holds, numpy_type
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.graph import Graph, Origin
 from fusionverify.ir.ops.elementwise import ACTIVATIONS
+from fusionverify.linear.gaps import UNKNOWN, chain_with_gaps
+from fusionverify.linear.heads import attention_blocks
+from fusionverify.linear.names import NamedLayers, bias_name, is_kernel, is_plain, named_layers
+from fusionverify.linear.svd import factor_names, factors
 
 SUFFIXES = (".npz", ".safetensors")
-Naming = Literal["plain", "torch"]
-_PLAIN = re.compile(r"(?P<role>w|b)_?(?P<layer>\d*)", re.IGNORECASE)
-_TORCH = re.compile(r"(?P<layer>.*?)\.?(?P<role>weight|bias)")
+# A graph's habits keep, as JSON, the name of the weight that takes each value, since fusion keeps a run's input.
+_TAKER, _LEFT_OUT = "weight_after_", "array_left_out"
 
 
 class _Remembered(Struct):
-    """What we store beside the arrays. `origins` is by layer number."""
+    """What we store beside the arrays. `origins` is by the position of the layer, from 1."""
 
     activations: list[str] = []
     origins: dict[int, Origin] = {}
@@ -33,69 +35,96 @@ class _Remembered(Struct):
 
 class WeightsFile(NamedTuple):
     graph: Graph
-    naming: Naming
     notes: list[str]
 
 
 def read_weights(path: Path, activations: Sequence[str] = ()) -> WeightsFile:
-    arrays, text = read_arrays(path)
-    remembered: _Remembered = (
-        storage.loads(text, _Remembered, f"{path}: {METADATA}") if text else _Remembered()
-    )
+    arrays = open_checkpoint(path)
+    text = arrays.metadata.get(METADATA)
+    remembered = storage.loads(text, _Remembered, f"{path}: {METADATA}") if text else None
     try:
-        naming, names = _layer_names(list(arrays))
-        layers = checked_layers(
-            [[(name, arrays[name]) for name in layer] for layer in names], naming == "torch"
-        )
+        if group := lone_factors(list(arrays)):
+            return _read_factors(arrays, group, activations)
+        if attention_blocks(arrays) or factor_names(arrays):
+            raise UsageError("is not one chain: it holds attention or factored layers, which `analyze` lists")
+        return _read_layers(arrays, activations, remembered)
     except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
-    graph = chain_of(layers, activations or remembered.activations)
-    numbers = {node.output: k for k, node in enumerate((n for n in graph.nodes if n.op == "linear"), 1)}
-    nodes = tuple(
-        replace(node, origin=remembered.origins.get(numbers.get(node.output, 0))) for node in graph.nodes
+        raise UsageError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+
+
+def lone_factors(names: Sequence[str]) -> Mapping[str, str] | None:
+    """The names of a matrix's factors, if the file holds nothing else but a bias for the product."""
+    for layer, group in factor_names(names).items():
+        others = set(names) - set(group.values())
+        biases = {"b", "bias", f"{layer}.bias", bias_name(group["u"])}
+        if len(others) < 2 and others <= biases:
+            return (group | {"b": others.pop()}) if others else group
+    return None
+
+
+def _read_factors(arrays: Checkpoint, group: Mapping[str, str], activations: Sequence[str]) -> WeightsFile:
+    named, formula = factors(arrays, group)
+    layers = [[each] for each in named]
+    layers[-1] += [(group["b"], arrays[group["b"]])] if "b" in group else []
+    return WeightsFile(
+        chain_with_gaps(checked_layers(layers), activations), [f"the factors are read as {formula}"]
     )
-    notes = []
-    if len(layers) > 1 and not activations and not text:
+
+
+def _read_layers(arrays: Checkpoint, given: Sequence[str], remembered: _Remembered | None) -> WeightsFile:
+    names = named_layers(arrays.shapes, bool(given or remembered))
+    weights = [layer[0] for layer in names.layers]
+    layers = checked_layers(
+        [[(name, arrays[name]) for name in layer] for layer in names.layers], _is_transposed(weights[0])
+    )
+    between = remembered.activations if remembered else [UNKNOWN if gap else "none" for gap in names.gaps]
+    if given:
+        fills_gaps = UNKNOWN in between and len(given) in (1, between.count(UNKNOWN))
+        filling = iter([*given] * len(between))
+        between = [next(filling) if name == UNKNOWN else name for name in between] if fills_gaps else [*given]
+    graph = chain_with_gaps(layers, between)
+    linear = [node for node in graph.nodes if node.op == "linear"]
+    origins = {node.output: remembered.origins.get(k) for k, node in enumerate(linear, 1) if remembered}
+    habits = [
+        (_TAKER + n.inputs[0], name) for n, name in zip(linear, weights, strict=True) if not is_plain(name)
+    ]
+    habits += [(_LEFT_OUT, name) for name in names.left_out[:1]]
+    graph = replace(
+        graph,
+        nodes=tuple(replace(node, origin=origins.get(node.output)) for node in graph.nodes),
+        habits=tuple((key, json.dumps(name, ensure_ascii=False)) for key, name in habits),
+    )
+    return WeightsFile(graph, _notes(names, between, bool(given or remembered)))
+
+
+def _notes(names: NamedLayers, between: Sequence[str], is_declared: bool) -> list[str]:
+    notes, weights = [], [layer[0] for layer in names.layers]
+    places = [
+        f"{weights[k]} and {weights[k + 1]}"
+        for k, name in enumerate(between[: len(weights) - 1])
+        if name == UNKNOWN
+    ]
+    if places:
+        why = (
+            "Keras and Flax weights record no activations" if is_kernel(weights[0]) else "the file has a gap"
+        )
+        more = f", and in {len(places) - 1} more place{'s' * (len(places) > 2)}" * (len(places) > 1)
         notes.append(
-            "a weights file does not record activations, so a plain chain is assumed; name any with --activations"
+            f"{why}, so an unknown function stands between {places[0]}{more}; "
+            "nothing is fused across it until --activations names it, or says none"
         )
-        order = [_numbers(layer[0]) for layer in names]
-        if any(b[-1] - a[-1] > 1 for a, b in itertools.pairwise(order)):
-            notes.append("the layer numbers have gaps, which is where a Sequential has its activations")
-    return WeightsFile(replace(graph, nodes=nodes), naming, notes)
-
-
-def _numbers(name: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", name)))
-
-
-def _layer_names(names: Sequence[str]) -> tuple[Naming, list[list[str]]]:
-    """For each layer in order, the name of its weight and then that of its bias."""
-    if not names:
-        raise UsageError("holds no arrays")
-    naming: Naming = "plain" if any(map(_PLAIN.fullmatch, names)) else "torch"
-    layers: dict[str, dict[str, str]] = {}
-    for name in names:
-        if not (match := (_PLAIN if naming == "plain" else _TORCH).fullmatch(name)):
-            raise UsageError(
-                f"the array {name!r} fits no layer: name all of them W1, b1, W2, … or all N.weight and N.bias"
-            )
-        key = re.sub(r"\d+", lambda digits: str(int(digits[0])), match["layer"])
-        if (other := layers.setdefault(key, {}).setdefault(match["role"][0].lower(), name)) != name:
-            raise UsageError(f"the layer order is ambiguous: {other!r} and {name!r} name the same array")
-    for layer in layers.values():
-        if "w" not in layer:
-            raise UsageError(f"the bias {layer['b']!r} has no weight")
-    if len({re.sub(r"\d+", "#", key) for key in layers}) > 1:
-        listed = ", ".join(repr(layer["w"]) for layer in list(layers.values())[:6])
-        raise UsageError(
-            f"the layer order is ambiguous: {listed} differ in more than a number; rename them 0.weight, 1.weight, …"
+    if not is_declared and "none" in between:
+        notes.append(
+            "a weights file does not record activations, so a plain chain is assumed"
+            f"{' elsewhere' * bool(places)}; name any with --activations"
         )
-    keys = sorted(layers, key=_numbers)
-    for a, b in itertools.pairwise(keys):
-        if naming == "plain" and int(b) != int(a) + 1:
-            raise UsageError(f"W{int(a) + 1} is missing between {layers[a]['w']!r} and {layers[b]['w']!r}")
-    return naming, [[layers[key][role] for role in "wb" if role in layers[key]] for key in keys]
+    if names.left_out:
+        notes.append(f"{names.left_out[0]} belongs to no Linear layer, and its layer is not modelled")
+    return notes
+
+
+def _is_transposed(weight: str) -> bool:
+    return not is_plain(weight) and not is_kernel(weight)
 
 
 def _common_type(arrays: Sequence[tuple[str, Array]]) -> str:
@@ -134,21 +163,32 @@ def checked_layers(
             raise UsageError(
                 f"the widths do not chain: {layers[k - 1][0][0]!r} gives {given} features and {name!r} takes {len(weight)}"
             )
-        for bias_name, bias in rest:
+        for label, bias in rest:
             if bias.shape not in (weight.shape[1:], (1, weight.shape[1])):
                 raise UsageError(
-                    f"the bias {bias_name!r} has the shape {bias.shape}, and {name!r} gives {weight.shape[1]} features"
+                    f"the bias {label!r} has the shape {bias.shape}, and {name!r} gives {weight.shape[1]} features"
                 )
         result.append((weight.astype(dtype), rest[0][1].astype(dtype).ravel() if rest else None))
     return result
 
 
-def write_weights(graph: Graph, suffix: str, naming: Naming) -> bytes:
+def _names_to_write(graph: Graph) -> dict[str, tuple[str, str]]:
+    """By each layer's output. A fused layer has the name of the first of its layers."""
+    habits, layers = dict(graph.habits), [node for node in graph.nodes if node.op == "linear"]
+    if _LEFT_OUT in habits:
+        raise UsageError(f"{habits[_LEFT_OUT]} belongs to no Linear layer, and the file would lose it")
+    own = {node.output: habits.get(_TAKER + node.inputs[0], "").strip('"') for node in layers}
+    if all(own.values()):
+        return {output: (name, bias_name(name)) for output, name in own.items()}
+    return {node.output: (f"W{k}", f"b{k}") for k, node in enumerate(layers, 1)}
+
+
+def write_weights(graph: Graph, suffix: str) -> bytes:
     weights, arrays, remembered = graph.weights, dict[str, Array](), _Remembered()
-    value, number = graph.inputs[0].name, 0
+    value, number, names = graph.inputs[0].name, 0, _names_to_write(graph)
     for node in graph.nodes:
         is_gap = (
-            node.op in (*ACTIVATIONS, "dropout")
+            node.op in (*ACTIVATIONS, "dropout", UNKNOWN)
             and not node.attrs
             and remembered.activations[-1:] == ["none"]
         )
@@ -165,14 +205,10 @@ def write_weights(graph: Graph, suffix: str, naming: Naming) -> bytes:
         number += 1
         remembered.activations.append("none")
         remembered.origins |= {number: node.origin} if node.origin else {}
-        names = (
-            (f"W{number}", f"b{number}")
-            if naming == "plain"
-            else (f"{number - 1}.weight", f"{number - 1}.bias")
-        )
+        is_transposed = _is_transposed(names[node.output][0])
         arrays |= {
-            name: weights[source].T if naming == "torch" else weights[source]
-            for name, source in zip(names, node.inputs[1:], strict=False)
+            name: weights[source].T if is_transposed else weights[source]
+            for name, source in zip(names[node.output], node.inputs[1:], strict=False)
         }
     if graph.outputs != (value,) or not number or remembered.activations.pop() != "none":
         raise UsageError(f"{suffix} holds only chains that end in one Linear layer; write .json")

@@ -6,9 +6,9 @@ from functools import cached_property
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.graph import Graph, Node
-from fusionverify.ir.inference import types_of
 from fusionverify.ir.ops.elementwise import ACTIVATIONS
 from fusionverify.ir.symbols import is_symbolic
+from fusionverify.linear.gaps import UNKNOWN, types_across_gaps
 
 # Each acts on one row at a time and is locally Lipschitz, which the guarantees across them need.
 _NONLINEAR = frozenset({*ACTIVATIONS, "dropout", "clip", "abs", "min", "max", "exp", "erf", "softmax", "mul"})
@@ -19,7 +19,7 @@ class Flow:
     """`nodes` are those between the first input and the outputs, and `widths` their last dimensions."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.types, self.origins = graph, types_of(graph), graph.origins()
+        self.graph, self.types, self.origins = graph, types_across_gaps(graph), graph.origins()
         if not graph.inputs or not self.types[graph.inputs[0].name].shape:
             raise UsageError("cannot analyze a graph whose first input is not a vector or a batch of vectors")
         self.source = graph.inputs[0].name
@@ -35,6 +35,7 @@ class Flow:
         if not graph.outputs or not self.widths.keys() >= set(graph.outputs):
             raise UsageError("cannot analyze a graph with an output that does not depend on its first input")
         self.layers = [node for node in self.nodes if node.op == "linear"]
+        self.gaps = [node for node in self.nodes if node.op == UNKNOWN]
         self.inputs = self.widths[self.source]
         self.outputs = sum(self.widths[name] for name in graph.outputs)
 
@@ -65,7 +66,7 @@ class Flow:
             )
         if not (
             fits
-            and node.op in _AFFINE | _NONLINEAR
+            and node.op in _AFFINE | _NONLINEAR | {UNKNOWN}
             and result.shape[:-1] == batch
             and result.shape
             and result.dtype in FLOATS

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
-from fusionverify.linear.analyzer.cut import Cut
+from fusionverify.linear.analyzer.cut import Cut, narrowest_cut
 from fusionverify.linear.analyzer.flow import Flow
 from fusionverify.linear.facts import RANK_BOUND, Fact
+from fusionverify.linear.gaps import pieces
+
+_OPEN = Fact(None, "possible", "it depends on the unknown function in a gap")
 
 
 def facts_of_form(flow: Flow) -> dict[str, Fact]:
@@ -43,15 +46,32 @@ def facts_of_form(flow: Flow) -> dict[str, Fact]:
         "dimension_effect": (effect, widths),
         "feature_dimension_effect": (effect, widths),
     }
-    return {name: Fact(value, "guaranteed", source) for name, (value, source) in found.items()}
+    facts = {name: Fact(value, "guaranteed", source) for name, (value, source) in found.items()}
+    unsettled = ["linear", "affine", "nonlinear", "algebraic_kind", *["bias_enabled"] * (not biased)]
+    return facts | dict.fromkeys(unsettled if flow.gaps else (), _OPEN)
+
+
+def _ends(flow: Flow, cut: Cut) -> tuple[Cut, Cut]:
+    """The narrowest cuts before the first gap and after the last.
+
+    An unknown function need not be continuous, so it may pack any width into a narrower one, or fill a wider one.
+    """
+    if not flow.gaps:
+        return cut, cut
+    first, *_, last = pieces(flow.graph)
+    early, late = narrowest_cut(Flow(first)), narrowest_cut(Flow(last))
+    return early, late._replace(reason=f"the layers after the last gap pass a width of {late.size}")
 
 
 def facts_of_rank(flow: Flow, cut: Cut, observed_rank: int | None, notes: Sequence[str]) -> dict[str, Fact]:
     """A cut narrower than the input forces many-to-one, across activations too (invariance of domain)."""
     reason = "; ".join((cut.reason, *notes))
-    loses = f"{cut.reason}, below the input's {flow.inputs}" if cut.size < flow.inputs else None
-    misses = f"{cut.reason}, below the output's {flow.outputs}" if cut.size < flow.outputs else None
-    if loses and not flow.affine:
+    early, late = _ends(flow, cut)
+    loses = f"{early.reason}, below the input's {flow.inputs}" if early.size < flow.inputs else None
+    misses = f"{late.reason}, below the output's {flow.outputs}" if late.size < flow.outputs else None
+    if loses and flow.gaps:
+        loses += ", before any gap"
+    elif loses and not flow.affine:
         loses += " (invariance of domain)"
     reached = cut.size if flow.affine and flow.is_generic else observed_rank
 
@@ -59,7 +79,7 @@ def facts_of_rank(flow: Flow, cut: Cut, observed_rank: int | None, notes: Sequen
         return (
             Fact(value, "guaranteed", because)
             if because
-            else Fact(None, "possible", "it depends on the weights")
+            else Fact(None, "possible", "it depends on the weights" + " and the gaps" * bool(flow.gaps))
         )
 
     def potential(because: str | None, needed: int) -> Fact:
@@ -72,11 +92,15 @@ def facts_of_rank(flow: Flow, cut: Cut, observed_rank: int | None, notes: Sequen
     return {
         RANK_BOUND: Fact(cut.size, "guaranteed", reason)
         if flow.affine
+        else _OPEN
+        if flow.gaps
         else Fact(None, "guaranteed", "a nonlinear map has no matrix"),
         "narrowest_cut": Fact(cut.size, "guaranteed", reason),
         "irreversible": settled(True, loses),
         "irreversible_guaranteed": Fact(
-            bool(loses), "guaranteed", loses or "no cut is narrower than the input"
+            bool(loses),
+            "guaranteed",
+            loses or f"no cut{' before the first gap' * bool(flow.gaps)} is narrower than the input",
         ),
         "many_to_one": settled(True, loses),
         "input_recoverable": settled(False, loses),
