@@ -18,11 +18,12 @@ from fusionverify.campaign.executors import Inline
 from fusionverify.campaign.fuzzing import Fuzzing
 from fusionverify.campaign.source import Source
 from fusionverify.findings.baseline import Baseline
+from fusionverify.findings.bugs import Bug
 from fusionverify.findings.corpus import Corpus
 from fusionverify.findings.finding import Finding, folder_name
 from fusionverify.findings.recorder import Recorder
-from fusionverify.findings.run import Entry, Run
-from fusionverify.findings.text import harmless, indent, show_finding, show_tensor
+from fusionverify.findings.run import Run
+from fusionverify.findings.text import harmless, indent, show_cause, show_finding, show_tensor
 from fusionverify.ir.errors import UsageError
 from fusionverify.linear.audit import OUR_FUSION
 from fusionverify.report.folder import withdraw_reports
@@ -112,20 +113,16 @@ def _verify(
             raise KeyboardInterrupt
         if result.refusals and not result.fired and all(why.startswith("Skipped") for why in result.refusals):
             pytest.skip(next(iter(result.refusals)).partition(": ")[2])
-        failures = [entry for entry in result.findings if entry.status in ("new", "changed")]
+        failures = [bug for bug in run.bugs if run.status_of(bug) != "known"]
         if not run.exit_code:
             return
         flags = f"--fusionverify-seed={run.seed} --fusionverify-profile={settings.profile}"
         flags += " --fusionverify-strict-stability" * settings.strict_stability
-        parts = [_show(findings[entry.id], entry) for entry in failures] or [
+        parts = [_show(run, bug, findings) for bug in failures] or [
             *caveats(result),
             *result.refusals,
         ]
-        title = (
-            f"{len(failures)} distinct cause{'s' * (len(failures) > 1)} of failure"
-            if failures
-            else parts.pop(0)
-        )
+        title = f"about {len(failures)} bug{'s' * (len(failures) > 1)}" if failures else parts.pop(0)
         problem = "\n\n".join(
             [
                 f"{title}, in {result.cases} cases",
@@ -165,11 +162,15 @@ def _run(
     return run, fuzzing.findings
 
 
-def _show(finding: Finding, entry: Entry) -> str:
+def _show(run: Run, bug: Bug, findings: dict[str, Finding]) -> str:
+    entry, *others = (each for each in run.entries_of(bug) if each.status != "known")
+    finding, status = findings[entry.id], run.status_of(bug)
     lines = [
+        f"{bug.harm}: {bug.title.replace(bug.target, 'the rewrite', 1)}" + f" ({status})" * (status != "new"),
         show_finding(finding).partition("\n")[2],
         *(f"  output {show_tensor(result)}" for result in finding.results),
     ]
     for side, text in (("before", finding.before), ("after", finding.after)):
         lines += [f"  the program {side}:", indent(text)] if text else []
+    lines += [f"  also: {show_cause(findings[each.id])}" for each in others]
     return "\n".join(lines + [f"  saved in {entry.path}"] * bool(entry.path))

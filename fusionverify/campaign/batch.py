@@ -1,13 +1,13 @@
 """The unit of work that a lane gets, and what comes back."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.source import Source
+from fusionverify.findings.bugs import error_of
 from fusionverify.findings.finding import Evidence, Finding
 from fusionverify.findings.run import Tally
 from fusionverify.judge.verdict import Verdict
@@ -38,9 +38,7 @@ class Manner(NamedTuple):
 def kind_of_failure(verdict: Verdict | Finding) -> str:
     """Two failures of different kinds are taken for two faults."""
     if verdict.reason == "exception":
-        return (
-            "exception: " + re.sub(r"""'.*?'|".*?"|\(.*?\)|\[.*?\]|\S*[\d_]\S*|\s""", "", verdict.detail)[:70]
-        )
+        return f"exception: {error_of(verdict.detail)}"
     return "wrong" if verdict.verdict == "refuted" else str(verdict.reason)
 
 

@@ -28,6 +28,7 @@ from fusionverify.campaign.batch import (
 )
 from fusionverify.campaign.drawing import draw, smallest, steered
 from fusionverify.campaign.firing import essence, fired_passes
+from fusionverify.campaign.neighbours import guards_of
 from fusionverify.campaign.novelty import kind_of_result
 from fusionverify.campaign.shrink import shrink
 from fusionverify.campaign.trials import again, trial_for
@@ -157,6 +158,13 @@ class _Hunt:
         with suppress(OutOfTime):
             passes = guilty_passes(self._target, self.trial, outcome, self._deadline + GRACE)
         found = evidence(self._target, case, outcome, variants, category, passes)
+        guards = guards_of(
+            self._source,
+            case,
+            variants,
+            partial(self._verdict, natively=outcome.verdict.reason == "lowering"),
+        )
+        found = found._replace(finding=replace(found.finding, guards=guards))
         kept = tried_end_to_end(self._target, found, self._deadline + GRACE)
         self._harvest.found += [kept] if kept else []
         self._known.append(tuple(variants))

@@ -83,6 +83,9 @@ def fuzz(
     shard: Annotated[str, Option(metavar="K/N", help="Run only this share of the cases.")] = "1/1",
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out, if there is one.")] = False,
+    verbose: Annotated[
+        bool, Option("--verbose", help="Show each finding in full, not only the bugs.")
+    ] = False,
     json: Json = False,
 ) -> int:
     """Search for programs that a rewrite gets wrong."""
@@ -101,7 +104,16 @@ def fuzz(
         )
         job = replace(job, targets=tuple(with_small_examples(target, job.limits) for target in job.targets))
         code = run_job(
-            replace(job, shard=_shard(shard)), jobs, out, json, started, baseline, corpus, scheduler, resumed
+            replace(job, shard=_shard(shard)),
+            jobs,
+            out,
+            json,
+            started,
+            baseline,
+            corpus,
+            scheduler,
+            resumed,
+            verbose,
         )
     return 0 if exit_zero and code == 1 else code
 
@@ -179,6 +191,7 @@ def run_job(
     corpus: Path | None = None,
     scheduler: str | None = None,
     resumed: "State | None" = None,
+    verbose: bool = False,
 ) -> int:
     from fusionverify.api.reporting import write_reports
     from fusionverify.campaign.cluster import Cluster
@@ -216,7 +229,7 @@ def run_job(
             f"the run in {out} had already finished: nothing was run, and these are its old results"
         )
         print(note, file=sys.stderr) if json else say(note)
-    show_run(run, fuzzing.findings, out, json)
+    show_run(run, fuzzing.findings, out, json, verbose)
     return 130 if run.interrupted else run.exit_code
 
 
@@ -224,21 +237,20 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def show_run(run: "Run", findings: Mapping[str, "Finding"], out: Path, json: bool) -> None:
-    from fusionverify.findings.text import harmless, show_finding
+def show_run(
+    run: "Run", findings: Mapping[str, "Finding"], out: Path, json: bool, verbose: bool = False
+) -> None:
+    from fusionverify.findings.text import harmless
     from fusionverify.ir import storage
     from fusionverify.report import terminal
 
     if json:
         say_json({"format": storage.FORMAT, **storage.plain(run)})
         return
-    for entry in run.entries:
-        if entry.id in findings and entry.status in ("new", "changed"):
-            say(
-                f"{entry.status}: {show_finding(findings[entry.id])}\n  folder: {harmless(str(entry.path))}\n"
-            )
-        elif entry.status != "known":
-            say(harmless(f"{entry.status}: {entry.id}: {entry.detail}"))
+    for line in terminal.show_bugs(run, findings, verbose):
+        say(line)
+    for entry in (entry for entry in run.entries if entry.status == "fixed"):
+        say(harmless(f"fixed: {entry.id}: {entry.detail}"))
     terminal.console().print(terminal.run_table(run))
     for line in (line for target in run.targets for line in terminal.caveats(target)):
         say(line)
@@ -246,4 +258,5 @@ def show_run(run: "Run", findings: Mapping[str, "Finding"], out: Path, json: boo
         f"{count} {status}" for status, count in Counter(e.status for e in run.entries).items()
     )
     ending = f"seed {run.seed}, {run.seconds:.0f} s{', interrupted' * run.interrupted}"
-    say(harmless(f"findings: {statuses or 'none'}; {ending}; see {out / 'report.html'}"))
+    count = f"about {len(run.bugs)} bug{'s' * (len(run.bugs) > 1)}; " * bool(run.bugs)
+    say(harmless(f"{count}findings: {statuses or 'none'}; {ending}; see {out / 'report.html'}"))

@@ -15,16 +15,22 @@ Folders = Annotated[list[Path], Argument(help="The output folders of runs, or fi
 def report(
     folders: Folders,
     out: Annotated[Path, Option(metavar="DIR", help="Where the merged findings and reports go.")],
+    bugs: Annotated[
+        bool, Option("--bugs", help="Keep only one folder for each bug, and write README.md as their index.")
+    ] = False,
     json: Json = False,
 ) -> int:
     """Merge runs or shards into one report, without duplicates. Exits 0 whatever they found."""
-    from fusionverify.api.reporting import copy_findings, gather, write_reports
+    from fusionverify.api.reporting import copy_findings, gather, write_index, write_reports
     from fusionverify.report.folder import claimed
 
     with claimed(out):
         run = gather(folders, apart_from=None if out.resolve() in map(Path.resolve, folders) else out)
-        copy_findings(run, out)
-        write_reports(run, out)
+        if bugs:
+            write_index(run, out)
+        else:
+            copy_findings(run, out)
+            write_reports(run, out)
     show_run(run, {}, out, json)
     return 0
 
@@ -37,20 +43,40 @@ def accept(
     prune: Annotated[
         bool, Option("--prune", help="Also remove the entries that the runs list as fixed.")
     ] = False,
+    bugs: Annotated[
+        bool,
+        Option(
+            "--bugs", help="Also accept each whole bug, by its pass and guard, with findings yet to come."
+        ),
+    ] = False,
 ) -> int:
     """Take new and changed findings into a baseline."""
     from fusionverify.api.reporting import gather
-    from fusionverify.findings.baseline import Baseline, updated
+    from fusionverify.findings.baseline import Baseline, KnownBug, updated
+    from fusionverify.findings.bugs import grouped, guard_names
     from fusionverify.findings.folders import read_finding
     from fusionverify.findings.text import harmless
     from fusionverify.ir.files import write_file
 
-    known, entries = Baseline(baseline if baseline.exists() else None).known, gather(folders).entries
+    old, entries = Baseline(baseline if baseline.exists() else None), gather(folders).entries
+    known = old.known
     findings = [read_finding(Path(entry.path)) for entry in entries if entry.path]
     accepted = [
         finding for finding in findings if finding.id not in known or not known[finding.id].matches(finding)
     ]
     fixed = {entry.id for entry in entries if prune and entry.status == "fixed"}
-    write_file(baseline, updated(baseline, accepted, fixed, note, link))
-    say(harmless(f"{baseline}: {len(accepted)} accepted" + f", {len(fixed)} removed" * prune))
+    whole = dict.fromkeys(
+        KnownBug(finding.target, bug.guard, "".join(finding.passes[-1:]), note or bug.title, link)
+        for bug in (grouped(findings) if bugs else ())
+        for finding in findings
+        if finding.id in bug.findings and bug.guard in guard_names(finding) and not old.bug_of(finding)
+    )
+    write_file(baseline, updated(baseline, accepted, fixed, note, link, whole))
+    say(
+        harmless(
+            f"{baseline}: {len(accepted)} accepted"
+            + f", and {len(whole)} whole bugs" * bugs
+            + f", {len(fixed)} removed" * prune
+        )
+    )
     return 0

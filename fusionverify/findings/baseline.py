@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from fusionverify.findings.bugs import guard_names
 from fusionverify.findings.finding import Finding
 from fusionverify.findings.signature import same_signature
 from fusionverify.ir import storage
@@ -37,15 +38,27 @@ class Known(Struct, frozen=True, forbid_unknown_fields=True):
         return alike and (not self.signature or same_signature(self.signature, finding.signature))
 
 
+class KnownBug(Struct, frozen=True, forbid_unknown_fields=True, rename={"guilty": "pass"}):
+    """Excuses every finding of a target, or of one pass of it, that this guard explains."""
+
+    target: str
+    guard: str
+    guilty: str = ""
+    note: str = ""
+    link: str = ""
+
+
 class _File(Struct, forbid_unknown_fields=True):
     format: int = storage.FORMAT
     finding: list[dict[str, Any]] = []
+    bug: list[dict[str, Any]] = []
 
 
 class Baseline:
     def __init__(self, path: Path | None = None) -> None:
         self.known: dict[str, Known] = {}
         self.findings: list[Finding] = []
+        self._bugs: list[KnownBug] = []
         if path is None:
             return
         data = storage.read_toml(path)
@@ -56,6 +69,14 @@ class Baseline:
         for number, table in enumerate(_convert(data, _File, path).finding, 1):
             place = f"{path}: finding {number}" + (f" ({table['id']})" if "id" in table else "")
             self._add(_convert(table, Known, place), place)
+        for number, table in enumerate(data.get("bug", ()), 1):
+            self._bugs.append(_convert(table, KnownBug, f"{path}: bug {number}"))
+
+    def bug_of(self, finding: Finding) -> KnownBug | None:
+        own = (
+            bug for bug in self._bugs if bug.target == finding.target and bug.guilty in ("", *finding.passes)
+        )
+        return next((bug for bug in own if bug.guard in guard_names(finding)), None)
 
     def _add(self, entry: Known, place: str) -> None:
         target, _, cause = entry.id.rpartition("/")
@@ -85,8 +106,15 @@ def _convert(data: object, kind: Any, place: object) -> Any:
         raise UsageError(f"{place}: {error}") from None
 
 
-def updated(path: Path, accepted: Iterable[Finding], dropped: Collection[str], note: str, link: str) -> bytes:
-    """The file's content with these findings added or brought up to date."""
+def updated(
+    path: Path,
+    accepted: Iterable[Finding],
+    dropped: Collection[str],
+    note: str,
+    link: str,
+    bugs: Iterable[KnownBug] = (),
+) -> bytes:
+    """The file's content with these findings and whole bugs added or brought up to date."""
     import tomlkit
 
     old = storage.read_bytes(path) if path.exists() else b""
@@ -103,6 +131,11 @@ def updated(path: Path, accepted: Iterable[Finding], dropped: Collection[str], n
             tables.append({"id": finding.id, "note": note or finding.documented or "", "link": link})
             tables[-1].trivia.indent = "\n"
         _fill(next(table for table in tables if table["id"] == finding.id), finding)
+    for bug in bugs:
+        document.setdefault("bug", tomlkit.aot())
+        whole: Any = document["bug"]
+        whole.append(msgspec.to_builtins(bug))
+        whole[-1].trivia.indent = "\n"
     text = tomlkit.dumps(document).replace("\n", "\r\n" if b"\r\n" in old else "\n")
     return text.encode("utf-8-sig" if old.startswith(b"\xef\xbb\xbf") else "utf-8", "replace")
 

@@ -15,6 +15,7 @@ from fusionverify.adapters.registry import adapters, compiler
 from fusionverify.adapters.repro import LARGEST_EMBEDDED
 from fusionverify.adapters.subject import Obstacle, Subject
 from fusionverify.adapters.target import Target, location_of
+from fusionverify.findings.guards import Guard
 from fusionverify.findings.signature import signature
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.loops import Loops
@@ -53,6 +54,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     `program` is None if it is large or could not be lifted. It is then in the folder's before.* alone.
     `earlier` are the programs that the rewrite must have been called on for it to fail.
     With `end_to_end`, it also shows through the entry point that the compiler's users call.
+    `guards` are the checks that the rewrite may lack, the likeliest first.
     """
 
     id: str
@@ -80,6 +82,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     versions: dict[str, str] = {}
     earlier: tuple[Case, ...] = ()
     end_to_end: bool = False
+    guards: tuple[Guard, ...] = ()
 
     @property
     def is_unstable(self) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fusionverify.findings.baseline import Baseline
+from fusionverify.findings.bugs import grouped
 from fusionverify.findings.corpus import Corpus
 from fusionverify.findings.finding import Evidence, Finding, folder_name, versions
 from fusionverify.findings.folders import read_finding, save_finding
@@ -55,6 +56,8 @@ class Recorder:
             if listed := known.get(finding.id):
                 status = "known" if listed.matches(finding) else "changed"
                 entry = replace(entry, status=status, note=listed.note, link=listed.link)
+            if entry.status != "known" and (whole := self.baseline.bug_of(finding)):
+                entry = replace(entry, status="known", note=whole.note, link=whole.link)
             entries.append(entry)
         for old in self.baseline.findings:
             if (now := replayed.get(old.id)) in (
@@ -73,4 +76,6 @@ class Recorder:
             replace(t, findings=self.entries(t.name, (replayed or {}).get(t.name, {})))
             for t in self.targets.values()
         ]
-        return Run(versions=versions(), targets=targets, pairs=self.pairs)
+        return Run(
+            versions=versions(), targets=targets, pairs=self.pairs, bugs=grouped(self.findings.values())
+        )

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
+from fusionverify.findings.bugs import Bug
 from fusionverify.findings.finding import Finding
 from fusionverify.judge.verdict import Name, RegionVerdict, Verdict
 
@@ -133,10 +134,22 @@ class Run(Struct, kw_only=True):
     versions: dict[str, str] = {}
     targets: list[TargetRun] = []
     pairs: list[CheckedPair] = []
+    bugs: list[Bug] = []
 
     @property
     def entries(self) -> list[Entry]:
         return [entry for target in self.targets for entry in target.findings]
+
+    def entries_of(self, bug: Bug) -> list[Entry]:
+        by_id = {entry.id: entry for entry in self.entries}
+        return [by_id[key] for key in bug.findings if key in by_id]
+
+    def status_of(self, bug: Bug) -> str:
+        """A new finding among known ones still fails the run."""
+        statuses = {entry.status for entry in self.entries_of(bug)}
+        if "new" in statuses and len(statuses) > 1:
+            return "new finding, probably of this known bug"
+        return min(statuses, key=_URGENCY.index, default="known")
 
     @property
     def exit_code(self) -> int:

@@ -2,17 +2,18 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from fusionverify.findings.finding import Finding
 from fusionverify.findings.run import Run, TargetRun
-from fusionverify.findings.text import harmless
+from fusionverify.findings.text import harmless, indent, show_finding
 
-_QUIET_SECONDS = 10.0
+_QUIET_SECONDS, _FEW_BUGS, _MOST_LISTED = 10.0, 3, 4
 
 
 def console(stderr: bool = False) -> Console:
@@ -76,6 +77,27 @@ def caveats(target: TargetRun) -> list[str]:
     ):
         lines.append("the plain base program fails, so the search stopped there")
     return [harmless(f"{target.name}: {line}") for line in lines]
+
+
+def show_bugs(run: Run, findings: Mapping[str, Finding], verbose: bool) -> Iterator[str]:
+    """Two lines for each bug that is not known, and its first finding if there are only a few."""
+    bugs = [bug for bug in run.bugs if run.status_of(bug) != "known"]
+    for bug in bugs:
+        entries = [entry for entry in run.entries_of(bug) if entry.status != "known"]
+        yield harmless(f"{bug.harm}: {bug.title}")
+        shown = [e for e in entries if e.id in findings][: None if verbose else len(bugs) <= _FEW_BUGS]
+        others = [entry for entry in entries if entry not in shown]
+        status = run.status_of(bug)
+        for entry in shown:
+            label = status if entry.status == "new" else entry.status
+            yield indent(
+                f"{label}: {show_finding(findings[entry.id])}\n  folder: {harmless(str(entry.path))}", "  "
+            )
+        if others:
+            causes = [others[0].id, *(each.id.removeprefix(f"{bug.target}/") for each in others[1:])]
+            more = f" and {len(causes) - _MOST_LISTED} more" * (len(causes) > _MOST_LISTED)
+            yield harmless(f"  {'also' if shown else status}: {', '.join(causes[:_MOST_LISTED])}{more}")
+        yield from [""] * bool(shown)
 
 
 def run_table(run: Run) -> Table:

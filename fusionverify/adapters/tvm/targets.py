@@ -32,7 +32,17 @@ _PRIMITIVES = {
     "rfactor": ("factors a reduction into partial results", 100),
     "cache_write": ("writes through a local buffer", 50),
 }
-_DOCUMENTED = {"rfactor": {"recurrence": "the manual of rfactor requires an associative reducer"}}
+_DOCUMENTED = {
+    "rfactor": {"recurrence": "the manual of rfactor requires an associative reducer"},
+    "cache_write": {
+        "no-init": "the manual of cache_write requires a stage pipeline, whose reductions have an init"
+    },
+}
+_OF_EPILOGUES = {
+    **dict.fromkeys(("relu", "clip"), _PER_STEP),
+    "recurrence": "the manual of fuse_reduction_epilogue requires a complete reduction block",
+    "broadcast-result": "fuse_reduction_epilogue refuses blocks of different ranks with a check of its own",
+}
 
 _SCHEDULE_TARGETS = [
     Target(
@@ -54,7 +64,7 @@ TARGETS = [
         "tir",
         f"{_REWRITES}:fuse_reduction_epilogue",
         summary="Schedule.fuse_reduction_epilogue",
-        documented={"relu": _PER_STEP, "clip": _PER_STEP},
+        documented=_OF_EPILOGUES,
     ),
     *(
         Target(
