@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +16,6 @@ from fusionverify.adapters.arrays import METADATA, SAFETENSORS_TYPES, read_array
 from fusionverify.ir import storage
 from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import UsageError, one_line
-from fusionverify.ir.files import naming_errors
 
 STATE_DICTS = (".pt", ".pth", ".bin")
 SUFFIXES = (".safetensors", ".npz", *STATE_DICTS)
@@ -55,7 +55,7 @@ class Checkpoint(Mapping[str, Array]):
     @property
     def config(self) -> dict[str, Any]:
         beside = self.path.with_name("config.json")
-        return _read_json(beside, dict[str, Any]) if beside.exists() else {}  # type: ignore[no-any-return]
+        return _read_json(beside, dict[str, Any]) if beside.exists() else {}
 
     def __getitem__(self, name: str) -> Array:
         return self._tensors[name].read()
@@ -68,6 +68,14 @@ class Checkpoint(Mapping[str, Array]):
 
     def __len__(self) -> int:
         return len(self._tensors)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
 
 
 def _read_json(path: Path, kind: Any) -> Any:
@@ -104,7 +112,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
 
 
 def _main_file(folder: Path) -> Path:
-    with naming_errors(folder):
+    with _reading(folder):
         names = sorted(each.name for each in folder.iterdir() if not each.name.startswith("."))
     if usual := next((name for name in _USUAL if name in names), None):
         return folder / usual
@@ -120,7 +128,7 @@ def _main_file(folder: Path) -> Path:
 
 
 def _open_file(path: Path) -> tuple[dict[str, _Unread], dict[str, str]]:
-    with naming_errors(path), path.open("rb") as file:
+    with _reading(path), path.open("rb") as file:
         if file.read(24).startswith(b"version https://git-lfs"):
             raise UsageError(f"{path}: is a Git LFS pointer, not the weights; run git lfs pull")
     if path.suffix.lower() == ".safetensors":
@@ -155,7 +163,7 @@ def _open_safetensors(path: Path) -> tuple[dict[str, _Unread], dict[str, str]]:
         if entry["dtype"] not in SAFETENSORS_TYPES:
             raise UsageError(f"{path}: the array {name!r} has the type {entry['dtype']}")
         dtype, shape = numpy_type(SAFETENSORS_TYPES[entry["dtype"]]), entry["shape"]
-        with naming_errors(path):
+        with _reading(path):
             values = np.fromfile(path, dtype, math.prod(shape), offset=start + entry["data_offsets"][0])
         return values.reshape(shape)
 

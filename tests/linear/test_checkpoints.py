@@ -159,3 +159,7 @@ def test_each_factored_layer_is_a_chain(tmp_path):
     facts = fv.analyze(write(tmp_path, arrays))
     assert [facts.guaranteed(f"fc{k}/{RANK_BOUND}") for k in (1, 2)] == [1, 2]
     assert np.allclose(facts["fc2/singular_values"].value, S[:2])
+
+
+def test_a_missing_file(cli):
+    assert cli("analyze", "absent.pt").err.startswith("error: absent.pt: No such file")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from fusionverify.ir.dtypes import Array, numpy_type
@@ -45,7 +46,7 @@ def _tensors(state: Mapping[object, object], prefix: str) -> Iterator[tuple[str,
 def _array(path: Path, name: str, tensor: torch.Tensor) -> Array:
     try:
         if tensor.dtype == torch.bfloat16:
-            return tensor.detach().view(torch.int16).numpy().view(numpy_type("bfloat16")).copy()
-        return tensor.detach().numpy().copy()
+            return np.array(tensor.detach().view(torch.int16).numpy()).view(numpy_type("bfloat16"))
+        return np.array(tensor.detach().numpy())
     except (TypeError, RuntimeError) as error:
         raise UsageError(f"{path}: the array {name!r} cannot be read: {one_line(error)}") from None
