@@ -1,11 +1,17 @@
 """Time and memory at ten times the usual size, beside the growth of the work."""
 
+import itertools
+import os
+import subprocess
+import sys
 import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 import fusionverify as fv
 from benchmarks.measure import Row
@@ -19,6 +25,11 @@ Task = tuple[Callable[[], bool], int]
 """Something that returns whether it passed, and the scalar operations of the programs that it is about."""
 
 _NOISE = 1.25
+# The seconds that `analyze` may take, and the chains that are slowest or once were.
+_WIDTHS = {
+    3: ("6,3,6,6", "16,8,16,16", "48,47,48,48", "128,64,128,128", "512,256,512,512", "512,511,512,512"),
+    10: ("1024,1023,1024,1024", "1280,1279,1280,1280", "4096,256,4096,4096", "4096,4096,4096,4096"),
+}
 _STAGE = """
     temp{k} = T.sblock_alloc_buffer((4, 4))
     for i, j, k in T.grid(4, 4, 4):
@@ -88,7 +99,25 @@ def _cost(task: Task) -> tuple[float, float, float]:
     return min(times), peak, work
 
 
+def _seconds_to_analyze(dims: str) -> float:
+    """The CPU time of the whole command on a weights file, with one BLAS thread."""
+    random, shapes = np.random.default_rng(0), itertools.pairwise(map(int, dims.split(",")))
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "chain.npz")
+        matrices = [random.standard_normal(shape, np.float32) for shape in shapes]
+        fv.save(fv.linear_chain(matrices), path)
+        started = sum(os.times()[2:4])
+        command = [str(Path(sys.executable).with_name("fusionverify")), "analyze", str(path)]
+        subprocess.run(command, check=True, capture_output=True, env={**os.environ, "OMP_NUM_THREADS": "1"})
+        return sum(os.times()[2:4]) - started
+
+
 def rows() -> Iterator[Row]:
+    for limit, chains in _WIDTHS.items():
+        slowest, dims = max((_seconds_to_analyze(dims), dims) for dims in chains)
+        widest = chains[-1].partition(",")[0]
+        label = f"`analyze`, three layers up to width {widest}"
+        yield Row(label, f"{slowest:.1f} s of CPU time, for {dims}", f"{limit} s", slowest <= limit)
     cases: list[tuple[str, Callable[[int], Task], int]] = [
         ("`check`, {} → {} layers of width 8", partial(_check_chain, width=8), 4),
         ("`check`, {} → {} blocks", _check_blocks, 4),

@@ -1,6 +1,6 @@
 """Writing the reports of a run, and gathering those of several."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace as replace_fields
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fusionverify.adapters.target import Target
+from fusionverify.findings.bugs import grouped
 from fusionverify.findings.finding import Finding, evidence, folder_name
 from fusionverify.findings.folders import finding_folders, read_finding
 from fusionverify.findings.recorder import Recorder
@@ -20,7 +21,7 @@ from fusionverify.ir.walk import fresh
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear import analyzer as analysis
 from fusionverify.linear.cost import graph_cost
-from fusionverify.linear.records import Study, study_of
+from fusionverify.linear.records import Study, Survey, study_of
 from fusionverify.report.folder import check_ours
 from fusionverify.report.model import Report
 from fusionverify.trial.outcome import Outcome
@@ -45,7 +46,7 @@ def _chain_study(finding: Finding) -> Study | None:
     return None
 
 
-def write_reports(run: Run, out: Path, studies: Mapping[str, Study] | None = None) -> None:
+def write_reports(run: Run, out: Path, studies: Mapping[str, Study] | Survey | None = None) -> None:
     """The JSON, the HTML, the JUnit XML and the Markdown summary."""
     from fusionverify.report.html import render_html
     from fusionverify.report.junit import render_junit
@@ -60,7 +61,10 @@ def write_reports(run: Run, out: Path, studies: Mapping[str, Study] | None = Non
         if (folder / "repro.py").is_file()
     }
     chains = {key: study for key, finding in findings.items() if (study := _chain_study(finding))}
-    report = Report(run, findings, repros, {**chains, **(studies or {})})
+    if isinstance(studies, Survey):
+        report = Report(run, findings, repros, {**chains, **studies.studies}, studies)
+    else:
+        report = Report(run, findings, repros, {**chains, **(studies or {})})
     write_file(out / "run.json", storage.dumps(run, indent=None))
     for name, render in (
         ("report.html", render_html),
@@ -121,14 +125,24 @@ def gather(roots: Sequence[Path], apart_from: Path | None = None) -> Run:
             )
     if not runs:
         raise UsageError(f"no run.json and no finding.json in {', '.join(map(str, roots))}")
-    return merged(runs)
+    run = merged(runs)
+    run.bugs = grouped(read_finding(Path(entry.path)) for entry in run.entries if entry.path)
+    return run
 
 
-def copy_findings(run: Run, out: Path) -> None:
+def write_index(run: Run, out: Path) -> None:
+    """The folder that shows each bug best, and a table of them."""
+    from fusionverify.report.summary import render_index
+
+    copy_findings(run, out, {bug.findings[0] for bug in run.bugs})
+    write_file(out / "README.md", render_index(run))
+
+
+def copy_findings(run: Run, out: Path, only: Collection[str] | None = None) -> None:
     """Bring every finding's folder below `out`, and point the run at the copies."""
     for target in run.targets:
         for position, entry in enumerate(target.findings):
-            if entry.path:
+            if entry.path and (only is None or entry.id in only):
                 files = (
                     path for path in Path(entry.path).iterdir() if path.is_file() and not path.is_symlink()
                 )

@@ -20,7 +20,8 @@ _MOST_WEIGHTS = 2**27
 Source = Annotated[
     str | None,
     Argument(
-        metavar="MODEL", help="An .onnx model, a Relax function, our .json, or .npz or .safetensors weights."
+        metavar="MODEL",
+        help="An .onnx model, a Relax function, our .json, a weights file, or a checkpoint's folder.",
     ),
 ]
 Dims = Annotated[str | None, Option(metavar="4,2,4", help="The widths of a chain, instead of MODEL.")]
@@ -38,6 +39,7 @@ Inputs = Annotated[
 ]
 Batch = Annotated[int, Option(min=1, metavar="N", help="The number of rows for the cost model.")]
 Measure = Annotated[bool, Option("--measure", help="Also time both sides with NumPy.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every fact and every check.")]
 
 
 def given_model(
@@ -67,7 +69,9 @@ def is_whole_model(path: object) -> bool:
     return any(each.whole_models and str(path).lower().endswith(each.suffix) for each in adapters())
 
 
-def show_result(result: "Study | Survey", json: bool, verdict: "Verdict | None" = None) -> None:
+def show_result(
+    result: "Study | Survey", json: bool, verdict: "Verdict | None" = None, verbose: bool = False
+) -> None:
     from fusionverify.ir import storage
     from fusionverify.linear.records import Study
     from fusionverify.report.study import as_json, show_study, show_survey
@@ -76,4 +80,4 @@ def show_result(result: "Study | Survey", json: bool, verdict: "Verdict | None" 
         data = storage.plain(result) if isinstance(result, Study) else as_json(result)
         say_json({"format": storage.FORMAT, **data, **({"verdict": verdict.verdict} if verdict else {})})
     else:
-        say(show_study(result) if isinstance(result, Study) else show_survey(result))
+        say(show_study(result, verbose) if isinstance(result, Study) else show_survey(result, verbose))

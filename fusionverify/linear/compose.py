@@ -10,6 +10,7 @@ from fusionverify.ir.errors import Declined
 from fusionverify.ir.graph import Origin
 
 _UNIT = FLOATS["float64"].unit
+_LONG = 8
 
 
 class Layer(NamedTuple):
@@ -58,7 +59,20 @@ def _stored(value: Array, mass: Array, like: Array) -> Array:
 def _norm(matrix: Array) -> float:
     """The Frobenius norm, which bounds the spectral one, without overflow or underflow in its squares."""
     scale = float(np.abs(matrix).max(initial=0.0))
-    return scale * float(np.linalg.norm(matrix.astype(np.float64) / scale)) if scale else 0.0
+    if not np.isfinite(scale):
+        return np.inf
+    return scale * float(np.linalg.norm(np.divide(matrix, scale, dtype=np.float64))) if scale else 0.0
+
+
+def _error_by_norms(layers: Sequence[Layer]) -> float:
+    """A bound on float64's error in the product. Unlike the sizes of the terms, it stays small for rotations."""
+    value, error = layers[0].weight.astype(np.float64), 0.0
+    for layer in layers[1:]:
+        wide = layer.weight.astype(np.float64)
+        gain = float(np.linalg.norm(wide, 2)) * (1 + 8 * sum(wide.shape) * _UNIT)
+        error = error * gain + 2 * len(wide) * _UNIT * _norm(value) * _norm(wide)
+        value = value @ wide
+    return error
 
 
 def _inherited_error(layers: Sequence[Layer]) -> float:
@@ -78,7 +92,12 @@ def compose(layers: Sequence[Layer]) -> Composed:
         value, mass = _product(first, layers[1:], add_biases=False)
         weight, bias = _stored(value, mass, first), None
         value -= weight
-        epsilon = _norm(value) + sum(widths) * _UNIT * _norm(mass) + _inherited_error(layers)
+        error = sum(widths) * _UNIT * _norm(mass)
+        if len(layers) > _LONG:
+            error = min(error, _error_by_norms(layers))
+        epsilon = _norm(value) + error + _inherited_error(layers)
+        if not np.isfinite(epsilon):
+            raise Declined("the rounding of the product has no bound in float64")
         if any(layer.bias is not None for layer in layers):
             start = np.zeros(first.shape[1]) if layers[0].bias is None else layers[0].bias
             bias = _stored(*_product(start, layers[1:], add_biases=True), first)

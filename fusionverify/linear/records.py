@@ -4,14 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.graph import Graph
-from fusionverify.ir.inference import types_of
 from fusionverify.linear.checks import Check
-from fusionverify.linear.facts import Analysis
+from fusionverify.linear.facts import RANK_BOUND, Analysis
+from fusionverify.linear.gaps import types_across_gaps
+from fusionverify.linear.limits import OUT_OF_TIME
 
 _LARGEST_LISTED = 4096
+NO_WHOLE = "no facts about the model as a whole"
 
 
 class FactRecord(Struct):
@@ -25,6 +28,11 @@ class CheckRecord(Struct):
     passed: bool | None
     detail: str
     lemmas: tuple[str, ...]
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """Whether the command exits 3 for it: the judge gave no verdict, or the time ran out."""
+        return self.passed is None and (self.name == "numeric" or self.detail == OUT_OF_TIME)
 
 
 class Study(Struct):
@@ -45,7 +53,7 @@ class Study(Struct):
     def exit_code(self) -> int:
         if not all(check.passed for check in self.checks):
             return 1
-        return 3 if any(check.name == "numeric" for check in self.undecided) else 0
+        return 3 if any(check.is_inconclusive for check in self.undecided) else 0
 
 
 def _listed(values: Array, shown: bool = True) -> Any:
@@ -68,7 +76,7 @@ def study_of(
     notes: list[str],
     has_weights: bool,
 ) -> Study:
-    types, old = types_of(graph), graph.names()
+    types, old = types_across_gaps(graph), graph.names()
     widths = [
         types[value].shape[-1]
         for value in (graph.inputs[0].name, *(n.output for n in graph.nodes if n.op == "linear"))
@@ -106,6 +114,25 @@ class FoundChain(Struct):
     singular_values: list[float] = []
     checks: list[CheckRecord] = []
 
+    @property
+    def facts(self) -> dict[str, FactRecord]:
+        if self.study:
+            return self.study.facts
+        facts = {RANK_BOUND: FactRecord(self.bottleneck, "guaranteed", "the least width")}
+        if self.rank is not None:
+            facts["matrix_rank"] = FactRecord(self.rank, "observed", "from the SVD of the factors in float64")
+            facts["singular_values"] = FactRecord(self.singular_values, "observed", "up to the bound")
+        return facts
+
+    @property
+    def is_single(self) -> bool:
+        """One layer that was never fused."""
+        return len(self.widths) == 2 and self.study is None and not self.checks
+
+    @property
+    def all_checks(self) -> list[CheckRecord]:
+        return [*self.study.checks, *self.study.undecided] if self.study else self.checks
+
 
 class Survey(Struct):
     name: str
@@ -119,12 +146,29 @@ class Survey(Struct):
         parts = {chain.output: chain.study for chain in self.chains if chain.study}
         if self.whole is None:
             return parts
-        is_one_chain = [chain.widths for chain in self.chains] == [self.whole.widths]
-        return {self.name: self.whole} | ({} if is_one_chain else parts)
+        return {self.name: self.whole} | ({} if self.is_one_chain else parts)
+
+    @property
+    def is_one_chain(self) -> bool:
+        return self.whole is not None and [chain.widths for chain in self.chains] == [self.whole.widths]
+
+    @property
+    def chain_checks(self) -> list[CheckRecord]:
+        """Those that belong to no study, named `<output>/<name>`."""
+        return [replace(c, name=f"{chain.output}/{c.name}") for chain in self.chains for c in chain.checks]
+
+    @property
+    def all_checks(self) -> list[CheckRecord]:
+        """Each once. Those of a chain are named `<output>/<name>`."""
+        return [
+            check if study is self.whole else replace(check, name=f"{at}/{check.name}")
+            for at, study in self.studies.items()
+            for check in (*study.checks, *study.undecided)
+        ] + self.chain_checks
 
     @property
     def exit_code(self) -> int:
         codes = {study.exit_code for study in self.studies.values()}
         codes |= {1 for chain in self.chains for check in chain.checks if check.passed is False}
-        codes |= {3 for chain in self.chains for check in chain.checks if check.name == "numeric"}
+        codes |= {3 for chain in self.chains for check in chain.checks if check.is_inconclusive}
         return 1 if 1 in codes else max(codes, default=0)

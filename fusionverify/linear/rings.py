@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from flint import fmpq, fmpq_mat
+from flint import fmpq, fmpq_mat, nmod_mat
 
 from fusionverify.ir.dtypes import Array, Number, widest
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.scalars import OPERATIONS
 from fusionverify.ir.tensors import Tensor
 from fusionverify.semantics.engines import MachineEngine, objects
+
+
+def suits_rationals(widest: int, layers: int) -> bool:
+    """Exact elimination takes about width⁴ times the length of the numbers, which grows with each layer."""
+    return widest <= 48 and widest**2 * layers**1.5 <= 48**2 * 3**1.5
 
 
 class Doubles(MachineEngine):
@@ -68,17 +73,28 @@ class Residues(Doubles):
         wide = widest(values)
         if (wide == np.rint(wide)).all():
             return np.asarray(wide % self.PRIME, np.float64)
-        ratios = (value.as_integer_ratio() for value in wide.ravel().tolist())
-        return np.array([n * pow(d, -1, self.PRIME) % self.PRIME for n, d in ratios], np.float64).reshape(
-            values.shape
-        )
+        fractions, exponents = np.frexp(wide.astype(np.float64).ravel())
+        distinct, places = np.unique(exponents, return_inverse=True)
+        powers = np.array([pow(2, int(each) - 53, self.PRIME) for each in distinct])
+        whole = np.ldexp(fractions, 53).astype(np.int64) % self.PRIME
+        return np.asarray(whole * powers[places] % self.PRIME, np.float64).reshape(values.shape)
+
+    def rank(self, matrix: Array) -> int:
+        """It is never above the rank over the rationals."""
+        rows = int(matrix.any(1).sum())
+        if np.count_nonzero(matrix.diagonal()) == rows and not np.tril(matrix, -1).any():
+            return rows
+        return int(nmod_mat(*matrix.shape, matrix.astype(np.int64).ravel().tolist(), self.PRIME).rank())
+
+    def times(self, a: Array, b: Array) -> Array:
+        return self._product(a, b)
 
     def map(self, op: str, dtype: str, args: Sequence[Tensor]) -> Array:
         return super().map(op, dtype, args) % self.PRIME
 
     def _product(self, a: Array, b: Array) -> Array:
         parts = (
-            a[:, k : k + self._CHUNK] @ b[k : k + self._CHUNK] % self.PRIME
+            (a[:, k : k + self._CHUNK] @ b[k : k + self._CHUNK]).astype(np.int64) % self.PRIME
             for k in range(0, len(b), self._CHUNK)
         )
-        return np.asarray(sum(parts) % self.PRIME)
+        return np.asarray(sum(parts) % self.PRIME, np.float64)

@@ -1,8 +1,6 @@
 """All the chains of a model, each with its facts and checks, and fusing those of a compiler's file."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,20 +8,22 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.registry import compiler, form_of_file
 from fusionverify.ir.dtypes import Array
-from fusionverify.ir.errors import Declined, Malformed, Unsupported, UsageError
+from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph, Input, Node
 from fusionverify.ir.layers import as_layers
+from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear.analyzer.chains import find_chains
 from fusionverify.linear.analyzer.factors import facts_of_chain
 from fusionverify.linear.analyzer.flow import Flow
+from fusionverify.linear.branches import fuse_layers
 from fusionverify.linear.checks.factors import check_chain
-from fusionverify.linear.cost import graph_cost
 from fusionverify.linear.facts import RANK_BOUND, Chain
-from fusionverify.linear.fusion import fuse_linear, linear_runs
+from fusionverify.linear.fusion import linear_runs
+from fusionverify.linear.limits import OUT_OF_TIME, until
 from fusionverify.linear.models import Model, read_model, write_verified
-from fusionverify.linear.records import CheckRecord, FoundChain, Study, Survey
-from fusionverify.linear.study import as_graph, study
+from fusionverify.linear.records import NO_WHOLE, CheckRecord, FoundChain, Study, Survey
+from fusionverify.linear.study import as_graph, change_of_cost, study
 from fusionverify.trial.isolated import check_pair
 from fusionverify.trial.outcome import Limits
 from fusionverify.trial.supplied import Supplied
@@ -32,13 +32,15 @@ from fusionverify.trial.supplied import Supplied
 def examined(chain: Chain, deadline: float = float("inf")) -> FoundChain:
     """Past the deadline, only its bound is given."""
     found = FoundChain(chain.input, chain.output, chain.widths, min(chain.widths), kind=chain.kind)
-    if time.monotonic() > deadline:
-        return replace(found, checks=[CheckRecord("numeric", None, "the time limit ran out", ())])
-    facts = facts_of_chain(chain)
+    try:
+        with until(deadline):
+            facts = facts_of_chain(chain)
+            checks = [CheckRecord(*check[:4]) for check in check_chain(chain, facts)]
+    except OutOfTime:
+        return replace(found, checks=[CheckRecord("numeric", None, OUT_OF_TIME, ())])
     rank, sigma = (
         facts[name].value if name in facts else None for name in ("matrix_rank", "singular_values")
     )
-    checks = [CheckRecord(*check[:4]) for check in check_chain(chain, facts)]
     return replace(
         found, bottleneck=facts[RANK_BOUND].value, rank=rank, singular_values=sigma or [], checks=checks
     )
@@ -65,7 +67,13 @@ def _with_study(chain: FoundChain, result: Study) -> FoundChain:
 
 
 def _run(
-    model: Model, run: Sequence[Node], batch: int, measure: bool, deadline: float, whole: Study | None
+    model: Model,
+    run: Sequence[Node],
+    batch: int,
+    measure: bool,
+    deadline: float,
+    thorough: bool,
+    whole: Study | None,
 ) -> FoundChain:
     """`whole` is the study of the model, if this run is all of it."""
     alone = _alone(as_graph(model.program), run)
@@ -75,13 +83,21 @@ def _run(
     chain = FoundChain(run[0].inputs[0], run[-1].output, widths, min(widths + bounds))
     if len(run) == 1 and not bounds:
         return chain
-    best = alone
-    with suppress(Declined):
-        best = fuse_linear(alone, "pays", batch)
-    saved = graph_cost(alone, batch).flops - graph_cost(best, batch).flops
     own = Model(alone, has_weights=model.has_weights)
-    result = whole or study(chain.output, own, "always", batch, None, measure, deadline)[1]
-    return replace(_with_study(chain, result), pays=best is not alone, flops_saved=saved)
+    result = whole or study(chain.output, own, "always", batch, None, measure, deadline, thorough)[1]
+    change = change_of_cost(alone, run, "pays", batch)
+    pays = change.kernel_launches < 0 and result.costs["after"] != result.costs["before"]
+    return replace(_with_study(chain, result), pays=pays, flops_saved=-change.flops * pays)
+
+
+def _refuse_empty_layers(graph: Graph) -> None:
+    shapes = {each.name: each.shape for each in (*graph.inputs, *graph.constants)}
+    for node in graph.nodes:
+        if node.op == "linear" and 0 in (shape := shapes.get(node.inputs[1], ())):
+            raise UsageError(
+                f"the layer {node.output} has a width of 0, since {node.inputs[1]} has the shape {shape}; "
+                "no input reaches its output, so there is nothing to analyze"
+            )
 
 
 def survey(
@@ -92,9 +108,11 @@ def survey(
     inputs: Mapping[str, Array] | None = None,
     measure: bool = False,
     deadline: float = float("inf"),
+    thorough: bool = False,
 ) -> Survey:
     """A model of row-wise layers alone is also studied as a whole."""
     graph = as_graph(model.program)
+    _refuse_empty_layers(graph)
     model = model._replace(program=(graph := graph.with_nodes(graph.nodes)))
     notes, runs, whole, found = [*model.notes, *graph.notes], linear_runs(graph), None, list[Chain]()
     if graph.defaults:
@@ -103,9 +121,9 @@ def survey(
         Flow(graph)
     except (UsageError, Unsupported, Malformed) as obstacle:
         reason = f"{obstacle} is not modelled" if isinstance(obstacle, Unsupported) else obstacle
-        notes.append(f"no facts about the model as a whole: {reason}")
+        notes.append(f"{NO_WHOLE}: {reason}")
     else:
-        whole = study(name, model, when, batch, inputs, measure, deadline)[1]
+        whole = study(name, model, when, batch, inputs, measure, deadline, thorough)[1]
     is_one_run = [len(run) for run in runs] == [len(graph.nodes)]
     try:
         plain = {tuple(node.output for node in run) for run in runs}
@@ -120,7 +138,7 @@ def survey(
         )
     inside = {step for chain in found if chain.kind == "layers" for step in chain.steps}
     own = whole if is_one_run and when == "always" else None
-    listed = (_run(model, run, batch, measure, deadline, own) for run in runs)
+    listed = (_run(model, run, batch, measure, deadline, thorough, own) for run in runs)
     chains = [each for each in listed if each.study or each.output not in inside]
     return Survey(name, whole, chains + [examined(chain, deadline) for chain in found], notes)
 
@@ -130,7 +148,7 @@ def write_fused_model(
 ) -> Verdict:
     """Every node outside the fused chains is kept as it is. With nothing to fuse, the file is a copy."""
     tool, layers = compiler(form_of_file(source)), as_layers(graph)
-    original, fused = tool.read(source, None), fuse_linear(layers, when, batch)
+    original, fused = tool.read(source, None), fuse_layers(layers, when, batch)
     if fused is layers:
         why = "no two Linear layers follow one another" if when == "always" else "no fusion pays"
         return write_verified(tool.write(original), out, lambda _: Verdict("declined", "unchanged", why))

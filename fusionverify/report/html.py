@@ -14,9 +14,16 @@ from fusionverify.findings.finding import Finding
 from fusionverify.findings.run import Entry
 from fusionverify.findings.text import harmless, headline, show_cause
 from fusionverify.ir.printing import show_element
-from fusionverify.report import html_diff, html_figures, html_repros, html_tensors, html_traits
+from fusionverify.report import answer, html_diff, html_figures, html_repros, html_tensors, html_traits
 from fusionverify.report.model import Report
-from fusionverify.report.outline import STATUSES, environment, is_web_link, lone_studies, outcome
+from fusionverify.report.outline import (
+    STATUSES,
+    environment,
+    is_web_link,
+    lone_studies,
+    model_survey,
+    outcome,
+)
 from fusionverify.report.study import show_value
 from fusionverify.report.terminal import caveats, firing_rate
 
@@ -53,6 +60,7 @@ def render_html(report: Report) -> str:
             statuses=Counter(card.entry.status for card in cards),
             causes=sorted({trait for card in cards for trait in card.entry.cause}),
             studies=lone_studies(report),
+            survey=model_survey(report),
             repros=html_repros.pooled(report.repros),
             environment=environment(report.run),
             outcome=outcome(report),
@@ -108,6 +116,13 @@ def _templates() -> Environment:
     templates.tests["web_link"] = is_web_link
     templates.globals.update(
         caveats=caveats,
+        chain_columns=answer.COLUMNS,
+        chain_row=answer.chain_row,
+        chain_tiles=html_figures.chain_tiles,
+        conclusion=answer.conclusion,
+        listed_chains=answer.listed_chains,
+        survey_headline=answer.survey_headline,
+        survey_notes=answer.survey_notes,
         coverage=html_traits.coverage,
         diff=html_diff.diff,
         firing_rate=firing_rate,

@@ -1,13 +1,14 @@
-"""The geometry of the pictures of a Linear chain, on a canvas of 400 by 170."""
+"""The geometry of the pictures of a Linear chain, on a canvas of 400 by 170, and of a model's chains."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fusionverify.linear.records import Study
+from fusionverify.linear.records import FoundChain, Study
 
 _LEFT, _WIDTH, _TOP, _HEIGHT = 10, 380, 20, 125
 _MOST_LABELS = 10
+_SHEET, _TILE_WIDTH, _TILE_HEIGHT, _TILE_STEP, _MOST_STEPS, _COLOURS = 1256, 46, 34, 52, 32, 4
 
 
 class Bar(NamedTuple):
@@ -30,6 +31,60 @@ class Spectrum(NamedTuple):
     bars: list[Bar]
     bound: float | None
     line: float
+
+
+class Tile(NamedTuple):
+    x: int
+    y: int
+    points: str
+    label: str
+    title: str
+    style: str
+
+
+class TileSheet(NamedTuple):
+    """`kinds` gives the style of each kind of chain."""
+
+    tiles: list[Tile]
+    kinds: dict[str, str]
+    scale: int
+    width: int
+    height: int
+
+
+def chain_tiles(chains: Sequence[FoundChain]) -> TileSheet:
+    """A few chains get larger tiles. A row of 24 holds the two chains of each of 12 heads."""
+    scale = 3 if len(chains) <= 16 else 2 if len(chains) <= 48 else 1
+    step, tiles = _TILE_STEP * scale, []
+    kinds = {kind: f"kind-{k % _COLOURS}" for k, kind in enumerate(dict.fromkeys(c.kind for c in chains))}
+    for place, chain in enumerate(chains):
+        row, column = divmod(place, _SHEET // step)
+        rank = "?" if chain.rank is None else chain.rank
+        is_wrong = any(check.passed is False for check in chain.all_checks)
+        if is_wrong:
+            kinds["a check failed"] = "unpassed"
+        tiles.append(
+            Tile(
+                7 + column * step,
+                7 + row * step,
+                _staircase(chain.singular_values),
+                f"{rank}/{chain.bottleneck}/{chain.widths[0]}",
+                f"{chain.output}: {chain.kind}, rank {rank}, bottleneck {chain.bottleneck}",
+                "unpassed" if is_wrong else kinds[chain.kind],
+            )
+        )
+    return TileSheet(tiles, kinds, scale, _SHEET, max((tile.y for tile in tiles), default=0) + step)
+
+
+def _staircase(values: Sequence[float]) -> str:
+    if not values or not all(map(_is_finite, values)) or values[0] <= 0:
+        return ""
+    count = min(len(values), _MOST_STEPS)
+    points = [f"0,{_TILE_HEIGHT}"]
+    for k in range(count):
+        y = _TILE_HEIGHT * (1 - values[k * len(values) // count] / values[0])
+        points += [f"{_TILE_WIDTH * edge / count:.1f},{y:.1f}" for edge in (k, k + 1)]
+    return " ".join([*points, f"{_TILE_WIDTH},{_TILE_HEIGHT}"])
 
 
 def _fact(study: Study, name: str) -> object:

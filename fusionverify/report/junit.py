@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from fusionverify.findings.run import Entry, TargetRun
 from fusionverify.findings.text import harmless, show_finding
-from fusionverify.linear.records import Study
+from fusionverify.linear.records import CheckRecord
 from fusionverify.report.model import Report
 from fusionverify.report.outline import environment, lone_studies
 from fusionverify.report.terminal import caveats, one_line
@@ -14,11 +14,13 @@ from fusionverify.report.terminal import caveats, one_line
 def render_junit(report: Report) -> str:
     properties = environment(report.run) | ({"interrupted": "true"} if report.run.interrupted else {})
     suites = [
-        *(
-            _suite(t.name, list(_target_cases(t, report)), properties, t.cpu_seconds)
-            for t in report.run.targets
-        ),
-        *(_suite(study.name, list(_study_cases(study)), properties, 0.0) for study in lone_studies(report)),
+        _suite(t.name, list(_target_cases(t, report)), properties, t.cpu_seconds) for t in report.run.targets
+    ]
+    groups = [(study.name, [*study.checks, *study.undecided]) for study in lone_studies(report)]
+    if report.survey and report.survey.chain_checks:
+        groups.append((f"{report.survey.name}: chains", report.survey.chain_checks))
+    suites += [
+        _suite(name, [_check_case(name, c) for c in checks], properties, 0.0) for name, checks in groups
     ]
     cases = [case for suite in suites for case in suite.iter("testcase")]
     counts = {
@@ -84,11 +86,9 @@ def _entry_result(entry: Entry, report: Report) -> Element:
             return _element("failure", text, type=entry.verdict, message=f"{entry.status}: {entry.detail}")
 
 
-def _study_cases(study: Study) -> Iterator[Element]:
-    for check in study.checks:
-        failure = _element("failure", check.detail, message=check.detail)
-        yield _case(study.name, check.name, _element("system-out", check.detail) if check.passed else failure)
-    for check in study.undecided:
-        # Without the numeric check nothing was shown about the fusion, and the command exits 3.
-        tag = "error" if check.name == "numeric" else "skipped"
-        yield _case(study.name, check.name, _element(tag, message=f"undecided: {check.detail}"))
+def _check_case(group: str, check: CheckRecord) -> Element:
+    if check.passed is None:
+        tag = "error" if check.is_inconclusive else "skipped"
+        return _case(group, check.name, _element(tag, message=f"undecided: {check.detail}"))
+    failure = _element("failure", check.detail, message=check.detail)
+    return _case(group, check.name, _element("system-out", check.detail) if check.passed else failure)

@@ -6,7 +6,7 @@ from collections import Counter
 from fusionverify.findings.finding import versions
 from fusionverify.findings.run import Run, Status
 from fusionverify.findings.text import harmless
-from fusionverify.linear.records import Study
+from fusionverify.linear.records import Study, Survey
 from fusionverify.report.model import Report
 
 STATUSES: tuple[Status, ...] = ("new", "changed", "known", "fixed")
@@ -27,10 +27,19 @@ def lone_studies(report: Report) -> list[Study]:
     return [study for key, study in report.studies.items() if key not in ids]
 
 
+def model_survey(report: Report) -> Survey | None:
+    """The survey, unless its one study says it all."""
+    return None if report.survey is None or report.survey.is_one_chain else report.survey
+
+
 def outcome(report: Report) -> str:
     """One sentence, with no text from users in it."""
     run, studies = report.run, lone_studies(report)
     codes = {run.exit_code, *(study.exit_code for study in studies)}
+    every = [check for study in studies for check in (*study.checks, *study.undecided)]
+    if report.survey:
+        codes.add(report.survey.exit_code)
+        every += report.survey.chain_checks
     word = "Failed" if 1 in codes else "Inconclusive" if 3 in codes or run.interrupted else "Passed"
     counts = Counter(entry.status for entry in run.entries)
     parts = [f"{counts[status]} {status}" for status in STATUSES if counts[status]]
@@ -38,8 +47,9 @@ def outcome(report: Report) -> str:
         parts.append("no findings")
     if silent := sum(target.shows_nothing for target in run.targets):
         parts.append(f"{silent} of {len(run.targets)} targets showed nothing")
-    if checks := [check for study in studies for check in study.checks]:
+    if checks := [check for check in every if check.passed is not None]:
         parts.append(f"{sum(bool(check.passed) for check in checks)} of {len(checks)} checks passed")
-    if undecided := sum(len(study.undecided) for study in studies):
+    if undecided := len(every) - len(checks):
         parts.append(f"{undecided} undecided")
-    return f"{word}: {', '.join(parts) or 'nothing was run'}" + " (interrupted)" * run.interrupted
+    nothing = "no chains" if report.survey else "nothing was run"
+    return f"{word}: {', '.join(parts) or nothing}" + " (interrupted)" * run.interrupted

@@ -4,10 +4,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from fusionverify.findings.bug_report import code
+from fusionverify.findings.bugs import ESTIMATE
+from fusionverify.findings.finding import folder_name
 from fusionverify.findings.run import Entry, Run, TargetRun
-from fusionverify.linear.records import Study
+from fusionverify.linear.records import CheckRecord, Study, Survey
+from fusionverify.report import answer
 from fusionverify.report.model import Report
-from fusionverify.report.outline import STATUSES, environment, is_web_link, lone_studies, outcome
+from fusionverify.report.outline import (
+    STATUSES,
+    environment,
+    is_web_link,
+    lone_studies,
+    model_survey,
+    outcome,
+)
 from fusionverify.report.terminal import caveats, firing_rate, verdict_counts
 
 # GitHub drops a job summary of more than 1 MiB.
@@ -19,15 +29,42 @@ def render_summary(report: Report) -> str:
     sections = [
         "## fusionverify",
         f"**{outcome(report)}**",
+        *_bugs(run),
         _table(
             ("Target", "Cases", "Fired", "Findings", "Traits reached", "Verdicts"), map(_row, run.targets)
         ),
         "\n".join(f"- {_text(line)}" for target in run.targets for line in caveats(target)),
         *_findings(run),
+        *(_survey(survey) if (survey := model_survey(report)) else ()),
         *(section for study in lone_studies(report) for section in _study(study)),
         ", ".join(_text(f"{name} {value}") for name, value in environment(run).items()),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def render_index(run: Run) -> str:
+    """For a folder that holds the first finding of each bug."""
+    rows = (
+        (
+            _text(bug.target),
+            _text(", ".join(bug.passes)),
+            f"[{_text(bug.title)}](findings/{quote(folder_name(bug.findings[0]))}/report.md)",
+            bug.harm,
+        )
+        for bug in run.bugs
+    )
+    listed = ", ".join(_text(f"{name} {version}") for name, version in run.versions.items())
+    counts = f"{len(run.bugs)} bugs, the most harmful first, from {len(run.entries)} findings. {ESTIMATE}"
+    table = _table(("Compiler", "Pass", "Title", "Class"), rows, len(run.bugs))
+    folders = "Each folder has a report, a `repro.py`, both programs and the input."
+    return f"# Bugs\n\n{counts}\n{folders}\n\n{table}\n\nVersions: {listed}\n"
+
+
+def _bugs(run: Run) -> Iterator[str]:
+    if run.bugs:
+        yield f"### Bugs ({len(run.bugs)})\n\n{ESTIMATE}"
+        rows = ((_text(bug.title), bug.harm, run.status_of(bug), str(len(bug.findings))) for bug in run.bugs)
+        yield _table(("Bug", "Class", "Status", "Findings"), rows)
 
 
 def _text(text: str) -> str:
@@ -39,13 +76,11 @@ def _cell(markdown: str) -> str:
     return markdown.replace("\\|", "\\ |").replace("|", "\\|")
 
 
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], most: int = _MOST_ROWS) -> str:
     body = list(rows)
-    lines = [
-        f"| {' | '.join(map(_cell, row))} |" for row in (headers, ["---"] * len(headers), *body[:_MOST_ROWS])
-    ]
-    if len(body) > _MOST_ROWS:
-        lines.append(f"\nAnd {len(body) - _MOST_ROWS} more, which the HTML report lists.")
+    lines = [f"| {' | '.join(map(_cell, row))} |" for row in (headers, ["---"] * len(headers), *body[:most])]
+    if len(body) > most:
+        lines.append(f"\nAnd {len(body) - most} more, which the HTML report lists.")
     return "\n".join(lines) if body else ""
 
 
@@ -80,11 +115,27 @@ def _note(entry: Entry) -> str:
 
 def _study(study: Study) -> Iterator[str]:
     yield f"### {_text(study.name)}: {' → '.join(map(str, study.widths))}"
+    yield f"{answer.conclusion(study)}." if "narrowest_cut" in study.facts else ""
     yield f"{sum(bool(check.passed) for check in study.checks)} of {len(study.checks)} checks passed."
     yield "\n".join(f"- {_text(note)}" for note in study.notes)
+    yield _unpassed([*study.checks, *study.undecided])
+
+
+def _survey(survey: Survey) -> Iterator[str]:
+    yield f"### {_text(survey.name)}"
+    yield f"{answer.survey_headline(survey)}."
+    yield "" if survey.whole else "\n".join(f"- {_text(note)}" for note in answer.survey_notes(survey))
+    yield _unpassed(survey.chain_checks)
+    rows = map(answer.chain_row, answer.listed_chains(survey))
+    yield _table(
+        [name.capitalize() for name in answer.COLUMNS], ((*row[:-1], _text(row[-1])) for row in rows)
+    )
+
+
+def _unpassed(checks: Sequence[CheckRecord]) -> str:
     rows = (
         (_text(check.name), "undecided" if check.passed is None else "**failed**", _text(check.detail))
-        for check in (*study.checks, *study.undecided)
+        for check in checks
         if not check.passed
     )
-    yield _table(("Check", "Result", "Detail"), rows)
+    return _table(("Check", "Result", "Detail"), rows)

@@ -5,8 +5,11 @@ from playwright.sync_api import expect, sync_playwright
 from sample_reports import hostile, repro, sample, study
 
 from fusionverify.findings.run import Run
+from fusionverify.linear.records import CheckRecord, FoundChain, Survey
 from fusionverify.report.html import render_html
+from fusionverify.report.junit import render_junit
 from fusionverify.report.model import Report
+from fusionverify.report.summary import render_summary
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
@@ -39,6 +42,22 @@ def show(browser, tmp_path):
     yield open_report
     context.close()
     assert not problems
+
+
+def test_a_model_has_a_tile_and_a_row_for_each_chain(show):
+    chains = [
+        FoundChain("x", f"<b>{k}", [8, 2, 8], 2, rank=2, singular_values=[2, 1], checks=[check])
+        for k, check in enumerate(
+            CheckRecord("null-space", passed, "why", ()) for passed in (True, False, None)
+        )
+    ]
+    report = Report(Run(), survey=Survey("model", None, [*chains, FoundChain("x", "y", [8, 8], 8)], []))
+    page, outcome = show(report), "Failed: 1 of 2 checks passed, 1 undecided"
+    expect(page.locator("figure.chains polygon")).to_have_count(3)
+    expect(page.locator("figure.chains g.unpassed")).to_have_count(1)
+    expect(page.locator("table.chains tbody tr")).to_contain_text(["<b>0", "<b>1", "<b>2"])
+    expect(page.locator(".outcome")).to_have_text(outcome)
+    assert outcome in render_summary(report) and 'tests="3" failures="1"' in render_junit(report)
 
 
 def test_filters_combine(show):

@@ -4,16 +4,21 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers import ROOT, run_script, sides
+from msgspec.structs import replace
 from safetensors.numpy import save_file
 
 import fusionverify as fv
+from fusionverify.judge.effort import Effort
+from fusionverify.linear import limits
+from fusionverify.linear.checks import check_facts
+from fusionverify.linear.checks.fused import check_fused
 
 EXAMPLE = json.loads((ROOT / "tests" / "linear-example.json").read_text())
 EXPECTED = EXAMPLE["expected"]
 ARRAYS = {name: np.array(EXAMPLE[name], np.float32) for name in ("W1", "b1", "W2", "b2")}
 TORCH = {
     f"net.{n}.{role}": ARRAYS[f"{letter}{k}"].T.copy()
-    for k, n in ((1, 2), (2, 10))
+    for k, n in ((1, 9), (2, 10))
     for letter, role in (("W", "weight"), ("b", "bias"))
 }
 SAVERS = {
@@ -51,6 +56,79 @@ def test_the_worked_example(cli, name):
         c["name"] for c in found["checks"]
     }
     assert "plain chain is assumed" in found["notes"][0]
+
+
+def test_the_answer_comes_first(cli):
+    lines = cli("analyze", "--dims", "4,2,4").out.splitlines()
+    count = len(cli("analyze", "--dims", "4,2,4", "--json").json["checks"])
+    assert lines[0] == f"4 → 2 → 4 has rank 2 at most; two input directions are lost; {count} checks passed"
+    assert len(lines) <= 4
+    verbose = cli("analyze", "--dims", "4,2,4", "--verbose").out
+    assert "potentially_bijective" in verbose and verbose.count("there are no weights") == 1
+    assert cli("fuse", "--dims", "4,2,4", "-o", "fused.npz").out.splitlines()[0] == lines[0]
+
+
+def test_what_is_left_out_is_listed(cli, monkeypatch):
+    monkeypatch.setattr(limits, "_MOST_FUSING", 1)
+    monkeypatch.setattr(limits, "_MOST_OBSERVING", 1)
+    np.savez("plain.npz", **ARRAYS)
+    result, full = cli("analyze", "plain.npz", "--json"), cli("analyze", "plain.npz", "--json", "--thorough")
+    left_out = {check["name"] for check in result.json["undecided"]}
+    assert (result.code, left_out) == (0, {"fusion", "observed-rank", "null-space", "unreachable-output"})
+    assert not full.json["undecided"] and result.json["costs"] == full.json["costs"]
+    assert "undecided fusion: left out" in cli("analyze", "plain.npz").out
+
+
+def test_out_of_time_the_guarantee_is_still_given(cli):
+    result = cli("analyze", "--dims", "64,8,64", "--timeout", "0.001ms", "--out", "report")
+    assert result.code == 3 and result.out.startswith("64 → 8 → 64 has rank 8 at most")
+    assert "the time limit ran out" in result.out
+    assert cli("analyze", "--dims", "4,2,4", "--timeout", "soon").code == 2
+
+
+def test_a_long_chain_of_rotations(cli):
+    random = np.random.default_rng(0)
+    graph = fv.linear_chain([np.linalg.qr(random.standard_normal((8, 8), np.float32))[0] for _ in range(400)])
+    fv.save(graph, "long.npz")
+    result, fused = cli("analyze", "long.npz", "--json"), fv.fuse_linear(graph)
+    assert (result.code, result.json["undecided"]) == (0, [])
+    assert result.json["facts"]["singular_values"]["value"] == pytest.approx([1] * 8, abs=1e-4)
+    assert fv.analyze(fused)["matrix_rank"].value == 8
+
+
+def test_a_wrong_product_of_many_layers_does_not_pass():
+    random = np.random.default_rng(0)
+    graph = fv.linear_chain([np.linalg.qr(random.standard_normal((2, 2), np.float32))[0] for _ in range(9)])
+    fused = fv.fuse_linear(graph)
+    wrong = fused.with_weights({"W_fused": fused.weights["W_fused"] * np.float32(1.01)})
+    assert [check_fused(graph, each, Effort()).passed for each in (fused, wrong)] == [True, False]
+
+
+@pytest.mark.parametrize("width", [100, 400])
+def test_false_facts_about_a_wide_chain_fail(width):
+    random = np.random.default_rng(0)
+    graph = fv.linear_chain(
+        [random.standard_normal(shape) for shape in ((width, width - 1), (width - 1, width))]
+    )
+    true = fv.analyze(graph)
+    lies = {"matrix_rank": fv.Fact(7, "observed"), "narrowest_cut": fv.Fact(width - 2, "guaranteed")}
+    failed = [
+        {check.name for check in check_facts(graph, facts, Effort()) if check.passed is False}
+        for facts in (true, fv.Analysis({**true, **lies}))
+    ]
+    assert not failed[0] and failed[1] >= {"observed-rank", "guarantees", "unreachable-output"}
+
+
+@pytest.mark.parametrize("name", ["zero.npz", "zero.json", "zero.onnx"])
+@pytest.mark.parametrize("widths", [(4, 0, 4), (0, 2, 4), (4, 2, 0)])
+def test_a_width_of_zero(cli, name, widths):
+    weights = {"W1": np.ones(widths[:2], np.float32), "W2": np.ones(widths[1:], np.float32)}
+    graph = fv.linear_chain([np.ones((4, 2), np.float32), np.ones((2, 4), np.float32)]).with_weights(weights)
+    graph = replace(graph, inputs=(replace(graph.inputs[0], shape=(1, widths[0])),))
+    np.savez(name, **weights) if name.endswith("npz") else fv.save(graph, name)
+    for command in (("analyze", name), ("analyze", "--dims", ",".join(map(str, widths)))):
+        result = cli(*command)
+        assert result.code == 2 and "an error in fusionverify" not in result.err, result.err
 
 
 def test_the_example_script():

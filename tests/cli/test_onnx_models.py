@@ -30,6 +30,12 @@ def test_analyze_lists_the_chains_among_other_operators(cli):
     assert "64 → 128 flops (+100%): does not pay" in cli("analyze", "m.onnx", "--out", "html").out
 
 
+def test_a_model_gets_one_table(cli):
+    lines = cli("analyze", saved(mixed(), "m.onnx")).out.splitlines()
+    assert lines[0].startswith("2 chains; 1 of them has rank 2 at most; ") and len(lines) <= 6
+    assert "as a whole" not in "".join(lines) and "as a whole" in cli("analyze", "m.onnx", "--verbose").out
+
+
 def test_a_model_that_is_one_chain_has_facts_as_a_whole(cli):
     fv.save(fv.linear_chain([normal(4, 2), normal(2, 4)], [normal(2), normal(4)]), "m.onnx")
     assert cli("fuse", "m.onnx", "-o", "out.onnx").code == 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,10 +13,10 @@ from fusionverify.ir.tensors import Tensor
 from fusionverify.linear.analyzer.cut import Cut
 from fusionverify.linear.analyzer.flow import Flow
 from fusionverify.linear.facts import Fact
-from fusionverify.linear.rings import Doubles, Rationals, flint_matrix, normalised
+from fusionverify.linear.rings import Doubles, Rationals, Residues, flint_matrix, normalised, suits_rationals
 from fusionverify.semantics.graphs import evaluate
 
-_LARGEST_EXACT = 128
+_NARROW = 128
 # Beyond that width only this many null vectors are given: the whole basis can be as large as the product.
 _SOME_VECTORS = 8
 _OVERSAMPLING = 8
@@ -25,14 +26,15 @@ def observe(flow: Flow, cut: Cut) -> dict[str, Fact]:
     """Empty if the weights are not finite, or too badly scaled for a wide graph."""
     if not all(np.isfinite(values).all() for values in flow.graph.weights.values()):
         return {}
-    exact = max(flow.widths.values()) <= _LARGEST_EXACT
+    widest = max(flow.widths.values())
+    exact = suits_rationals(widest, len(flow.layers))
     with np.errstate(all="ignore"):
         if exact:
             matrix = _push(flow, Rationals(), {flow.source: np.eye(flow.inputs)}, flow.graph.outputs)
             scaled, exponent = normalised(matrix)
             left, sigma, _ = np.linalg.svd(scaled)
             rank, method = flint_matrix(matrix).rank(), "exact, over the rationals"
-        elif (factored := _through_the_cut(flow, cut)) is not None:
+        elif (factored := _factored(flow, cut)) is not None:
             (left, sigma), exponent = factored, 0
             rank, method = len(sigma), "from the SVD of the factors in float64"
         else:
@@ -41,6 +43,11 @@ def observe(flow: Flow, cut: Cut) -> dict[str, Fact]:
         rounding = _rounding(flow)
         if rounding or not exact:
             rank = min(rank, cut.size, int((sigma > max(noise, np.ldexp(rounding, -exponent))).sum()))
+        if not (rounding or exact) and widest <= _NARROW:
+            engine = Residues()
+            least = engine.rank(_push(flow, engine, {flow.source: np.eye(flow.inputs)}, flow.graph.outputs))
+            rank = max(rank, min(least, cut.size))
+            method = "exact: modulo a prime it reaches the bound" if least >= cut.size else method
         if rounding:
             method = (
                 f"the singular values above {rounding:.2g}, which is the rounding of the fused weights (Weyl)"
@@ -49,7 +56,8 @@ def observe(flow: Flow, cut: Cut) -> dict[str, Fact]:
         values[: len(sigma)] = np.ldexp(
             np.where((sigma > noise) | (np.arange(len(sigma)) < rank), sigma, 0), exponent
         )
-    basis = left[:, rank:].T if exact else _complement(left[:, :rank], min(flow.inputs - rank, _SOME_VECTORS))
+    count = flow.inputs - rank if widest <= _NARROW else min(flow.inputs - rank, _SOME_VECTORS)
+    basis = left[:, rank:].T if exact else _complement(left[:, :rank], count)
     extent = "orthonormal rows v with v @ W ≈ 0" + (
         f": {len(basis)} of {flow.inputs - rank}" if len(basis) < flow.inputs - rank else ""
     )
@@ -88,6 +96,38 @@ def _without_bias(flow: Flow, node: Node) -> Node:
     if node.op in ("concat", "slice"):
         return replace(node, attrs=tuple({**dict(node.attrs), "axis": -1}.items()))
     return replace(node, inputs=node.inputs[:2]) if node.op == "linear" else node
+
+
+def _factored(flow: Flow, cut: Cut) -> tuple[Array, Array] | None:
+    """The singular values, after orthonormal columns of which as many as the rank span the matrix's."""
+    weights, values = flow.graph.weights, list(flow.widths)
+    is_plain = not flow.origins and flow.graph.outputs == (values[-1],)
+    if not is_plain or not all(
+        node.op == "linear" and node.inputs[0] == source and node.inputs[1] in weights
+        for node, source in zip(flow.nodes, values, strict=False)
+    ):
+        return _through_the_cut(flow, cut)
+    # Multiplying outwards from the cut keeps every product as thin as the cut.
+    matrices, at = [weights[node.inputs[1]] for node in flow.nodes], values.index(cut.values[0])
+    into = _product([each.T for each in matrices[:at][::-1]], cut.size).T
+    onward = _product(matrices[at:], cut.size)
+    if not (np.isfinite(into).all() and np.isfinite(onward).all()):
+        return None
+    basis, triangle = np.linalg.qr(into) if at else (into, None)
+    core = onward if triangle is None else triangle @ onward
+    if core.shape[1] > len(core):
+        core = np.linalg.qr(core.T, "r").T
+    if not np.isfinite(core).all():
+        return None
+    sigma = np.linalg.svd(core, compute_uv=False)
+    if sigma[-1] > 2 * max(flow.inputs, flow.outputs) * np.finfo(float).eps * sigma[0]:
+        return basis, sigma
+    left, sigma, _ = np.linalg.svd(core)
+    return basis @ left, sigma
+
+
+def _product(matrices: Sequence[Array], width: int) -> Array:
+    return reduce(np.matmul, (each.astype(np.float64) for each in matrices)) if matrices else np.eye(width)
 
 
 def _through_the_cut(flow: Flow, cut: Cut) -> tuple[Array, Array] | None:

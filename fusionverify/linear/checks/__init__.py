@@ -1,5 +1,7 @@
 """Auditing what an analyzer says. Nothing here shares code with our analyzer."""
 
+from collections.abc import Iterator
+
 from fusionverify.ir.graph import Graph
 from fusionverify.judge.effort import Effort
 from fusionverify.linear.checks.claims import (
@@ -13,23 +15,44 @@ from fusionverify.linear.checks.nullspace import check_null_direction, check_obs
 from fusionverify.linear.checks.rank import check_with_z3
 from fusionverify.linear.checks.structure import Structure
 from fusionverify.linear.facts import Analysis, Check
+from fusionverify.linear.limits import until
 
-__all__ = ["Check", "check_chains", "check_facts", "check_preservation"]
+__all__ = ["Check", "check_chains", "check_facts", "check_preservation", "each_check"]
 
 
 def check_facts(graph: Graph, analysis: Analysis, effort: Effort) -> list[Check]:
     """Every check that applies to what was claimed."""
+    return list(each_check(graph, analysis, effort))
+
+
+def each_check(
+    graph: Graph, analysis: Analysis, effort: Effort, left_out: str | None = None
+) -> Iterator[Check]:
+    """Raises `OutOfTime` at the deadline. `left_out` is a reason not to decompose the weights."""
     stored = Structure(graph)
     source = Structure(stored.unfused()) if graph.origins() else stored
-    return [
-        *check_form(stored, analysis),
-        *check_guarantees(source, analysis),
-        *check_tightness(source, analysis),
-        *check_with_z3(stored, source, analysis, effort),
-        *check_null_direction(stored, source, analysis),
-        *check_unreachable(stored, analysis),
-        *check_observed(stored, analysis),
-    ]
+
+    def in_time(*groups: Iterator[Check]) -> Iterator[Check]:
+        for group in groups:
+            with until(effort.deadline):
+                found = list(group)
+            yield from found
+
+    yield from in_time(
+        check_form(stored, analysis), check_guarantees(source, analysis), check_tightness(source, analysis)
+    )
+    yield from check_with_z3(stored, source, analysis, effort)
+    if left_out:
+        if analysis.guaranteed("many_to_one"):
+            yield Check("null-space", None, left_out)
+        if analysis.guaranteed("surjective") is False and stored.affine:
+            yield Check("unreachable-output", None, left_out)
+        return
+    yield from in_time(
+        check_null_direction(stored, source, analysis),
+        check_unreachable(stored, analysis),
+        check_observed(stored, analysis),
+    )
 
 
 def check_chains(graph: Graph, analysis: Analysis) -> list[Check]:

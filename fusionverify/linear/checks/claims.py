@@ -1,10 +1,11 @@
 """Holding guarantees against chosen weights: are they true, are they tight, and do they survive a rewrite?"""
 
+import itertools
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
-from flint import nmod_mat
 
 from fusionverify.ir.dtypes import Array
 from fusionverify.linear.checks.structure import Structure
@@ -27,7 +28,21 @@ _MEANING: dict[str, Callable[[int, int, int], Any]] = {
 _POTENTIAL = {f"potentially_{name}": name for name in ("input_recoverable", "surjective", "bijective")}
 
 
+def _corners(graph: Structure, choice: str | int) -> list[Array] | None:
+    """A wide chain reaches its rank with a random triangle in each matrix's corner, and zeros elsewhere."""
+    if graph.widest <= 64 or not isinstance(choice, int) or not (widths := graph.chain_widths):
+        return None
+    random, sizes = np.random.default_rng(choice), [min(width, min(widths) + 2) for width in widths]
+    shapes = itertools.pairwise(sizes)
+    return [np.triu(random.integers(1, Residues.PRIME, shape)).astype(np.float64) for shape in shapes]
+
+
 def _weights(graph: Structure, choice: str | int) -> dict[str, Array]:
+    if corners := _corners(graph, choice):
+        padded = {name: np.zeros(graph.types[name].shape) for name in graph.leaves}
+        for node, corner in zip(graph.steps, corners, strict=True):
+            padded[node.inputs[1]][: len(corner), : corner.shape[1]] = corner
+        return padded
     random = np.random.default_rng(choice if isinstance(choice, int) else 0)
 
     def values(shape: tuple[int, ...]) -> Array:
@@ -41,6 +56,8 @@ def _weights(graph: Structure, choice: str | int) -> dict[str, Array]:
 
 def _rank(graph: Structure, choice: str | int) -> int:
     """The rank modulo a prime, which is never above the true rank of those integer weights."""
+    if choice not in graph.ranks and (corners := _corners(graph, choice)):
+        graph.ranks[choice] = Residues().rank(reduce(Residues().times, corners))
     if choice not in graph.ranks:
         rows = min(graph.n, graph.width(graph.cut), LARGEST_RANK)
         random, prime = np.random.default_rng(7), Residues.PRIME
@@ -53,14 +70,14 @@ def _rank(graph: Structure, choice: str | int) -> int:
             graph.change(Residues(), probes, {k: v % prime for k, v in _weights(graph, choice).items()})
             % prime
         )
-        graph.ranks[choice] = nmod_mat(image.astype(np.int64).tolist(), prime).rank()
+        graph.ranks[choice] = Residues().rank(image)
     return graph.ranks[choice]
 
 
 def _generic_rank(graph: Structure) -> int:
     """By the Schwartz–Zippel lemma, random weights all but surely reach the greatest rank."""
     best = 0
-    for choice in _RANDOM:
+    for choice in _RANDOM if graph.widest <= 64 else (1, 2, 3):
         if best < graph.width(graph.cut):
             best = max(best, _rank(graph, choice))
     return best
@@ -139,7 +156,10 @@ def _check_across_activations(graph: Structure, analysis: Analysis) -> Iterator[
 
 def check_tightness(graph: Structure, analysis: Analysis) -> Iterator[Check]:
     bound, n, m = analysis.guaranteed(RANK_BOUND), graph.n, graph.m
-    if not graph.affine or not graph.has_free_weights or _is_too_wide(graph):
+    if not graph.affine or not graph.has_free_weights:
+        return
+    if _is_too_wide(graph):
+        yield Check("tightness", None, f"ranks of {LARGEST_RANK} and above are not computed")
         return
     rank, cut = _generic_rank(graph), graph.width(graph.cut)
     lost = [f"{RANK_BOUND} is {bound}"] if bound is not None and bound > rank else []

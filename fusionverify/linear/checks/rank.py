@@ -15,8 +15,10 @@ from fusionverify.semantics.terms import Terms
 
 _RANK_LEMMAS = ("rank ≤ width", "rank(g ∘ f) ≤ rank(f)", "rank([f, g]) ≤ rank(f) + rank(g)")
 _FUSED_LEMMA = "a fused layer whose digest matches has the rank that it records"
-_MOST_MONOMIALS = 12_000
+_MOST_MONOMIALS, _MOST_PATHS = 12_000, 1000
 _MOST_MINOR_TERMS = 40_000
+# Past this many monomials, one entry of a plain chain stands for all.
+_FEW_MONOMIALS = 200
 _REMEMBERED: dict[str, list[Check]] = {}
 
 
@@ -94,7 +96,9 @@ def _for_this_chain(graph: Structure, bound: int, effort: Effort) -> Iterator[Ch
             _RANK_LEMMAS[:1],
         )
         return
-    if n * m * paths > _MOST_MONOMIALS // (1 if effort.patient else 8):
+    if n * m * paths > _MOST_MONOMIALS // (1 if effort.patient else 8) or (
+        graph.chain_widths and paths > _MOST_PATHS
+    ):
         yield Check("z3-certificate", None, "the symbolic matrix is too large")
         return
     terms = Terms()
@@ -104,18 +108,24 @@ def _for_this_chain(graph: Structure, bound: int, effort: Effort) -> Iterator[Ch
         return objects([terms.input((position, index), dtype) for index in np.ndindex(shape)], shape)
 
     weights = {name: symbols(k, *graph.types[name][:2]) for k, name in enumerate(graph.leaves)}
-    rows = engine.literal(np.eye(n + 1, n), graph.types[graph.input].dtype)
+    one_entry = graph.chain_widths is not None and n * m * paths > _FEW_MONOMIALS
+    probes = np.eye(n + 1, n)[[0, n] if one_entry and max(n, m) > 6 else slice(None)]
+    rows = engine.literal(probes, graph.types[graph.input].dtype)
     outputs = graph.at(engine, rows, weights).tolist()
     if size <= bound:
         inner = graph.at(engine, rows, weights, graph.cut).tolist()
         onward = graph.from_cut(engine, np.eye(size + 1, size), weights).tolist()
-        holds = _ask("factors_through", effort, terms, outputs, inner, onward)
+        tables = [outputs, inner, onward]
+        if one_entry:
+            tables = [[outputs[0][:1], outputs[-1][:1]], [inner[0], inner[-1]], [row[:1] for row in onward]]
+        holds = _ask("factors_through", effort, terms, *tables)
         detail = (
             f"for all weights, the matrix is a {n}×{size} times a {size}×{m} one"
             if holds
             else "Z3 did not prove the factorisation"
         )
-        yield Check("z3-certificate", holds or None, detail, ("rank(A·B) ≤ the inner dimension",))
+        renaming = ("in a plain chain, all entries are one up to renaming",) * one_entry
+        yield Check("z3-certificate", holds or None, detail, ("rank(A·B) ≤ the inner dimension", *renaming))
     yield from _minors(graph, terms, outputs, bound, effort)
 
 

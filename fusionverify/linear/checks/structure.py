@@ -39,6 +39,7 @@ class Structure:
         self.has_weights = not any(each.name in used for each in graph.inputs[1:])
         self.leaves += [each.name for each in graph.inputs[1:] if each.name in used]
         self.ranks: dict[Any, int] = {}
+        self.tolerance: float | None = None
 
     @property
     def affine(self) -> bool:
@@ -52,6 +53,17 @@ class Structure:
         """No matrix is shared or computed."""
         matrices = [node.inputs[1] for node in self.steps if node.op == "linear"]
         return len(set(matrices)) == len(matrices) and set(matrices) <= set(self.leaves)
+
+    @cached_property
+    def chain_widths(self) -> list[int] | None:
+        """The widths, if the graph is nothing but one layer after another, each with weights of its own."""
+        values = list(self.sources)
+        follows = all(
+            node.op == "linear" and self.sources[node.output] == [source] == [node.inputs[0]]
+            for node, source in zip(self.steps, values, strict=False)
+        )
+        is_chain = follows and self.has_free_weights and self.graph.outputs == (values[-1],)
+        return [self.width([name]) for name in values] if is_chain and self.steps else None
 
     def determines(self, given: Collection[str], values: Collection[str]) -> bool:
         """Whether every path from the input to these values passes through one that is given."""
