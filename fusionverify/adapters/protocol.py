@@ -41,6 +41,16 @@ class Feed(list[Array]):
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
 
+class Outline(ABC):
+    """A framework's model as a `graph` in which only the Linear layers, sums and scales are spelt out."""
+
+    graph: Graph
+
+    @abstractmethod
+    def rebuilt(self, graph: Graph) -> Any:
+        """A new model of the same kind, with the layers that `graph` has changed."""
+
+
 class Compiler(ABC):
     """With `shows_values`, its runners honour the `wanted` and `shaken` of a `Feed`.
 
@@ -130,6 +140,14 @@ class Compiler(ABC):
     def declines(self, error: Exception) -> bool:
         """Whether this is the compiler's way to refuse a program."""
         return False
+
+    def outline(self, value: object) -> Outline | None:
+        """For a model that is not a program by itself, such as a module without example inputs."""
+        return None
+
+    def layers(self, value: object) -> Graph | None:
+        """What such a model computes, on inputs that fit its first layer, with the origins of its fused layers."""
+        return None
 
     def replace_entry(self, original: Native, program: Program) -> Native:
         """`program` in the place of the entry of `original`, which keeps its kind and attributes."""

@@ -57,6 +57,11 @@ def form_of_file(path: Path) -> str:
     raise UsageError(f"{path}: not a program file: expected a name that ends in {', '.join(suffixes())}")
 
 
+def loaded_compilers() -> list[Compiler]:
+    loaded = (each for each in adapters() if all(package in sys.modules for package in each.packages[:1]))
+    return [adapter.compiler for adapter in loaded if not adapter.missing()]
+
+
 def form_of_object(value: object) -> str:
     """A compiler that has not been imported cannot have made the object."""
     for adapter in adapters():

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
+from fusionverify.cli.merge import AdapterPath, check_adapter, refuse_beside_adapter
 from fusionverify.cli.options import (
     Form,
     Json,
@@ -29,6 +30,7 @@ def check(
     target: Annotated[
         str | None, Option(metavar="T", help="Make AFTER by calling this target on BEFORE.")
     ] = None,
+    adapter: AdapterPath = None,
     form: Form = None,
     shape: Shapes = None,
     inputs: Annotated[
@@ -60,6 +62,12 @@ def check(
     from fusionverify.trial.sandbox import CONFIRMING
     from fusionverify.trial.supplied import Supplied
 
+    if adapter is not None:
+        refuse_beside_adapter(target=target, form=form, shape=shape, inputs=inputs, out=out)
+        refuse_beside_adapter(
+            strict_ieee=strict_ieee, strict_stability=strict_stability, by_position=by_position
+        )
+        return check_adapter(paths, adapter, json)
     limit = seconds(timeout, "--timeout")
     supplied = Supplied(shapes(shape or ()), read_arrays(inputs)[0] if inputs else {})
     limits = Limits(

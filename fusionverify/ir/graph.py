@@ -71,12 +71,14 @@ class Origin(Data, frozen=True):
     """What a fused layer remembers. It holds only while the layer's weights match `digest`.
 
     The stored matrix is within `epsilon`, in spectral norm, of one whose rank is at most the bound.
+    Where a branch was merged in, `update_rank_upper_bound` bounds what it added, and not the matrix.
     """
 
     structural_rank_upper_bound: int
     source_linear_count: int
     digest: str
     epsilon: float = 0.0
+    update_rank_upper_bound: int | None = None
 
     def __post_init__(self) -> None:
         if not (

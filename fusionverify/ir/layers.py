@@ -24,7 +24,11 @@ def dump_origins(graph: Graph) -> str:
 
 def with_origins(graph: Graph, text: str) -> Graph:
     stored: _Origins = storage.loads(text, _Origins, "the rank metadata")
-    graph, by_digest = as_layers(graph), {origin.digest: origin for origin in stored.origins}
+    return with_known_origins(graph, stored.origins)
+
+
+def with_known_origins(graph: Graph, origins: list[Origin]) -> Graph:
+    graph, by_digest = as_layers(graph), {origin.digest: origin for origin in origins}
     constants = {constant.name: constant for constant in graph.constants}
     layers = (
         node for node in graph.nodes if node.op == "linear" and constants.keys() >= set(node.inputs[1:])
@@ -46,7 +50,12 @@ def _as_ours(node: Node) -> str | None:
 
 
 def _is_product(node: Node) -> bool:
-    return node.op != "linear" and _as_ours(node) in ("matmul", "linear", "linear_transposed")
+    return node.op != "linear" and _as_ours(node) in (
+        "matmul",
+        "linear",
+        "linear_transposed",
+        "linear_bias_first",
+    )
 
 
 def as_layers(graph: Graph) -> Graph:
@@ -121,7 +130,8 @@ class _Finder:
         flipped = _as_ours(node) == "linear_transposed"
         if not _is_product(node) or len(node.inputs) < 2:
             return None
-        x, matrix, *bias = node.inputs
+        is_rotated = _as_ours(node) == "linear_bias_first"
+        x, matrix, *bias = (*node.inputs[1:], node.inputs[0]) if is_rotated else node.inputs
         if x in self._shapes or not self._is_matrix(matrix) or (flipped and matrix not in self._weights):
             return None
         if flipped or matrix in self.nodes:

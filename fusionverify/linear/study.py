@@ -22,12 +22,13 @@ from fusionverify.ir.tensors import Tensor
 from fusionverify.judge.effort import Effort, OutOfTime
 from fusionverify.judge.refute.inputs import fit
 from fusionverify.linear import analyzer as analysis
+from fusionverify.linear.branches import fuse_layers
 from fusionverify.linear.checkpoints import analysis_of, stored_chains
 from fusionverify.linear.checks import Check, check_preservation, each_check
 from fusionverify.linear.checks.fused import check_fused
 from fusionverify.linear.cost import Cost, best_grouping, graph_cost, layer_cost, total
 from fusionverify.linear.facts import Analysis
-from fusionverify.linear.fusion import fuse_linear, linear_runs
+from fusionverify.linear.fusion import linear_runs
 from fusionverify.linear.gaps import has_gaps
 from fusionverify.linear.limits import OUT_OF_TIME, too_dear_to_fuse, too_dear_to_observe, until
 from fusionverify.linear.models import Model, read_model
@@ -128,7 +129,7 @@ def study(
 
 def _fused(graph: Graph, when: Literal["always", "pays"], batch: int, notes: list[str]) -> Graph:
     try:
-        return fuse_linear(graph, when, batch)
+        return fuse_layers(graph, when, batch)
     except Declined as refusal:
         notes.append(f"not fused: {refusal}")
         return graph

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusionverify.adapters.protocol import Compiler, Feed, Native, Runner
+from fusionverify.adapters.protocol import Compiler, Feed, Native, Outline, Runner
 from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.adapters.torch import emit as emitting
-from fusionverify.adapters.torch import modules, private, repro
+from fusionverify.adapters.torch import layers, modules, private, repro
 from fusionverify.adapters.torch.lift import lift
 from fusionverify.adapters.torch.modules import Argument, argument_for, declare, eager, listing, placeholders
 from fusionverify.adapters.torch.transcript import transcribed
@@ -22,6 +22,7 @@ from fusionverify.ir import storage
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, UsageError, one_line
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.layers import as_layers, with_known_origins
 from fusionverify.ir.limits import MAX_BINARY_BYTES
 from fusionverify.ir.programs import Program
 
@@ -92,6 +93,29 @@ class Torch(Compiler):
 
     def lift(self, native: Native, entry: str = "main") -> Graph:
         return lift(native)
+
+    def outline(self, value: object) -> Outline | None:
+        if (found := layers.split(value)) is None:
+            return None
+        module, has_inputs = found
+        with suppress(*[UsageError] * has_inputs):
+            return layers.ModuleOutline(module)
+        return None
+
+    def layers(self, value: object) -> Graph | None:
+        if (found := layers.split(value)) is None:
+            return None
+        module, is_complete = found
+        is_complete |= isinstance(module, fx.GraphModule) and all(
+            map(modules.known_argument, placeholders(module))
+        )
+        try:
+            graph = lift(self.adopt(value if is_complete else (module, layers.example_input(module))))
+        except Unsupported as gap:
+            advice = "; put the module into eval mode" * module.training
+            raise UsageError(f"the module: {gap} is not modelled{advice}") from None
+        known = layers.origins(module)
+        return with_known_origins(graph, known) if known else as_layers(graph)
 
     def example(self, native: Native) -> Graph:
         return transcribed(native)

@@ -125,7 +125,8 @@ def copy(t: Tensors, x: Tensor, source: Tensor) -> Tensor:
     return t.reshape(t.expand(t.cast(source, x.dtype), x.shape), x.shape)
 
 
-@aten("addmm", "baddbmm", "addmv")
+@operator("aten.addmm", same_as=lambda beta=1, alpha=1: "linear_bias_first" if beta == alpha == 1 else None)
+@aten("baddbmm", "addmv")
 def addmm(t: Tensors, bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     product = _scaled(t, sums.matmul(t, a, b), alpha)
     return t.map("add", product, _scaled(t, bias, beta)) if beta else product

@@ -282,3 +282,7 @@ def around_groups(wrap: Callable[[str, Callable[..., Any]], Callable[..., Any]])
 def size_hint(value: Any) -> Any:
     """Of a symbolic size, without making the compilation depend on it. None where there is none."""
     return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool) else value
+
+
+def has_hooks(module: Any) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)

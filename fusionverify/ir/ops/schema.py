@@ -53,7 +53,7 @@ class Operator:
 
     One operator of a `family` can often stand in the place of another, which is a likely slip of a rewrite.
     `same_as` takes the attributes, and names the operator of ours that it is with them, if any. That may also
-    be `linear_transposed`, a Linear layer whose matrix has one row for each output.
+    be `linear_transposed`, a Linear layer whose matrix has one row for each output, or `linear_bias_first`.
     `within` takes the operands, and gives by position the range that the operator's manual requires of integer ones.
     """
 
