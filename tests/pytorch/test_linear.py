@@ -53,4 +53,4 @@ def test_a_nested_branch_is_merged():
 
 
 def test_nothing_is_fused_across_a_write():
-    fused(Writes(), 2)
+    fused(Writes(), 3)
