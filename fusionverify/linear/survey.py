@@ -91,7 +91,8 @@ def _run(
 
 
 def _refuse_empty_layers(graph: Graph) -> None:
-    shapes = {each.name: each.shape for each in (*graph.inputs, *graph.constants)}
+    shapes = {each.name: each.shape for each in graph.inputs}
+    shapes |= {each.name: each.shape for each in graph.constants}
     for node in graph.nodes:
         if node.op == "linear" and 0 in (shape := shapes.get(node.inputs[1], ())):
             raise UsageError(

@@ -85,9 +85,9 @@ def _weakest_direction(matrix: Array, width: int) -> Array:
     count = matrix.shape[1]
     if not np.isfinite(matrix).all():
         return np.full(width, np.nan)
-    triangle = np.linalg.qr(matrix / (np.abs(matrix).max() or 1), "r")
+    triangle = np.linalg.qr(matrix / (np.abs(matrix).max() or 1), mode="r")
     triangle = np.pad(triangle, ((0, count - len(triangle)), (0, 0)))
-    vector = np.full(count, np.nan)
+    vector: Array = np.full(count, np.nan)
     if count > _QUICK_SVD:  # Inverse iteration finds this one vector in a fraction of the time.
         np.fill_diagonal(triangle, np.where(np.abs(triangle.diagonal()) < 1e-18, 1e-18, triangle.diagonal()))
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
@@ -200,7 +200,7 @@ def _compressed(graph: Structure) -> Array:
     into = reduce(
         lambda later, each: each.astype(np.float64) @ later, matrices[:at][::-1], np.eye(widths[at])
     )
-    start = np.linalg.qr(into, "r") if np.isfinite(into).all() else into[: widths[at]] * np.nan
+    start = np.linalg.qr(into, mode="r") if np.isfinite(into).all() else into[: widths[at]] * np.nan
     return reduce(lambda rows, each: rows @ each.astype(np.float64), matrices[at:], start)
 
 
