@@ -116,7 +116,7 @@ def _factored(flow: Flow, cut: Cut) -> tuple[Array, Array] | None:
     basis, triangle = np.linalg.qr(into) if at else (into, None)
     core = onward if triangle is None else triangle @ onward
     if core.shape[1] > len(core):
-        core = np.linalg.qr(core.T, mode="r").T
+        core = np.asarray(np.linalg.qr(core.T, mode="r")).T
     if not np.isfinite(core).all():
         return None
     sigma = np.linalg.svd(core, compute_uv=False)

@@ -85,7 +85,7 @@ def _weakest_direction(matrix: Array, width: int) -> Array:
     count = matrix.shape[1]
     if not np.isfinite(matrix).all():
         return np.full(width, np.nan)
-    triangle = np.linalg.qr(matrix / (np.abs(matrix).max() or 1), mode="r")
+    triangle = np.asarray(np.linalg.qr(matrix / (np.abs(matrix).max() or 1), mode="r"))
     triangle = np.pad(triangle, ((0, count - len(triangle)), (0, 0)))
     vector: Array = np.full(count, np.nan)
     if count > _QUICK_SVD:  # Inverse iteration finds this one vector in a fraction of the time.
@@ -200,7 +200,9 @@ def _compressed(graph: Structure) -> Array:
     into = reduce(
         lambda later, each: each.astype(np.float64) @ later, matrices[:at][::-1], np.eye(widths[at])
     )
-    start = np.linalg.qr(into, mode="r") if np.isfinite(into).all() else into[: widths[at]] * np.nan
+    start = (
+        np.asarray(np.linalg.qr(into, mode="r")) if np.isfinite(into).all() else into[: widths[at]] * np.nan
+    )
     return reduce(lambda rows, each: rows @ each.astype(np.float64), matrices[at:], start)
 
 
