@@ -28,7 +28,7 @@ from fusionverify.campaign.batch import (
 )
 from fusionverify.campaign.drawing import draw, smallest, steered
 from fusionverify.campaign.firing import essence, fired_passes
-from fusionverify.campaign.neighbours import guards_of
+from fusionverify.campaign.neighbours import Neighbours
 from fusionverify.campaign.novelty import kind_of_result
 from fusionverify.campaign.shrink import shrink
 from fusionverify.campaign.trials import again, trial_for
@@ -158,11 +158,9 @@ class _Hunt:
         with suppress(OutOfTime):
             passes = guilty_passes(self._target, self.trial, outcome, self._deadline + GRACE)
         found = evidence(self._target, case, outcome, variants, category, passes)
-        guards = guards_of(
-            self._source,
-            case,
-            variants,
-            partial(self._verdict, natively=outcome.verdict.reason == "lowering"),
+        judged = partial(self._verdict, natively=outcome.verdict.reason == "lowering")
+        guards = Neighbours(self._source, self._target.form, judged, partial(self._fires, passes)).guards(
+            case, variants
         )
         found = found._replace(finding=replace(found.finding, guards=guards))
         kept = tried_end_to_end(self._target, found, self._deadline + GRACE)
@@ -170,6 +168,12 @@ class _Hunt:
         self._known.append(tuple(variants))
         self._manners[tuple(variants)] = Manner(kind_of_failure(outcome.verdict), passes)
         return kept is not None
+
+    def _fires(self, passes: tuple[str, ...], program: Program) -> bool:
+        if not passes or not isinstance(trial := self.trial, RewriteTrial):
+            return True
+        on, off = (essence(trial.result(program, self._deadline + GRACE, each)) for each in ((), passes))
+        return on != off
 
     def _keep_unstable(self, case: Any, outcome: Outcome, why: Instability) -> None:
         noted = outcome._replace(verdict=outcome.verdict.noting(why.note))

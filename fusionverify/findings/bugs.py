@@ -65,12 +65,15 @@ def title(finding: Finding, guard: Guard | None = None) -> str:
         what = {"hang": "hangs", "memory": "runs out of memory"}.get(finding.reason or "", "crashes")
         what = kind[1].replace("raised", "raises").replace("died", "dies") if kind else what
     elif guard:
-        return f"{who} fires{', as documented,' * bool(finding.documented)} although {guard}"
+        return f"{who} fire{'s' * (len(finding.passes) < 2)}{', as documented,' * bool(finding.documented)} although {guard}"
     else:
         what = "gives a program that does not load" if harm_of(finding) == HARMS[1] else "changes the result"
+    what = re.sub(r"^(\w+?)(?:(?<=sh)e)?s\b", r"\1", what) if finding.passes[1:] else what
     if guard:
         return f"{who} {what} when {guard}"
-    where = " and ".join(name.replace("-", " ").replace(":", " ") for name in finding.cause)
+    where = " and ".join(
+        name.replace("-", " ").replace(":", " ") for name in finding.cause if "fails-" not in name
+    )
     return f"{who} {what} " + (f"({where})" if where else "on the plain program")
 
 

@@ -68,23 +68,23 @@ class Neighbour(NamedTuple):
     verdict: str
 
 
-def _operators(case: Case) -> Counter[str]:
+def operators_of(case: Case) -> Counter[str]:
     return Counter(operator_name(node.op) for node in case.nodes) if isinstance(case, Graph) else Counter()
 
 
 def _replaced(case: Case, plain: Neighbour, others: Sequence[Neighbour]) -> Iterator[Guard]:
     """One operator stands in the place of another."""
-    usual = _operators(plain.case)
-    if (_operators(case) - usual).total() == (usual - _operators(case)).total() == 1:
+    usual = operators_of(plain.case)
+    if (operators_of(case) - usual).total() == (usual - operators_of(case)).total() == 1:
         (old,), fine = (
-            usual - _operators(case),
+            usual - operators_of(case),
             [each for each in others if each.verdict in ("proved", "tested")],
         )
         right = [old] * (plain.verdict != "declined") + [
-            name for each in fine for name in _operators(each.case) - usual
+            name for each in fine for name in operators_of(each.case) - usual
         ]
         failing = (case, *(each.case for each in others if each.verdict == "wrong"))
-        wrong = [name for each in failing for name in _operators(each) - usual]
+        wrong = [name for each in failing for name in operators_of(each) - usual]
         is_proved = all(each.verdict in ("proved", "declined") for each in (plain, *fine))
         yield Guard(
             "operator",
@@ -105,6 +105,8 @@ def _differences(case: Case, plain: Neighbour, others: Sequence[Neighbour]) -> I
     ]
     subjects = {each[:2] for each in usual}
     new = [each for each in own if each not in usual and (not each.value or each[:2] in subjects)]
+    reshaped = {each.subject for each in new if each.kind == "shape"}
+    new = [e for e in new if not (e.value.endswith(" values") and f"the shape of {e.subject}" in reshaped)]
     # What also holds where the rewrite is right explains less.
     new = [each for each in new if not any(each in found for found, _ in right)] or new
     kind = min((each.kind for each in new), key=KINDS.index, default="")
