@@ -41,7 +41,7 @@ class Feed(list[Array]):
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
 
-class Outline(ABC):
+class LayerOutline(ABC):
     """A framework's model as a `graph` in which only the Linear layers, sums and scales are spelt out."""
 
     graph: Graph
@@ -141,7 +141,7 @@ class Compiler(ABC):
         """Whether this is the compiler's way to refuse a program."""
         return False
 
-    def outline(self, value: object) -> Outline | None:
+    def outline(self, value: object) -> LayerOutline | None:
         """For a model that is not a program by itself, such as a module without example inputs."""
         return None
 

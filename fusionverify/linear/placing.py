@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fusionverify.adapters.checkpoints import Checkpoint, holds_weights, open_checkpoint
 from fusionverify.ir.errors import UsageError
-from fusionverify.linear.updates import LoraAdapter, Update, is_adapter, read_adapter
+from fusionverify.linear.updates import LoraAdapter, LoraUpdate, is_adapter, read_adapter
 
 # These models store the matrices of these layers as inputs × outputs.
 _CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
@@ -20,8 +20,8 @@ class Placement(NamedTuple):
 
     base: Checkpoint
     adapter: LoraAdapter
-    weights: dict[str, Update]
-    biases: dict[str, Update]
+    weights: dict[str, LoraUpdate]
+    biases: dict[str, LoraUpdate]
     whole: dict[str, str]
     by_input: set[str]
     notes: list[str]
@@ -60,7 +60,7 @@ def _renaming(base: Checkpoint, wanted: list[str]) -> Callable[[str], str]:
     )
 
 
-def _layouts(base: Checkpoint, adapter: LoraAdapter, weights: dict[str, Update]) -> set[str]:
+def _layouts(base: Checkpoint, adapter: LoraAdapter, weights: dict[str, LoraUpdate]) -> set[str]:
     """peft goes by each layer's class, and its config keeps `fan_in_fan_out` only for the last layer."""
     flag, known = adapter.settings.fan_in_fan_out, dict[str, bool]()
     is_conv1d_model = base.config.get("model_type") in _CONV1D_MODELS

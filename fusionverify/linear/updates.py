@@ -53,7 +53,7 @@ class LoraSettings(Struct):
     alpha_pattern: dict[str, float] = {}
 
 
-class Update(NamedTuple):
+class LoraUpdate(NamedTuple):
     """`down`, `up` and `bias` name the adapter's tensors. A layer gains `scale * (x @ down.T @ up.T + bias)`."""
 
     module: str
@@ -70,7 +70,7 @@ class LoraAdapter(NamedTuple):
 
     tensors: Checkpoint
     settings: LoraSettings
-    updates: list[Update]
+    updates: list[LoraUpdate]
     whole: dict[str, str]
 
     def finite(self, name: str) -> Array:
@@ -81,7 +81,7 @@ class LoraAdapter(NamedTuple):
             raise UsageError(f"{self.tensors.path}: {name!r} holds NaN or an infinity")
         return values
 
-    def factors(self, update: Update) -> tuple[Array, Array]:
+    def factors(self, update: LoraUpdate) -> tuple[Array, Array]:
         """In float64, inputs × rank and rank × outputs, the second with the scale. A kernel is flattened."""
         down, up = (self.finite(name).astype(np.float64) for name in (update.down, update.up))
         return down.reshape(update.rank, -1).T, update.scale * up.reshape(-1, update.rank).T
@@ -142,7 +142,7 @@ def _for_module(patterns: Mapping[str, float], module: str, otherwise: float) ->
     return patterns.get(module, otherwise)
 
 
-def _update(module: str, parts: Mapping[str, str], tensors: Checkpoint, settings: LoraSettings) -> Update:
+def _update(module: str, parts: Mapping[str, str], tensors: Checkpoint, settings: LoraSettings) -> LoraUpdate:
     if missing := next((side for side in "AB" if side not in parts), None):
         raise UsageError(f"{tensors.path}: {module} has no lora_{missing}")
     down, up = tensors.shapes[parts["A"]], tensors.shapes[parts["B"]]
@@ -155,7 +155,7 @@ def _update(module: str, parts: Mapping[str, str], tensors: Checkpoint, settings
     alpha = _for_module(settings.alpha_pattern, module, settings.lora_alpha)
     scale = alpha / (math.sqrt(rank) if settings.use_rslora else rank)
     is_embedding = parts["A"].endswith("lora_embedding_A")
-    return Update(module, parts["A"], parts["B"], parts.get("B.bias"), down[0], scale, is_embedding)
+    return LoraUpdate(module, parts["A"], parts["B"], parts.get("B.bias"), down[0], scale, is_embedding)
 
 
 def read_adapter(path: Path) -> LoraAdapter:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusionverify.adapters.protocol import Compiler, Feed, Native, Outline, Runner
+from fusionverify.adapters.protocol import Compiler, Feed, LayerOutline, Native, Runner
 from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.adapters.torch import emit as emitting
 from fusionverify.adapters.torch import layers, modules, private, repro
@@ -94,7 +94,7 @@ class Torch(Compiler):
     def lift(self, native: Native, entry: str = "main") -> Graph:
         return lift(native)
 
-    def outline(self, value: object) -> Outline | None:
+    def outline(self, value: object) -> LayerOutline | None:
         if (found := layers.split(value)) is None:
             return None
         module, has_inputs = found

@@ -10,7 +10,7 @@ import torch
 from msgspec.structs import replace
 from torch import fx, nn
 
-from fusionverify.adapters.protocol import Outline
+from fusionverify.adapters.protocol import LayerOutline
 from fusionverify.adapters.torch import private
 from fusionverify.adapters.torch.modules import array_of, eager, tensor_of
 from fusionverify.ir import storage
@@ -78,7 +78,7 @@ def _writes(node: Any, layer: Any) -> bool:
     return bool(by_name or by_option or any(each is True for each in node.args[1:]))
 
 
-class ModuleOutline(Outline):
+class ModuleOutline(LayerOutline):
     """Whatever is not a Linear layer, a sum or a scale is a node that nothing is fused across."""
 
     def __init__(self, module: Any) -> None:
