@@ -22,8 +22,8 @@ from fusionverify.linear.placing import Placement, place
 RECORD = "fusionverify.updates"
 _BLOCK = 2**21
 # Weights in any other format would still be those of the base model.
-_STALE = (".safetensors", ".bin", ".pt", ".pth", ".npz", ".h5", ".msgpack", ".ot", ".onnx", ".onnx_data")
-_STALE += (".gguf", ".ckpt", ".tflite", ".index.json", "adapter_config.json")
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".npz", ".h5", ".msgpack", ".ot", ".onnx", ".onnx_data")
+_STALE = (*_WEIGHTS, ".gguf", ".ckpt", ".tflite", ".index.json", "adapter_config.json")
 
 
 class MergedWeight(Struct):
