@@ -26,6 +26,7 @@ test-torch: $(VENV)-torch/.ready
 $(VENV)-torch/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)-torch
 	$(VENV)-torch/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt torch==2.13.0 pytest-xdist --editable '.[torch]'
+	$(VENV)-torch/bin/python -m compileall -q fusionverify strategies
 	touch $@
 
 test-browser: $(READY)  ## Needs Chromium on PATH.
@@ -58,4 +59,5 @@ format: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q fusionverify strategies
 	touch $@

@@ -1,16 +1,8 @@
-"""What a study may spend: the time limit, and the sizes past which `analyze` leaves work out."""
-
-import signal
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""The sizes past which `analyze` leaves work out."""
 
 from fusionverify.ir.graph import Graph
-from fusionverify.judge.effort import OutOfTime
 from fusionverify.linear.fusion import linear_runs
 
-OUT_OF_TIME = "the time limit ran out"
 # Each is three or four seconds on one core. They count multiplications, not seconds,
 # so that what is decided does not depend on the machine's load.
 _MOST_FUSING, _MOST_OBSERVING = 55 * 10**8, 5 * 10**9
@@ -38,28 +30,3 @@ def too_dear_to_observe(graph: Graph, cut: int) -> str | None:
 
 def _reason(what: str, work: int) -> str:
     return f"left out: {what} takes about {work / 10**9:,.0f} billion steps; --thorough does it"
-
-
-@contextmanager
-def until(deadline: float) -> Iterator[None]:
-    """Raises `OutOfTime` at the deadline, in code that does not watch the clock and that is safe to abandon."""
-    left = deadline - time.monotonic()
-    if left <= 0:
-        raise OutOfTime
-    if left > 10**6 or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def ring(*_: object) -> None:
-        raise OutOfTime
-
-    handler, timer = signal.signal(signal.SIGALRM, ring), signal.getitimer(signal.ITIMER_REAL)
-    try:
-        try:
-            signal.setitimer(signal.ITIMER_REAL, left)
-            yield
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-    finally:
-        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_REAL, *timer)

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.graph import Graph
 from fusionverify.linear.checks import Check
+from fusionverify.linear.clock import OUT_OF_TIME
 from fusionverify.linear.facts import RANK_BOUND, Analysis
 from fusionverify.linear.gaps import types_across_gaps
-from fusionverify.linear.limits import OUT_OF_TIME
 
 _LARGEST_LISTED = 4096
 NO_WHOLE = "no facts about the model as a whole"

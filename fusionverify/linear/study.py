@@ -26,11 +26,12 @@ from fusionverify.linear.branches import fuse_layers
 from fusionverify.linear.checkpoints import analysis_of, stored_chains
 from fusionverify.linear.checks import Check, check_preservation, each_check
 from fusionverify.linear.checks.fused import check_fused
+from fusionverify.linear.clock import OUT_OF_TIME, until
 from fusionverify.linear.cost import Cost, best_grouping, graph_cost, layer_cost, total
 from fusionverify.linear.facts import Analysis
 from fusionverify.linear.fusion import linear_runs
 from fusionverify.linear.gaps import has_gaps
-from fusionverify.linear.limits import OUT_OF_TIME, too_dear_to_fuse, too_dear_to_observe, until
+from fusionverify.linear.limits import too_dear_to_fuse, too_dear_to_observe
 from fusionverify.linear.models import Model, read_model
 from fusionverify.linear.piecewise import study_in_pieces
 from fusionverify.linear.records import Study, study_of

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from fusionverify.adapters.registry import compiler, form_of_file
 from fusionverify.ir.dtypes import Array
@@ -18,9 +19,9 @@ from fusionverify.linear.analyzer.factors import facts_of_chain
 from fusionverify.linear.analyzer.flow import Flow
 from fusionverify.linear.branches import fuse_layers
 from fusionverify.linear.checks.factors import check_chain
+from fusionverify.linear.clock import OUT_OF_TIME, until
 from fusionverify.linear.facts import RANK_BOUND, Chain
 from fusionverify.linear.fusion import linear_runs
-from fusionverify.linear.limits import OUT_OF_TIME, until
 from fusionverify.linear.models import Model, read_model, write_verified
 from fusionverify.linear.records import NO_WHOLE, CheckRecord, FoundChain, Study, Survey
 from fusionverify.linear.study import as_graph, change_of_cost, study
@@ -46,11 +47,17 @@ def examined(chain: Chain, deadline: float = float("inf")) -> FoundChain:
     )
 
 
+def _all_examined(chains: Iterable[Chain], deadline: float) -> list[FoundChain]:
+    """The factors are thin, so more threads would only wait for each other."""
+    with threadpool_limits(1):
+        return [examined(chain, deadline) for chain in chains]
+
+
 def survey_of_chains(
     name: str, chains: Iterable[Chain], notes: Sequence[str], deadline: float = float("inf")
 ) -> Survey:
     """For a model without a graph. Each chain is dropped before the next is read."""
-    return Survey(name, None, [examined(chain, deadline) for chain in chains], list(notes))
+    return Survey(name, None, _all_examined(chains, deadline), list(notes))
 
 
 def _alone(graph: Graph, run: Sequence[Node]) -> Graph:
@@ -141,7 +148,7 @@ def survey(
     own = whole if is_one_run and when == "always" else None
     listed = (_run(model, run, batch, measure, deadline, thorough, own) for run in runs)
     chains = [each for each in listed if each.study or each.output not in inside]
-    return Survey(name, whole, chains + [examined(chain, deadline) for chain in found], notes)
+    return Survey(name, whole, chains + _all_examined(found, deadline), notes)
 
 
 def write_fused_model(

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from fusionverify.findings.bugs import ESTIMATE, Bug
 from fusionverify.findings.finding import Finding
-from fusionverify.findings.run import Entry
+from fusionverify.findings.run import Entry, Run
 from fusionverify.findings.text import harmless, headline, show_cause
 from fusionverify.ir.printing import show_element
 from fusionverify.report import answer, html_diff, html_figures, html_repros, html_tensors, html_traits
@@ -35,12 +36,6 @@ class Card(NamedTuple):
     repro_number: int | None
 
     @property
-    def category(self) -> str:
-        if self.finding:
-            return self.finding.category
-        return "no longer failing" if self.entry.status == "fixed" else "other"
-
-    @property
     def cause(self) -> str:
         if self.finding and self.finding.cause:
             return show_cause(self.finding)
@@ -56,7 +51,8 @@ def render_html(report: Report) -> str:
         .render(
             report=report,
             cards=cards,
-            groups=_by_category(cards),
+            groups=_by_bug(report.run, cards),
+            estimate=ESTIMATE,
             statuses=Counter(card.entry.status for card in cards),
             causes=sorted({trait for card in cards for trait in card.entry.cause}),
             studies=lone_studies(report),
@@ -83,11 +79,18 @@ def _cards(report: Report) -> list[Card]:
     return sorted(cards, key=lambda card: (STATUSES.index(card.entry.status), card.entry.id))
 
 
-def _by_category(cards: list[Card]) -> dict[str, list[Card]]:
-    groups: dict[str, list[Card]] = {}
-    for card in cards:
-        groups.setdefault(card.category, []).append(card)
-    return groups
+def _by_bug(run: Run, cards: list[Card]) -> list[tuple[Bug, list[Card]]]:
+    """Those that need attention first. What is in no bug comes last."""
+    by_id, bugs = (
+        {card.entry.id: card for card in cards},
+        sorted(run.bugs, key=lambda bug: run.status_of(bug) == "known"),
+    )
+    groups = [(bug, [by_id.pop(key) for key in bug.findings if key in by_id]) for bug in bugs]
+    for title, is_fixed in (("Other findings", False), ("No longer failing", True)):
+        groups.append(
+            (Bug(title, (), ""), [c for c in by_id.values() if (c.entry.status == "fixed") == is_fixed])
+        )
+    return [group for group in groups if group[1]]
 
 
 def _asset(name: str) -> str:

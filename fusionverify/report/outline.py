@@ -43,6 +43,8 @@ def outcome(report: Report) -> str:
     word = "Failed" if 1 in codes else "Inconclusive" if 3 in codes or run.interrupted else "Passed"
     counts = Counter(entry.status for entry in run.entries)
     parts = [f"{counts[status]} {status}" for status in STATUSES if counts[status]]
+    if run.bugs:
+        parts = [f"about {len(run.bugs)} bug{'s' * (len(run.bugs) > 1)}; findings: {', '.join(parts)}"]
     if run.targets and not parts:
         parts.append("no findings")
     if silent := sum(target.shows_nothing for target in run.targets):

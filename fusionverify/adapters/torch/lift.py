@@ -12,7 +12,7 @@ import torch
 from msgspec.structs import replace
 
 from fusionverify.adapters.torch import private
-from fusionverify.adapters.torch.memory import Layout, Memory
+from fusionverify.adapters.torch.memory import Layout, Storages
 from fusionverify.adapters.torch.modules import (
     aliases,
     arguments,
@@ -63,7 +63,7 @@ def _type(x: Any) -> tuple[tuple[int, ...], str]:
     return tuple(x.shape), name_of(x.dtype)
 
 
-class _Call:
+class _Dispatch:
     def __init__(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.op, self.args, self.kwargs, self.schema = op, args, kwargs, private.schema(op)
         self.name = op.overloadpacket.__name__ if op.namespace == "aten" else str(op.overloadpacket)
@@ -87,14 +87,14 @@ class _Random(Exception):
     pass
 
 
-class _Recorder(private.DispatchMode):
+class _Dispatches(private.DispatchMode):
     """After a `gap` it only lets the run go on, to learn the interface."""
 
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
         super().__init__()
-        self.memory, self.gap = Memory(), ""
+        self.memory, self.gap = Storages(), ""
         self.decomposed: dict[str, None] = {}
         self.unread: dict[str, None] = {}
         self._active: list[Any] = []
@@ -123,7 +123,7 @@ class _Recorder(private.DispatchMode):
         if not isinstance(op, private.Overload):
             self.gap = self.gap or f"the operator {op.__name__}"
             return op(*args, **(kwargs or {}))
-        call = _Call(op, args, kwargs or {})
+        call = _Dispatch(op, args, kwargs or {})
         if call.is_random:
             raise _Random(f"the random operator {call.name}")
         if self.gap:
@@ -143,7 +143,7 @@ class _Recorder(private.DispatchMode):
         except Unsupported as gap:
             self.gap = str(gap)
 
-    def _write(self, call: _Call) -> None:
+    def _write(self, call: _Dispatch) -> None:
         """As the operator that gives a new tensor, whose result is then stored."""
         packet = getattr(torch.ops.aten, call.name.removesuffix("_"), None)
         is_out = call.written == ["out"] and isinstance(call.given["out"], torch.Tensor)
@@ -163,7 +163,7 @@ class _Recorder(private.DispatchMode):
         name = self.memory.read(x)
         return name if name_of(x.dtype) == dtype else self.memory.node("cast", name, dtype=dtype)
 
-    def _record(self, call: _Call, result: Any) -> None:
+    def _record(self, call: _Dispatch, result: Any) -> None:
         memory, results = self.memory, _tensors(result)
         is_fixed = all(map(memory.is_fixed, call.tensors))
         if any(x.layout != torch.strided for x in results) or call.name in ("set_", "resize_"):
@@ -188,7 +188,7 @@ class _Recorder(private.DispatchMode):
         for x, name in zip(results, names, strict=True):
             memory.bind(x, name, is_fixed)
 
-    def _moved(self, call: _Call, results: Sequence[Any]) -> list[str] | None:
+    def _moved(self, call: _Dispatch, results: Sequence[Any]) -> list[str] | None:
         memory, given, x, y = self.memory, call.given, call.tensors[0], results[0]
         if call.name in _COPIES or (call.name in STEPS and not x.is_floating_point()):
             return [self._cast(x, name_of(y.dtype))]
@@ -227,7 +227,7 @@ class _Recorder(private.DispatchMode):
             )
         return self.memory.reshaped(name, (*x.shape[:axis], len(span), *x.shape[axis + 1 :]), shape)
 
-    def _common_type(self, call: _Call, result: Any) -> str | None:
+    def _common_type(self, call: _Dispatch, result: Any) -> str | None:
         """In which it computes. A narrow float is scaled in float32 by a single number that it cannot hold."""
         if call.name.startswith("logical_"):
             return "bool"
@@ -253,7 +253,7 @@ class _Recorder(private.DispatchMode):
         name = self.memory.constant(wide.to(getattr(torch, dtype)))
         return name, Tensors().literal(self.memory.parts.constants[-1].array, dtype)
 
-    def _modelled(self, call: _Call, results: Sequence[Any]) -> list[str] | None:
+    def _modelled(self, call: _Dispatch, results: Sequence[Any]) -> list[str] | None:
         """None unless the model knows each argument that was given, and agrees on the type of the result."""
         op, memory = OURS.get(call.name, f"aten.{call.name}"), self.memory
         if op not in OPERATORS or any(name_of(x.dtype) not in DTYPES for x in (*call.tensors, *results)):
@@ -285,12 +285,12 @@ class _Recorder(private.DispatchMode):
             itertools.takewhile(lambda p: p[0] and p[0].shape == p[1].shape, zip(made, results, strict=False))
         )
         names = memory.parts.several(len(fitting), op, *node.inputs, name=memory.label, **attrs)
-        for k, (kind, x) in enumerate(fitting):
-            if kind and kind.dtype != name_of(x.dtype):
+        for k, (computed, x) in enumerate(fitting):
+            if computed and computed.dtype != name_of(x.dtype):
                 names[k] = memory.node("cast", names[k], dtype=name_of(x.dtype))
         return names + (self._opaque(call, results)[len(names) :] if results[len(names) :] else [])
 
-    def _decomposed(self, call: _Call, results: Sequence[Any]) -> list[str] | None:
+    def _decomposed(self, call: _Dispatch, results: Sequence[Any]) -> list[str] | None:
         """None also if that only leads to an operator without a model, which is then better named as it was called."""
         if call.op in self._active or (function := private.decomposition(call.op)) is None:
             return None
@@ -307,7 +307,7 @@ class _Recorder(private.DispatchMode):
         self.decomposed = noted | ({call.name: None} if call.op.namespace == "aten" else {})
         return [self.memory.read(x) for x in parts]
 
-    def _opaque(self, call: _Call, results: Sequence[Any]) -> list[str]:
+    def _opaque(self, call: _Dispatch, results: Sequence[Any]) -> list[str]:
         if torch.Tag.dynamic_output_shape in call.op.tags:
             raise Unsupported(f"the operator {call.name}, whose shape depends on the input,")
         parts = self.memory.parts
@@ -319,7 +319,7 @@ class _Recorder(private.DispatchMode):
 
 
 def _recorded(gm: Any, integer: int) -> Graph:
-    recorder, inputs = _Recorder(), example_inputs(gm, integer)
+    recorder, inputs = _Dispatches(), example_inputs(gm, integer)
     memory, tensors = recorder.memory, {}
     for node, x in zip(placeholders(gm), inputs, strict=True):
         if isinstance(x, torch.Tensor):

@@ -56,7 +56,7 @@ class _Storage:
         return int(self.tensor.untyped_storage().nbytes() // self.tensor.element_size())
 
 
-class Memory:
+class Storages:
     """`label` is the FX node at work, after which new values are named. `infinite` says that a constant is."""
 
     def __init__(self) -> None:
@@ -90,7 +90,7 @@ class Memory:
         others = {c.name: np.zeros_like(c.array) for c in graph.constants if c.name in self._unwritten}
         if not others or graph.typing.gap:
             return False
-        inputs = [np.ones(port.shape, numpy_type(port.dtype)) for port in graph.inputs]
+        inputs = [np.ones([int(n) for n in port.shape], numpy_type(port.dtype)) for port in graph.inputs]
         old, new = (run_machine(each, inputs) for each in (graph, graph.with_weights(others)))
         return any(a.tobytes() != b.tobytes() for a, b in zip(old, new, strict=True))
 

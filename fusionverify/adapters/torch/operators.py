@@ -75,7 +75,7 @@ def sub(t: Tensors, x: Tensor, y: Tensor, alpha: float = 1) -> Tensor:
 
 @aten("rsub")
 def rsub(t: Tensors, x: Tensor, y: Tensor, alpha: float = 1) -> Tensor:
-    return sub(t, y, x, alpha)
+    return t.map("sub", y, _scaled(t, x, alpha))
 
 
 @aten("div")
@@ -220,7 +220,7 @@ def attention(
     scores = _scaled(t, scores, 1 / math.sqrt(query.shape[-1]) if scale is None else scale)
     scores = t.map("add", scores, t.cast(mask, scores.dtype)) if mask else scores
     if is_causal:
-        scores = t.merge(np.tri(*scores.shape[-2:], dtype=bool), scores, t.const(-math.inf, scores.dtype))  # type: ignore[call-overload]
+        scores = t.merge(np.tri(*scores.shape[-2:], dtype=bool), scores, t.const(-math.inf, scores.dtype))
     return [t.cast(t.matmul(safe_softmax(t, scores, -1, infinite and bool(mask)), value), dtype), None]
 
 

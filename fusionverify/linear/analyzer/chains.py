@@ -163,8 +163,8 @@ class _Follower:
             for owner, number in zip(owners, numbers.tolist(), strict=True)
         ]
         places: dict[tuple[_Multiplication, int], list[int]] = {}
-        for place, row in enumerate(rows):
-            places.setdefault(row, []).append(place)
+        for place, origin in enumerate(rows):
+            places.setdefault(origin, []).append(place)
         for (mixing, row), at in places.items():
             if mixing.values:
                 value, own = (
@@ -204,8 +204,9 @@ class _Follower:
             factor = widest(next(arg.fixed() for arg in args if arg.fixed)) ** (1.0 if op == "mul" else -1.0)
         factor = -factor if op == "sub" and x is args[1] else factor
         if isinstance(x.data, _Scores):
-            is_scaled = x.data.scale is not None and factor.size == 1
-            return _Scores(x.data.pairs, x.data.scale * factor.item()) if is_scaled else self._others(args)
+            if x.data.scale is None or factor.size != 1:
+                return self._others(args)
+            return _Scores(x.data.pairs, x.data.scale * factor.item())
         shape = np.broadcast_shapes(*(arg.shape for arg in args))
         if factor.size != max(factor.shape, default=1) or (factor.ndim > 1 and shape[-1] not in factor.shape):
             return self._inexact(op, args)

@@ -15,7 +15,7 @@ def _spectrum(chain: Chain) -> Array:
         product = np.eye(min(chain.widths))
         for matrix in side:
             product = product @ matrix.astype(np.float64)
-        triangles.append(np.linalg.qr(product.T, "r"))
+        triangles.append(np.asarray(np.linalg.qr(product.T, "r")))
     core = triangles[0] @ triangles[1].T
     return np.linalg.svd(core, compute_uv=False) if np.isfinite(core).all() else np.zeros(0)
 

@@ -14,8 +14,8 @@ from fusionverify.linear.checks.factors import check_chain, check_reading
 from fusionverify.linear.checks.nullspace import check_null_direction, check_observed, check_unreachable
 from fusionverify.linear.checks.rank import check_with_z3
 from fusionverify.linear.checks.structure import Structure
+from fusionverify.linear.clock import until
 from fusionverify.linear.facts import Analysis, Check
-from fusionverify.linear.limits import until
 
 __all__ = ["Check", "check_chains", "check_facts", "check_preservation", "each_check"]
 

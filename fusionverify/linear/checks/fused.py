@@ -15,8 +15,8 @@ from fusionverify.judge.pair import BadBefore, Pair
 from fusionverify.judge.prove.fingerprint import prove_by_fingerprint
 from fusionverify.linear.checks.nullspace import LONG, tolerance_of
 from fusionverify.linear.checks.structure import Structure
+from fusionverify.linear.clock import until
 from fusionverify.linear.facts import Check
-from fusionverify.linear.limits import until
 from fusionverify.linear.rings import Doubles
 
 # Past this many products of weights in the fused matrix, a fingerprint is quicker than canonical forms.

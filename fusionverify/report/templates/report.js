@@ -9,7 +9,9 @@ function matches(finding) {
     (!target || finding.dataset.target === target) &&
     (!cause || finding.dataset.cause.split("\n").includes(cause)) &&
     (!status || finding.dataset.status === status) &&
-    finding.querySelector("summary").textContent.toLowerCase().includes(search.trim().toLowerCase())
+    (finding.parentElement.querySelector("h3").textContent + finding.querySelector("summary").textContent)
+      .toLowerCase()
+      .includes(search.trim().toLowerCase())
   );
 }
 
