@@ -61,7 +61,6 @@ class Compiler(ABC):
     """
 
     shows_values = has_checker = is_quick = lifts_back = False
-    repro_sources: Sequence[str] = ()
     dialects: tuple[str, ...] = ()
 
     @abstractmethod

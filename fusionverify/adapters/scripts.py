@@ -2,6 +2,8 @@
 
 import ast
 import math
+import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +14,7 @@ import numpy as np
 from fusionverify.ir.dtypes import FLOATS, Array, widest
 from fusionverify.ir.printing import show_number
 
-_LONGEST_LITERAL, _FEW = 400, 3
+_LONGEST_LITERAL, _FEW, _WIDTH = 400, 3, 110
 ARRAYS = "arrays.npz"
 
 
@@ -30,6 +32,7 @@ class Failure(NamedTuple):
     `earlier` are the native programs that it must have been called on, and `tries` how often it may have to be.
     With `end_to_end`, the failure shows through the compiler's usual entry point, which the repro then calls.
     If the element lies in an input that is written to, `written` is the position of that.
+    `after` is the result that was seen, for a compiler with a checker. With `fusion`, the rewrite is an analyzer.
     """
 
     before: Any
@@ -44,12 +47,16 @@ class Failure(NamedTuple):
     tries: int = 1
     end_to_end: bool = False
     written: int | None = None
+    after: Any = None
+    fusion: str | None = None
 
 
 class Script(NamedTuple):
     """An error in `setup` means that it cannot run, and one in `trial` is the bug. `arrays` lie in a file beside it.
 
-    `fresh` undoes what an earlier script may have left in the same process.
+    `fresh` undoes what an earlier script may have left in the same process. `files` lie beside it too.
+    With `is_readable`, it holds the program as text for people. `plainer` are versions of it that may no longer
+    fail, the best first: they are run, and the first that fails in the same way is the one that is stored.
     """
 
     imports: Sequence[str]
@@ -57,6 +64,9 @@ class Script(NamedTuple):
     trial: str
     arrays: Mapping[str, Array] = {}
     fresh: str = ""
+    files: Mapping[str, bytes] = {}
+    is_readable: bool = True
+    plainer: Sequence["Script"] = ()
 
 
 def tolerance(before: float, after: float, bound: float) -> float:
@@ -73,16 +83,19 @@ class Literals:
 
     def __init__(self, library: str) -> None:
         self._library, self.arrays = library, dict[str, Array]()
+        self._has_bfloat16 = False
 
     @property
     def imports(self) -> list[str]:
-        return ["from pathlib import Path", "import numpy as np"] * bool(self.arrays)
+        for_files = ["from pathlib import Path", "import numpy as np"] * bool(self.arrays)
+        return for_files + ["import ml_dtypes"] * self._has_bfloat16
 
     def dtype(self, name: str) -> str:
+        self._has_bfloat16 |= name == "bfloat16" and self._library == "np"
         return f"torch.{name}" if self._library == "torch" else repr(name)
 
     def assignment(self, name: str, array: Array) -> str:
-        filled = np.argwhere(widest(array) != 0)
+        filled = np.argwhere((widest(array) != 0) | np.signbit(array.astype(float)))
         if not 0 < len(filled) <= _FEW < array.size // 2:
             return f"{name} = {self.expression(array)}"
         writes = (
@@ -90,31 +103,73 @@ class Literals:
         )
         return "\n".join([f"{name} = {self.expression(np.zeros_like(array))}", *writes])
 
+    def collection(
+        self, name: str, values: Mapping[str, Any] | Sequence[Any], labels: Sequence[str] = ()
+    ) -> str:
+        """A dictionary or a list of arrays and numbers. `labels` name the items of a list in comments."""
+        is_named = isinstance(values, Mapping)
+        items, writes = [], list[str]()
+        for key, value in values.items() if isinstance(values, Mapping) else enumerate(values):
+            if isinstance(value, np.ndarray):
+                first, *rest = self.assignment(place := f"{name}[{key!r}]", value).split("\n")
+                text, writes = first.removeprefix(f"{place} = "), writes + rest
+            else:
+                text = self._number(value, np.asarray(value))
+            items.append(f"{key!r}: " * is_named + text)
+        start, end = "{}" if is_named else "[]"
+        margin = " " * (len(name) + 4)
+        text = wrapped(f"{name} = {start}{', '.join(items)}{end}", margin, r"(?<='\),) |(?<=\],) (?=\[)")
+        remark = f"  # {', '.join(labels)}" if labels and all(each.isidentifier() for each in labels) else ""
+        return "\n".join([text + remark, *writes])
+
     def _number(self, value: Any, array: Array) -> str:
         number = widest(np.asarray(value)).item()
         if not math.isfinite(number):
             return f'float("{number}")'
+        if number == 0 and math.copysign(1, number) < 0:
+            return "-0.0"
         text = show_number(number, array.dtype.name) if array.dtype.name in FLOATS else str(int(number))
         return (
             text if array.dtype.type(float(text)) == value or array.dtype.name not in FLOATS else repr(number)
         )
 
-    def _nested(self, values: Array, array: Array) -> str:
+    def nested(self, values: Array) -> str:
         if not np.ndim(values):
-            return self._number(values, array)
-        return f"[{', '.join(self._nested(each, array) for each in values)}]"
+            return self._number(values, values)
+        return f"[{', '.join(self.nested(each) for each in values)}]"
 
     def expression(self, array: Array) -> str:
         library, dtype = self._library, f"dtype={self.dtype(array.dtype.name)}"
         make = "torch.tensor" if library == "torch" else "np.array"
-        if array.size != 1 and len(np.unique(widest(array))) < 2:
+        if array.size != 1 and array.tobytes() == array.ravel()[:1].tobytes() * array.size:
             value = self._number(array.flat[0], array) if array.size else "0"
-            start = f"zeros({array.shape}" if value == "0" else f"full({array.shape}, {value}"
+            plain = {"0": "zeros", "1": "ones"}.get(value)
+            start = f"{plain}({array.shape}" if plain else f"full({array.shape}, {value}"
             return f"{library}.{start}, {dtype})"
         if array.size <= _LONGEST_LITERAL:
-            return f"{make}({self._nested(array, array)}, {dtype})"
+            return f"{make}({self.nested(array)}, {dtype})"
         self.arrays[key := f"array_{len(self.arrays)}"] = array if array.dtype.kind != "V" else widest(array)
         return f"{make}(np.load(Path(__file__).with_name({ARRAYS!r}))[{key!r}], {dtype})"
+
+
+def wrapped(line: str, margin: str, breaks: str) -> str:
+    """A long line as several. `breaks` matches the spaces at which it may be broken."""
+    first, *parts = re.split(breaks, line)
+    lines = [first]
+    for part in parts:
+        lines[-1:] = [f"{lines[-1]} {part}"] if len(lines[-1] + part) < _WIDTH else [lines[-1], margin + part]
+    return "\n".join(lines)
+
+
+def quoted(text: str) -> str:
+    """A literal of several lines that the text cannot close. Its value has a line break more at each end."""
+    escaped = "".join(x if x == "\n" or (x.isprintable() and x != "\\") else ascii(x)[1:-1] for x in text)
+    return '"""\n' + escaped.replace('"""', '\\"\\"\\"') + '\n"""'
+
+
+def beside(name: str) -> str:
+    """An expression for the path of one of a script's files."""
+    return f"os.path.join(os.path.dirname(__file__), {name!r})"
 
 
 def copied(module: str, *names: str) -> str:
@@ -133,9 +188,11 @@ def copied(module: str, *names: str) -> str:
     return "\n\n\n".join(ast.unparse(functions[each]) for each in needed)
 
 
-def users_rewrite(spec: str) -> tuple[list[str], str]:
-    """The imports and the lines that bind `rewrite` to the user's `file.py:name` or `module:name`."""
+def users_rewrite(spec: str, variable: str = "rewrite") -> tuple[list[str], str]:
+    """The imports and the lines that bind `variable` to the user's `file.py:name` or `module:name`."""
     source, _, name = spec.rpartition(":")
+    if re.fullmatch(r"fusionverify(\.\w+)*:\w+", spec) and not source.endswith(".py"):
+        return [f"import {source}"], f"{variable} = {source}.{name}"
     root, path = Path(source), Path(source)
     while source.endswith(".py") and (root.parent / "__init__.py").exists():
         root = root.parent
@@ -151,7 +208,53 @@ def users_rewrite(spec: str) -> tuple[list[str], str]:
     imports = [
         f"import {each}" for each in ("importlib", "operator", "runpy", "types") if f"{each}." in found
     ]
-    return imports, f"sys.path.insert(0, {folder})\nrewrite = {found}"
+    return imports, f"sys.path.insert(0, {folder})\n{variable} = {found}"
+
+
+def users_call(arguments: str, *refusals: str) -> str:
+    """The lines that bind `after`. `refusals` name the errors with which a rewrite declines."""
+    return (
+        f"try:\n    after = rewrite({arguments})\nexcept BaseException as error:  # To decline is no bug.\n"
+        f'    assert type(error).__name__ in {refusals!r}, f"the rewrite raises {{error!r}}"\n    sys.exit(0)'
+    )
+
+
+def earlier_calls(programs: Sequence[str], function: str = "rewrite") -> str:
+    return (
+        f"for earlier in [{', '.join(programs)}]:\n"
+        f"    try:\n        {function}(earlier)  # The bug needs these calls first.\n    except Exception:\n        pass"
+    )
+
+
+def repeated(lines: Sequence[str], tries: int) -> str:
+    text = "\n".join(filter(None, lines))
+    return f"for _ in range({tries}):\n{textwrap.indent(text, '    ')}" if tries > 1 else text
+
+
+def equality(what: str) -> str:
+    return f'assert actual == expected, f"{what}: expected {{expected}}, actual {{actual}}"'
+
+
+def comparison(failure: Failure, names: Sequence[str] = ()) -> str:
+    """The lines that compare the lists of arrays `expected` and `actual`, whose items have these names."""
+    if failure.element is None and failure.reason in ("out-of-bounds", "unwritten"):
+        return "for old, new in zip(expected, actual):\n    np.testing.assert_allclose(new, old, rtol=1e-3, atol=1e-5)"
+    if failure.element is None:
+        return (
+            "for old, new in zip(expected, actual, strict=True):\n"
+            "    old, new = (old.dtype.name, old.shape), (new.dtype.name, new.shape)\n"
+            '    assert new == old, f"type and shape: expected {old}, actual {new}"'
+        )
+    position, index, limit = failure.element
+    name = names[position] if position < len(names) and names[position].isidentifier() else "result"
+    at = ", ".join(map(str, index)) or "()"
+    element = name + f"[{at}]" * bool(index)
+    test = f"new == old or abs(new - old) <= {limit!r}" if limit else "new == old"
+    return (
+        f"old, new = expected[{position}][{at}].item(), actual[{position}][{at}].item()\n"
+        f"assert {'str(new) == str(old)' if failure.reason == 'ieee' else test}, "
+        f'f"{element}: expected {{old}}, actual {{new}}"'
+    )
 
 
 _GUARDS = {

@@ -1,45 +1,23 @@
 """Whether a finding also shows through the entry point that a compiler's users call."""
 
-import tempfile
 import time
 from functools import cache
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from fusionverify.adapters.arrays import npz
-from fusionverify.adapters.scripts import ARRAYS, Script
+from fusionverify.adapters.scripts import Script
 from fusionverify.adapters.target import Target
 from fusionverify.findings.finding import Evidence
-from fusionverify.findings.folders import script_for
-from fusionverify.ir.errors import one_line
+from fusionverify.findings.repros import run_here, script_for
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
 _LONGEST, _IDLE = 180.0, 120.0
 
 
-def _run(script: Script) -> bool | str:
-    """Whether its trial fails, or why it cannot run."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, ARRAYS).write_bytes(npz(dict(script.arrays)))
-        names = {"__file__": str(Path(folder, "repro.py")), "__name__": "repro"}
-        try:
-            exec("\n".join(["import os, sys", *script.imports, script.setup, script.fresh]), names)
-        except Exception as error:
-            return one_line(error)
-        try:
-            exec(script.trial, names)
-        except AssertionError:
-            return True
-        except Exception as error:
-            return f"!{one_line(error)}"
-    return False
-
-
 @cache
 def _worker(target: str) -> Worker[Script, bool | str]:
     """The first compilation in a process takes many times as long as the others."""
-    return Worker(_run, guarded=True, idle=_IDLE)
+    return Worker(run_here, guarded=True, idle=_IDLE)
 
 
 def tried_end_to_end(target: Target, found: Evidence, deadline: float) -> Evidence | None:

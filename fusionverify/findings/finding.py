@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from fusionverify.adapters.registry import adapters, compiler
-from fusionverify.adapters.repro import LARGEST_EMBEDDED
 from fusionverify.adapters.subject import Obstacle, Subject
 from fusionverify.adapters.target import Target, location_of
 from fusionverify.findings.guards import Guard
@@ -24,7 +23,7 @@ from fusionverify.ir.steps import Case, Scheduled
 from fusionverify.judge.verdict import Difference, Name
 from fusionverify.trial.outcome import Outcome
 
-_LARGEST_SHOWN = 4096
+_LARGEST_SHOWN, LARGEST_EMBEDDED = 4096, 2**20
 BY_HISTORY, BY_CHANCE = "earlier-calls", "not-deterministic"
 
 

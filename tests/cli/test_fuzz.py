@@ -67,12 +67,12 @@ def test_every_kind_of_fault_in_tvm_is_found_and_reproduces(cli, tmp_path):
     assert cli("replay", folder, "--target", "reference.fuse_reduction_epilogue").code == 0
     assert "documented upstream" in Path(found["relu"]["path"], "report.md").read_text()
     for cause, shown in [
-        ("second-addend", "is 1.0 before"),
+        ("second-addend", "expected 1.0, actual"),
         ("partial-output", "outside the shape"),
         ("second-consumer", "never written"),
     ]:
         run = run_script(Path(found[cause]["path"], "repro.py"), env=without_fusionverify(tmp_path))
-        assert (run.returncode, shown in run.stdout) == (1, True), run.stdout + run.stderr
+        assert (run.returncode, shown in run.stderr) == (1, True), run.stdout + run.stderr
 
 
 def test_repro_passes_once_the_rewrite_is_fixed(cli, tmp_path, passes):

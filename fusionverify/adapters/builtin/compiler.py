@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from fusionverify.adapters.builtin import repro
 from fusionverify.adapters.protocol import Compiler, Runner
 from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.ir import storage
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Graph
@@ -16,8 +18,6 @@ _OBJECTS_PER_NODE = 3
 
 
 class Builtin(Compiler):
-    repro_sources = ("builtin/rewrite_repro.py",)
-
     def adopt(self, value: object) -> Program | None:
         return value if isinstance(value, Program) else None
 
@@ -53,6 +53,9 @@ class Builtin(Compiler):
 
     def same(self, a: Program, b: Program) -> bool:
         return a is b or (a == b and repr(a) == repr(b))  # To `==`, −0.0 is 0.0.
+
+    def script(self, failure: Failure) -> Script:
+        return repro.script(failure)
 
     def runs(self, program: Program) -> bool:
         return isinstance(program, Loops)

@@ -11,11 +11,12 @@ import onnx
 from onnx import external_data_helper
 
 from fusionverify.adapters.onnx import emit as emitting
-from fusionverify.adapters.onnx import habits
+from fusionverify.adapters.onnx import habits, repro
 from fusionverify.adapters.onnx import lift as lifting
 from fusionverify.adapters.onnx.probing import noise_feed, probed
 from fusionverify.adapters.onnx.running import Session, in_onnxruntime, parse, reference
 from fusionverify.adapters.protocol import Compiler, Feed, Native, Runner
+from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.ir.backend import Results
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, UsageError, one_line
@@ -54,7 +55,7 @@ def _data_file(path: Path, tensor: Any) -> Path:
 
 class Onnx(Compiler):
     shows_values = has_checker = is_quick = True
-    repro_sources, dialects = ("onnx/running.py",), ("onnx.",)
+    dialects = ("onnx.",)
 
     def thaw(self, frozen: bytes) -> Native:
         return parse(frozen)
@@ -179,6 +180,9 @@ class Onnx(Compiler):
             )
 
         return essence(a) == essence(b)
+
+    def script(self, failure: Failure) -> Script:
+        return repro.script(failure)
 
     def declines(self, error: Exception) -> bool:
         """onnxruntime has no kernel for some legal models, which is no fault of a rewrite."""

@@ -1,6 +1,6 @@
 """The ONNX optimisers. `without` names passes to switch off.
 
-The text of each function is copied into repro.py, so it imports what it needs itself.
+The text of a function may be copied into repro.py, so it imports what it needs itself.
 """
 
 from typing import Any

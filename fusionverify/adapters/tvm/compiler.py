@@ -9,7 +9,8 @@ import tvm_ffi
 from msgspec.structs import replace
 
 from fusionverify.adapters.protocol import Compiler, Native, Runner
-from fusionverify.adapters.tvm import running
+from fusionverify.adapters.scripts import Failure, Script
+from fusionverify.adapters.tvm import repro, running
 from fusionverify.adapters.tvm.emit_relax import emit_relax
 from fusionverify.adapters.tvm.emit_tir import emit_tir
 from fusionverify.adapters.tvm.fields import unknown
@@ -39,7 +40,6 @@ def _script(native: Native, with_constants: bool) -> str:
 
 class Tvm(Compiler):
     has_checker, dialects = True, ("relax.",)
-    repro_sources = ("tvm/versions.py", "tvm/running.py", "tvm/defects.py")
 
     def adopt(self, value: object) -> Native | None:
         return running.as_module(value)
@@ -135,6 +135,9 @@ class Tvm(Compiler):
         if needs:
             raise Unsupported(f"{needs[0]} needs an accelerator")
         return running.build(native, entry)
+
+    def script(self, failure: Failure) -> Script:
+        return repro.script(failure)
 
     def declines(self, error: Exception) -> bool:
         return isinstance(error, tvm.s_tir.ScheduleError)

@@ -1,4 +1,4 @@
-"""TVM's own rewrites. The text of each function is copied into repro.py, so it may use only `tvm`."""
+"""TVM's own rewrites. The text of a function may be copied into repro.py, so it may use only `tvm`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Compiling a module with LLVM and running it. This file is also a part of repro.py."""
+"""Compiling a module with LLVM and running it."""
 
 import ast
 from collections.abc import Callable, Sequence

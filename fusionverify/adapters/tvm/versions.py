@@ -10,6 +10,12 @@ SBlock = (s_tir if _RECENT else tirx).SBlock
 SBlockRealize = (s_tir if _RECENT else tirx).SBlockRealize
 verify_function = (s_tir if _RECENT else tirx).analysis.verify_well_formed
 LOAD = tvm.ir.TensorLoad if _RECENT else tirx.BufferLoad
+SPELLINGS = (
+    {"home": "tvm.s_tir", "load": "tvm.ir.TensorLoad", "buffer": "source", "analyzer": "tvm.sym"}
+    if _RECENT
+    else {"home": "tvm.tirx", "load": "tvm.tirx.BufferLoad", "buffer": "buffer", "analyzer": "tvm.arith"}
+)
+"""The same differences, as a repro.py writes them."""
 
 
 def buffer_of(access: Any) -> Any:
