@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+import msgspec
+
 from benchmarks.cases import named_space
 from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.subject import Subject, capture
@@ -21,7 +23,7 @@ CHECKING = ("lift", "judge")
 
 @dataclass
 class Profile:
-    """CPU seconds by phase, and the recipes on which the rewrite fired."""
+    """CPU seconds by phase, and the recipes of the distinct programs on which the rewrite fired."""
 
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(FLOOR + CHECKING, 0.0))
     fired: list[Recipe] = field(default_factory=list)
@@ -43,12 +45,22 @@ class Profile:
         return sum(self.seconds[phase] for phase in phases) / len(self.fired)
 
 
+_SEEN: set[bytes] = set()
+
+
+def _is_new(program: object) -> bool:
+    count = len(_SEEN)
+    _SEEN.add(msgspec.msgpack.encode(program))
+    return len(_SEEN) > count
+
+
 def profiled(job: Job, batch: Batch) -> Profile:
     """Take a batch through the phases in this process, one phase after the other."""
     (target,), profile, pairs = job.targets, Profile(), []
     tool, rewrite, space = compiler(target.form), rewrite_of(target), named_space(target.name)
     with profile.timing("draw"):
         cases = [(recipe, space.build(recipe)) for recipe in batch.recipes or steered(job, space, batch)]
+        cases = [each for each in cases if _is_new(each[1])]
     with profile.timing("emit"):
         emitted = [tool.emit(program) for _, program in cases]
     with profile.timing("rewrite"):

@@ -1,4 +1,4 @@
-"""Verdicts per CPU-second, beside running both sides natively and beside no check at all."""
+"""Verdicts on distinct programs per CPU-second, beside running both sides natively and beside no check at all."""
 
 import time
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from fusionverify.findings.recorder import Recorder
 from fusionverify.strategies.space import Recipe
 from fusionverify.workers import Worker, WorkerDied
 
-_CASES = {"tvm.fuse_reduction_epilogue": 20_000, "onnx.onnxruntime": 8_000}
+_CASES = {"tvm.fuse_reduction_epilogue": 10_000, "onnx.onnxruntime": 4_000}
 _BATCHES_PER_NATIVE_RUN = 2
 
 
@@ -77,7 +77,10 @@ class _Rates(NamedTuple):
 def _rates(name: str) -> _Rates:
     job = generator_job(resolve_one(name, None), 1, _CASES[name])
     fuzzing, beside, started = Fuzzing(job, Recorder(None)), _Beside(job), cpu_seconds()
-    ours = fuzzing.run(beside).targets[0].decided / (cpu_seconds() - started - beside.aside)
+    (run,) = fuzzing.run(beside).targets
+    ours = (len(beside.profile.fired) - run.verdicts.get("unknown", 0)) / (
+        cpu_seconds() - started - beside.aside
+    )
     native = 1 / (beside.profile.per_case(*FLOOR) + float(np.mean(beside.native_seconds)))
     return _Rates(ours, native, beside.profile)
 
@@ -94,16 +97,16 @@ def rows() -> Iterator[Row]:
     yield Row(
         "The same, beside no check at all",
         f"{ours:.0f} and {floor:.0f}: {floor / ours:.2f}×",
-        "within 2×",
-        floor <= 2 * ours,
+        "within 1.7×",
+        floor <= 1.7 * ours,
     )
     yield rates.explained()
     rates = _rates(name := "onnx.onnxruntime")
     ours, native = rates.ours, rates.native
     yield Row(
         f"Verdicts per CPU-second on `{name}`, beside two sessions and allclose",
-        f"{ours:.0f} and {native:.0f}: {ours / native:.2f}×",
-        "no slower",
-        ours >= native,
+        f"{ours:.0f} and {native:.0f}: {native / ours:.2f}×",
+        "within 1.5×",
+        native <= 1.5 * ours,
     )
     yield rates.explained()

@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeRunner
-from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.sources import load
 from fusionverify.adapters.subject import Subject
 from fusionverify.adapters.target import Target
@@ -28,30 +27,28 @@ from fusionverify.campaign.batch import (
 )
 from fusionverify.campaign.drawing import draw, smallest, steered
 from fusionverify.campaign.firing import essence, fired_passes
+from fusionverify.campaign.looking import GRACE, Examiner, Look
 from fusionverify.campaign.neighbours import Neighbours
-from fusionverify.campaign.novelty import kind_of_result
+from fusionverify.campaign.repeats import Repeats
 from fusionverify.campaign.shrink import shrink
 from fusionverify.campaign.trials import again, trial_for
 from fusionverify.campaign.unstable import Instability, investigate
 from fusionverify.findings.blame import guilty_passes
 from fusionverify.findings.end_to_end import tried_end_to_end
 from fusionverify.findings.finding import BY_CHANCE, BY_HISTORY, Finding, evidence, versions
-from fusionverify.ir.errors import UsageError, located, one_line
+from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Case
 from fusionverify.judge.effort import OutOfTime
-from fusionverify.judge.pair import BadBefore
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear.audit import AuditTrial
 from fusionverify.strategies.edits import is_edit, program_of
 from fusionverify.strategies.edits.gate import accepted
 from fusionverify.strategies.space import Recipe, Space
 from fusionverify.trial.attempt import RewriteTrial
-from fusionverify.trial.outcome import Attempt, Outcome, Trial
+from fusionverify.trial.outcome import Outcome, Trial
 from fusionverify.workers import cpu_seconds
 
-# A failure seen just before the end of the run may still be confirmed.
-GRACE = 2.0
 _PREPARED, _LONGEST_HISTORY = 30, 2000
 
 
@@ -87,15 +84,6 @@ class _Cause(NamedTuple):
     category: str
 
 
-class _Look(NamedTuple):
-    """`natively` says that the backend had a say."""
-
-    case: Any
-    verdict: Verdict
-    attempt: Attempt | None
-    natively: bool
-
-
 def _as_case(value: object) -> Case | Subject:
     try:
         if not isinstance(value, str | os.PathLike):
@@ -107,16 +95,14 @@ def _as_case(value: object) -> Case | Subject:
     )
 
 
-class _Hunt:
+class _Hunt(Examiner):
     def __init__(self, job: Job, target: Target, trial: Trial) -> None:
-        self._job, self._target, self.trial = job, target, trial
+        super().__init__(job, target, trial)
         self._source, self._fired = job.source(target), set[str]()
         self._passes = target.passes() if target.passes and target.examples else ()
-        self._is_quick = compiler(target.form).is_quick
-        self._deadline, self._batch = 0.0, Batch(target.name, 0, ())
         self._known: list[Cause] = []
         self._manners: dict[Cause, Manner] = {}
-        self._harvest = Harvest()
+        self._repeats = Repeats()
 
     def run(self, batch: Batch) -> Harvest:
         self._batch, self._known, self._harvest = batch, list(batch.known), Harvest(versions=versions())
@@ -169,12 +155,6 @@ class _Hunt:
         self._manners[tuple(variants)] = Manner(kind_of_failure(outcome.verdict), passes)
         return kept is not None
 
-    def _fires(self, passes: tuple[str, ...], program: Program) -> bool:
-        if not passes or not isinstance(trial := self.trial, RewriteTrial):
-            return True
-        on, off = (essence(trial.result(program, self._deadline + GRACE, each)) for each in ((), passes))
-        return on != off
-
     def _keep_unstable(self, case: Any, outcome: Outcome, why: Instability) -> None:
         noted = outcome._replace(verdict=outcome.verdict.noting(why.note))
         found = evidence(self._target, case, noted, {why.cause: True}, "state")
@@ -190,88 +170,24 @@ class _Hunt:
             ) from None
         return None if built is None and self._source.near else _as_case(built)
 
-    def _guarded(
-        self, work: Callable[[float], Outcome], grace: float = 0.0, hurried: bool = False
-    ) -> Outcome:
-        """`work` gets its deadline. An error of ours leaves one case undecided, and the run goes on."""
-        if time.monotonic() > self._deadline + grace:
-            raise OutOfTime
-        self.trial.sandbox.hurried = hurried
-        try:
-            outcome = work(self._deadline + grace)
-        except BadBefore as defect:
-            raise UsageError(f"the strategy gave a malformed program: {defect}") from None
-        except (OutOfTime, UsageError):
-            raise
-        except Exception as error:
-            if self._job.limits.in_process:
-                raise
-            return Outcome(
-                Verdict("unknown", "internal-error", f"an error in fusionverify: {located(error)}")
-            )
-        finally:
-            self.trial.sandbox.hurried = False
-        if outcome.verdict.reason == "timeout" and time.monotonic() > self._deadline:
-            raise OutOfTime
-        return outcome
-
-    def _verdict(self, case: Any, natively: bool, without: tuple[str, ...] = ()) -> Verdict:
-        def work(deadline: float) -> Outcome:
-            attempt = self.trial.decide(case, deadline, without)
-            return Outcome(attempt.confirm() if natively else attempt.verdict)
-
-        return self._guarded(work, GRACE, hurried=True).verdict
-
-    def _is_run(self, attempt: Attempt, key: object) -> bool:
-        """Whether a passing case also runs on the backend. Of each batch, one new kind of result does."""
-        batch, target, harvest = self._batch, self._target, self._harvest
-        is_plain = bool(batch.recipes) and isinstance(key, tuple) and len(key) <= target.native_traits
-        if self._is_quick or digest((self._job.seed, key)) % target.native_every == 0:
-            return True
-        if (
-            not harvest.familiar
-            and attempt.programs
-            and (kind := kind_of_result(*attempt.programs)) not in batch.familiar
-        ):
-            harvest.familiar.append(kind)
-            return True
-        return is_plain
-
-    def _first_look(self, case: Any, key: object, hurried: bool = False) -> _Look:
-        attempt, natively = None, False
-
-        def work(deadline: float) -> Outcome:
-            nonlocal attempt, natively
-            verdict = (attempt := self.trial.decide(case, deadline)).verdict
-            natively = (
-                verdict.reason in ("not-modelled", "too-large")
-                or (verdict.passed and self._is_run(attempt, key))
-                or (
-                    verdict.verdict == "tested"
-                    and any(getattr(each, "unread", ()) for each in attempt.programs)
-                )
-            )
-            return Outcome(attempt.confirm() if natively else verdict)
-
-        verdict = self._guarded(work, hurried=hurried).verdict
-        self._harvest.tally.native_runs += natively
-        if verdict.backend_fault:
-            self._harvest.tally.backend_faults[str(key)[:200]] = verdict.backend_fault
-        return _Look(case, verdict, attempt, natively)
-
     def _run_recipes(self, recipes: Iterator[Recipe]) -> None:
-        harvest = self._harvest
+        harvest, is_drawn = self._harvest, not self._batch.recipes
         while chunk := list(itertools.islice(recipes, _PREPARED)):
             cases = [self._build(self._source.home(recipe), recipe) for recipe in chunk]
-            built = zip(cases, chunk, strict=True)
+            rows = [
+                (r, c, self._repeats.recall(c) if is_drawn else None)
+                for r, c in zip(chunk, cases, strict=True)
+            ]
             self.trial.prepare(
-                [c for c, r in built if c is not None and not cause_within(r, self._known)], self._deadline
+                [c for r, c, seen in rows if c is not None and not (seen or cause_within(r, self._known))],
+                self._deadline,
             )
-            for recipe, case in zip(chunk, cases, strict=True):
+            for recipe, case, seen in rows:
                 if case is None:
                     outcome, harvest.invalid = sweeps.INVALID, harvest.invalid + 1
                 else:
-                    verdict = self._run_recipe(self._source.home(recipe), recipe, case)
+                    verdict = seen or self._run_recipe(self._source.home(recipe), recipe, case)
+                    self._repeats.remember(None if seen else case, verdict)
                     harvest.tally.count(verdict, self._source.counted(recipe))
                     outcome = sweeps.DECLINED if verdict.verdict == "declined" else sweeps.FIRED
                 if len(recipe) < 2 and self._batch.recipes:
@@ -300,7 +216,7 @@ class _Hunt:
             )
             tally.fired_passes = sorted(self._fired)
 
-    def _fails_as_known(self, look: _Look, recipe: Recipe) -> bool:
+    def _fails_as_known(self, look: Look, recipe: Recipe) -> bool:
         """A known cause must not hide another fault, which fails in another way or in another pass."""
         held = [set(cause) for cause in self._known if cause_within(recipe, [cause]) is not None]
         related = [
@@ -333,7 +249,7 @@ class _Hunt:
                 verdict = Verdict("declined") if built is None else self._verdict(built, look.natively)
                 is_new = not is_behind or (
                     verdict.failed
-                    and not self._fails_as_known(_Look(built, verdict, None, look.natively), smaller)
+                    and not self._fails_as_known(Look(built, verdict, None, look.natively), smaller)
                 )
                 seen[repr(smaller)] = verdict.failed and is_new
             return seen[repr(smaller)]
@@ -372,7 +288,7 @@ class _Hunt:
                 )
             self._harvest.tally.count(verdict, [])
 
-    def _shrink_drawn(self, batch: Batch, look: _Look) -> Any:
+    def _shrink_drawn(self, batch: Batch, look: Look) -> Any:
         def fails(case: Any) -> bool:
             with suppress(OutOfTime):
                 verdict = self._verdict(_as_case(case), look.natively)
@@ -382,13 +298,7 @@ class _Hunt:
         found = smallest(self._source.strategy, batch.seed, batch.draws, fails)
         return None if found is None else _as_case(found)
 
-    def _fails_after(self, look: _Look, calls: Sequence[Any]) -> bool:
-        self.trial.restart()
-        for case in calls:
-            self._verdict(case, False)
-        return self._verdict(look.case, look.natively).failed
-
-    def _is_repeat(self, look: _Look, is_known: bool) -> bool:
+    def _is_repeat(self, look: Look, is_known: bool) -> bool:
         """If it is not, the result is fetched, since it may never come again."""
         if not is_known and look.attempt:
             look.attempt.hold()
@@ -398,7 +308,7 @@ class _Hunt:
         self._harvest.tally.repeats += is_known
         return is_known
 
-    def _confirm(self, look: _Look, shrunk: _Cause, whole: _Cause) -> Verdict:
+    def _confirm(self, look: Look, shrunk: _Cause, whole: _Cause) -> Verdict:
         """A finding must recur in a fresh process. If it does not, the result that was seen is the finding."""
         case, attempt = shrunk.case, look.attempt
         assert attempt is not None

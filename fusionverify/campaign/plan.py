@@ -24,7 +24,7 @@ from fusionverify.campaign.batch import (
     kind_of_failure,
 )
 from fusionverify.campaign.executors import Executor
-from fusionverify.campaign.lane import GRACE
+from fusionverify.campaign.looking import GRACE
 from fusionverify.findings.finding import Evidence, Finding
 from fusionverify.findings.run import Tally
 from fusionverify.strategies.space import Recipe

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from fusionverify.ir.backend import Backend, BackendFailure, Results, Shaken, Side
-from fusionverify.ir.dtypes import Array, numpy_type, widest
+from fusionverify.ir.dtypes import FLOATS, Array, numpy_type, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.printing import show_element
@@ -180,10 +180,12 @@ class Runs:
             replayed=results is not None and not isinstance(self.backend, MachineBackend),
         )
 
-    def cross_check(self, runs: int = 3) -> Verdict | None:
+    def cross_check(self, runs: int = 3, is_proved: bool = False) -> Verdict | None:
         """Run both sides of a traced pair on plain inputs, and explain every difference or refute the pair with it."""
         domain, compared = BoundsEngine(any_order=True, slack=self._pair.may_be_folded), 0
-        draws = self._defined_inputs(domain)
+        # Floats cannot kill a backend, so a search runs a proved pair first, and evaluates only what differs.
+        is_hasty = is_proved and not self._effort.patient and self._pair.terms.dtypes <= {*FLOATS, "bool"}
+        draws = self._defined_inputs(None if is_hasty else domain)
         while self.backend and compared < runs and (inputs := next(draws, None)) is not None:
             if (results := self.both(inputs)) is None:
                 continue
@@ -193,7 +195,11 @@ class Runs:
                 return (
                     self.stopped(Candidate(inputs, traced[0], 0.0, "lowering"), old, new) if traced else None
                 )
+            if is_hasty and not all(np.isfinite(widest(each)).all() for each in old):
+                continue
             compared += 1
+            if is_hasty and all(map(_agree, old, new)):
+                continue
             elements = list(
                 dict.fromkeys([*most_different(old, new, _ELEMENTS // 2), *traced[:1], *traced[-1:]])
             )
@@ -250,7 +256,7 @@ class Runs:
             return ORDER_MARGIN * bound, "lowering"
         return None
 
-    def _defined_inputs(self, domain: BoundsEngine) -> Iterator[list[Array]]:
+    def _defined_inputs(self, domain: BoundsEngine | None) -> Iterator[list[Array]]:
         """Inputs on which neither side is known to be undefined, since that can kill the backend."""
         pair, random = self._pair, np.random.default_rng(0)
         draws = trials.plain_draws(random, pair.inputs + pair.outputs, sparse_first=not pair.complete)
@@ -258,7 +264,9 @@ class Runs:
             given = self._effort.inputs if number == 0 else {}
             drawn = [trials.fit(draw(size_of(p)), p.dtype).reshape(p.shape) for p in pair.inputs]
             inputs = pair.pin([given.get(p.name, x).copy() for p, x in zip(pair.inputs, drawn, strict=True)])
-            if pair.is_safe(inputs) and not (pair.may_be_undefined and self._is_undefined(inputs, domain)):
+            if pair.is_safe(inputs) and not (
+                domain and pair.may_be_undefined and self._is_undefined(inputs, domain)
+            ):
                 yield inputs
 
     def _is_undefined(self, inputs: list[Array], domain: BoundsEngine) -> bool:
@@ -270,6 +278,12 @@ class Runs:
         if any(side is None for side in sides):
             sides = pair.bounds(inputs, screened, domain).values() if screened else ()
         return any(np.any(each.flags & UNDEFINED) for side in sides for each in side or ())
+
+
+def _agree(old: Array, new: Array) -> bool:
+    """But for the last three bits of the largest element, which any two ways to compute it may round differently."""
+    unit = FLOATS[old.dtype.name].unit if old.dtype.name in FLOATS else 0.0
+    return bool((np.abs(widest(old) - widest(new)) <= 8 * unit * np.abs(widest(old)).max(initial=0)).all())
 
 
 def gap_between(old: Array, new: Array) -> Array:

@@ -138,7 +138,11 @@ class Unrolled:
 
     def confirm(self, runs: Runs) -> Verdict:
         verdict = self._settle(runs)
-        return verdict if verdict.failed or not runs.backend else runs.cross_check() or verdict
+        return (
+            verdict
+            if verdict.failed or not runs.backend
+            else runs.cross_check(is_proved=verdict.verdict == "proved") or verdict
+        )
 
     def explain(self, verdict: Verdict, runs: Runs) -> Verdict:
         verdict, before, after = self._scalars.explain(verdict, runs), self._pair.before, self._pair.after

@@ -16,8 +16,8 @@ from fusionverify.ir.steps import Case, Scheduled
 from fusionverify.ir.walk import fresh
 from fusionverify.strategies.edits.edit import CATEGORIES, Edit
 from fusionverify.strategies.edits.gate import accepted
-from fusionverify.strategies.edits.graphs import NodeEdits
 from fusionverify.strategies.edits.loops import loop_edits
+from fusionverify.strategies.edits.nodes import NodeEdits
 from fusionverify.strategies.edits.repair import Misfit
 from fusionverify.strategies.edits.tensors import TensorEdits
 from fusionverify.strategies.space import Space, Trait
