@@ -1,3 +1,4 @@
+import gc
 import json
 from typing import NamedTuple
 
@@ -6,6 +7,12 @@ import pytest
 from fusionverify.cli import main
 
 pytest_plugins = ["pytester"]
+
+
+def pytest_collection_finish():
+    """The compilers are loaded by now, and no later collection of garbage need walk their objects."""
+    gc.collect()
+    gc.freeze()
 
 
 class Result(NamedTuple):

@@ -13,7 +13,7 @@ from fusionverify.ir.build import load, with_regions
 from fusionverify.ir.loops import Block, Buffer, Const, For, Loops, Store, Var
 from fusionverify.ir.walk import map_statements
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.ladder import judge
+from fusionverify.judge.ladder import Inquiry, judge
 from fusionverify.strategies.space import space_of
 
 ROOT = Path(__file__).parent.parent
@@ -22,6 +22,8 @@ INDEX = json.loads((PAIRS / "index.json").read_text())
 REDUCTIONS = space_of(strategies.reduction_epilogues())
 CHAINS = space_of(strategies.linear_chains())
 COMMAND = [sys.executable, "-m", "fusionverify"]
+# Where no bytecode is kept, rewriting the assertions of Hypothesis doubles the time that pytest takes to start.
+PLAIN = "--assert=plain"
 
 
 def seeded(examples):
@@ -58,6 +60,18 @@ def chain(**traits):
 def judged(before, after, **effort):
     """The verdict without a backend."""
     return judge(before, after, None, Effort(**effort))
+
+
+def decided(before, after, **effort):
+    """As `judged`, but a pair that passes gets no notes and no wider scope, which take most of the time."""
+    inquiry = Inquiry(before, after, None, Effort(**effort))
+    inquiry.decide()
+    verdict = inquiry.confirm()
+    return inquiry.explain() if verdict.failed else verdict
+
+
+def varying(*names):
+    return [word for name in names for word in ("--trait", name)]
 
 
 def elementwise(formula, dtype="float32", size=2):
@@ -104,7 +118,7 @@ def run_examples(page, tmp_path):
             (tmp_path / named[1]).write_text(code)
             continue
         (tmp_path / "example.py").write_text(code)
-        python = ["pytest", "example.py"] if "def test_" in code else ["python", "example.py"]
+        python = ["pytest", PLAIN, "example.py"] if "def test_" in code else ["python", "example.py"]
         command = ["bash", "-ec", code] if kind == "sh" else python
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, code + done.stdout + done.stderr

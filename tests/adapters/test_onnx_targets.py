@@ -3,7 +3,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from helpers import judged, run_script, seeded, without_fusionverify
+from helpers import decided, run_script, seeded, without_fusionverify
 from hypothesis import given
 
 import fusionverify as fv
@@ -17,7 +17,7 @@ from fusionverify.ir import storage
 def test_every_drawn_graph_is_legal_onnx_and_lifts_to_itself(graph):
     model = compiler("onnx").emit(graph)
     onnx.checker.check_model(model, full_check=True)
-    assert not judged(graph, compiler("onnx").lift(model), patient=False).failed
+    assert not decided(graph, compiler("onnx").lift(model), patient=False).failed
 
 
 @pytest.mark.parametrize(

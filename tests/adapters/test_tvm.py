@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tvm
-from helpers import chain, judged, run_script, seeded, sides, without_fusionverify
+from helpers import chain, decided, run_script, seeded, sides, without_fusionverify
 from hypothesis import given
 
 import fusionverify as fv
@@ -51,7 +51,9 @@ def test_an_operator_without_a_row_is_legalised_and_the_verdict_says_so():
 @seeded(150)
 @given(fv.strategies.matrix_products() | fv.strategies.linear_chains(without=["past-a-tile"]))
 def test_drawn_graphs_survive_the_trip_through_relax(graph):
-    assert judged(graph, compiler("tir").lift(compiler("tir").emit(graph)), patient=False).verdict == "proved"
+    assert (
+        decided(graph, compiler("tir").lift(compiler("tir").emit(graph)), patient=False).verdict == "proved"
+    )
 
 
 def test_the_rank_metadata_survives_in_a_module_and_its_file(tmp_path):

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from helpers import ROOT, sides
+from helpers import ROOT, sides, varying
 
 import fusionverify as fv
 from benchmarks.guards.__main__ import bugs_of
@@ -12,19 +12,15 @@ from fusionverify.findings.finding import Finding
 TVM = ("fuzz", "tvm.fuse_reduction_epilogue", "--jobs", "1", "--seed", "1")
 
 
-def traits(*names):
-    return [each for name in names for each in ("--trait", name)]
-
-
 def test_the_title_names_the_guard_and_where_the_rewrite_is_right(cli):
-    done = cli("fuzz", "onnx.onnxruntime", *traits("norm-exponent"), "--examples", "4", "--json")
+    done = cli("fuzz", "onnx.onnxruntime", *varying("norm-exponent"), "--examples", "4", "--json")
     assert [bug["title"] for bug in done.json["bugs"]] == [
         "LayerNormFusionL1 fires although the exponent of Pow is not 2: proved for 2, wrong for 1 and 4"
     ]
 
 
 def test_one_mechanism_is_one_bug_and_the_harmless_come_last(cli):
-    chosen = traits("relu", "broadcast-result", "second-addend", "constant-addend", "product-reducer")
+    chosen = varying("relu", "broadcast-result", "second-addend", "constant-addend", "product-reducer")
     done = cli(*TVM, *chosen, "--examples", "14", "--out", "run")
     bugs = cli("report", "run", "--out", "index", "--bugs", "--json").json["bugs"]
     causes = [(bug["harm"], sorted(each.split("/")[1] for each in bug["findings"])) for bug in bugs]
@@ -38,15 +34,15 @@ def test_one_mechanism_is_one_bug_and_the_harmless_come_last(cli):
 
 
 def test_a_new_finding_of_a_known_bug_fails_unless_the_whole_bug_is_accepted(cli):
-    cli(*TVM, *traits("second-addend"), "--examples", "2", "--out", "first")
+    cli(*TVM, *varying("second-addend"), "--examples", "2", "--out", "first")
     cli("accept", "first", "--baseline", "known.toml")
     night = partial(
-        cli, *TVM, *traits("second-addend", "constant-addend"), "--examples", "6", "--baseline", "known.toml"
+        cli, *TVM, *varying("second-addend", "constant-addend"), "--examples", "6", "--baseline", "known.toml"
     )
     assert (done := night()).code == 1 and "probably of this known bug" in done.out
     cli("accept", "first", "--baseline", "known.toml", "--bugs")
     assert night().code == 0
-    assert night(*traits("product-reducer"), "--examples", "9").code == 1
+    assert night(*varying("product-reducer"), "--examples", "9").code == 1
 
 
 def test_each_removed_guard_is_one_bug():

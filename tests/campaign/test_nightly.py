@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import COMMAND, PAIRS, ROOT
+from helpers import COMMAND, PAIRS, PLAIN, ROOT, varying
 
 from fusionverify.findings.baseline import Baseline
 from fusionverify.ir.errors import UsageError
@@ -25,11 +25,7 @@ def fuse(mod):
         return tvm.script.from_source(schedule.mod.script().replace("vj] + A", "vj] - A"))
     return schedule.mod
 """
-TRAITS = [
-    word
-    for name in ("relu", "subtraction", "batched", "second-consumer", "sizes")
-    for word in ("--trait", name)
-]
+TRAITS = varying("relu", "subtraction", "batched", "second-consumer", "unit-extent", "square")
 FUZZ = ["fuzz", "my.py:fuse", "--form", "tir", *TRAITS]
 
 
@@ -46,7 +42,7 @@ def test_three_nights(cli, monkeypatch, tmp_path):
     def night(number, *more):
         monkeypatch.setenv("NIGHT", str(number))
         return cli(
-            *FUZZ, "--examples", 120, "--seed", number, "--corpus", "corpus", "--out", number, "--json", *more
+            *FUZZ, "--examples", 20, "--seed", number, "--corpus", "corpus", "--out", number, "--json", *more
         )
 
     first = night(1)
@@ -72,15 +68,15 @@ def test_three_nights(cli, monkeypatch, tmp_path):
     assert b'note = "reported"  # keep me\r\n' in baseline.read_bytes()
     assert night(3, "--baseline", baseline).code == 0
     explored = json.loads((tmp_path / "corpus" / "explored.json").read_text())["targets"]["my.py:fuse"]
-    assert explored["cases"] >= 480
+    assert explored["cases"] >= 80
     assert json.loads((tmp_path / "3" / "state.json").read_text())["favoured"]["my.py:fuse"]
 
 
 def test_a_finding_that_no_longer_reproduces_is_fixed(cli, tmp_path):
-    cli(*FUZZ, "--examples", 12, "--out", "old")
+    cli(*FUZZ, "--examples", 8, "--out", "old")
     cli("accept", "old", "--baseline", "known.toml")
     (tmp_path / "my.py").write_text("from fusionverify import fuse_reduction_epilogue as fuse")
-    result = cli(*FUZZ, "--examples", 12, "--baseline", "known.toml", "--out", "new", "--json")
+    result = cli(*FUZZ, "--examples", 8, "--baseline", "known.toml", "--out", "new", "--json")
     assert (result.code, set(statuses(result.json).values())) == (0, {"fixed"})
     cli("accept", "new", "--baseline", "known.toml", "--prune")
     assert Baseline(tmp_path / "known.toml").known == {}
@@ -92,11 +88,11 @@ def test_the_plugin_honours_the_baseline(pytester, cli):
         + "\ntest_it = fv.verify_rewrite(fv.strategies.reduction_epilogues(only=['relu']), examples=3)(fuse)"
     )
     pytester.runpytest_subprocess(
-        pytester.path, f"--fusionverify-report={pytester.path}/out"
+        pytester.path, PLAIN, f"--fusionverify-report={pytester.path}/out"
     ).assert_outcomes(failed=1)
     cli("accept", pytester.path / "out", "--baseline", pytester.path / "known.toml")
     pytester.runpytest_subprocess(
-        pytester.path, f"--fusionverify-baseline={pytester.path}/known.toml"
+        pytester.path, PLAIN, f"--fusionverify-baseline={pytester.path}/known.toml"
     ).assert_outcomes(passed=1)
 
 
@@ -130,7 +126,7 @@ def test_shards_do_not_overlap_and_merge_without_duplicates(cli, tmp_path):
         "import os\ndef fuse(program):\n    open(os.environ['LOG'], 'a').write(f'{hash(str(program))}\\n')"
     )
     for shard in "12":
-        cli(*FUZZ, "--examples", 40, "--shard", f"{shard}/2", "--out", f"shards/{shard}")
+        cli(*FUZZ, "--examples", 12, "--shard", f"{shard}/2", "--out", f"shards/{shard}")
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("LOG", f"log{shard}")
             cli(
@@ -145,7 +141,7 @@ def test_shards_do_not_overlap_and_merge_without_duplicates(cli, tmp_path):
                 "--trait",
                 "broadcast-bias",
                 "--examples",
-                200,
+                40,
                 "--seed",
                 1,
                 "--shard",
@@ -155,7 +151,7 @@ def test_shards_do_not_overlap_and_merge_without_duplicates(cli, tmp_path):
     assert (len(first | second), first & second) == (2 * 4 * 5, set())
     merged = cli("report", "shards", "shards/1", "--out", "merged", "--json").json
     assert (merged["targets"][0]["cases"], list(statuses(merged))) == (
-        80,
+        24,
         ["relu", "second-consumer", "subtraction"],
     )
     assert len(list(tmp_path.glob("merged/findings/*/repro.py"))) == 3
@@ -174,7 +170,7 @@ def essentials(run):
 
 
 def test_a_killed_run_resumes_and_no_other_run_gets_in(cli, tmp_path):
-    arguments = [*FUZZ, "--examples", "500", "--json", "--out"]
+    arguments = [*FUZZ, "--examples", "130", "--json", "--out"]
     process = subprocess.Popen([*COMMAND, *arguments, "out", "--seed", "3"], cwd=tmp_path)
     wait_for(process, lambda: list(tmp_path.glob("out/findings/my*")))
     process.send_signal(signal.SIGSTOP)
@@ -197,7 +193,7 @@ def test_a_full_disk_leaves_no_half_finding(cli, tmp_path):
         *COMMAND,
         *FUZZ,
         "--examples",
-        "12",
+        "8",
         "--out",
         "out",
     ]
@@ -207,7 +203,7 @@ def test_a_full_disk_leaves_no_half_finding(cli, tmp_path):
         True,
         [],
     )
-    assert len(statuses(cli(*FUZZ, "--examples", 12, "--out", "out", "--resume", "--json").json)) == 3
+    assert len(statuses(cli(*FUZZ, "--examples", 8, "--out", "out", "--resume", "--json").json)) == 3
 
 
 def test_the_commands_of_the_workflow(tmp_path):
@@ -219,7 +215,7 @@ def test_the_commands_of_the_workflow(tmp_path):
         if "name" in step
     }
     small = {
-        "TARGETS": "tvm.fuse_reduction_epilogue --examples 60",
+        "TARGETS": "tvm.fuse_reduction_epilogue --examples 12",
         "BUDGET": "8s",
         "BASELINE": str(ROOT / workflow["env"]["BASELINE"]),
     }

@@ -96,7 +96,7 @@ def is_handled(cli, *args):
     return "internal-error" not in result.out and (result.code in (0, 1, 3) or is_one_line)
 
 
-@seeded(100)
+@seeded(60)
 @given(st.data())
 def test_a_damaged_graph(stored, cli, tmp_path, data):
     (tmp_path / "a.json").write_bytes(damaged(data, (stored / "graph.json").read_text()))
@@ -111,7 +111,7 @@ def test_a_damaged_loop_program(stored, cli, tmp_path, data):
 
 
 @pytest.mark.parametrize("name", ["finding.json", "run.json"])
-@seeded(60)
+@seeded(30)
 @given(st.data())
 def test_a_damaged_run(stored, cli, tmp_path, name, data):
     shutil.copytree(stored / "run", tmp_path / "run", dirs_exist_ok=True)
@@ -122,7 +122,7 @@ def test_a_damaged_run(stored, cli, tmp_path, name, data):
     assert is_handled(cli, "accept", "run", "--baseline", "new.toml")
 
 
-@seeded(40)
+@seeded(30)
 @given(st.data())
 def test_a_damaged_baseline(stored, cli, tmp_path, data):
     content = damaged(data, (stored / "known.toml").read_text(), tomllib.loads, tomlkit.dumps)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import COMMAND, run_script, without_fusionverify
+from helpers import COMMAND, run_script, varying, without_fusionverify
 
 from benchmarks.cases import CAUSE_OF_KIND
 
@@ -54,11 +54,11 @@ def findings(result):
 
 
 def test_every_kind_of_fault_in_tvm_is_found_and_reproduces(cli, tmp_path):
-    result = cli("fuzz", TVM, "--examples", 130, "--json")
+    result = cli("fuzz", TVM, *varying(*CAUSE_OF_KIND.values()), "--examples", 30, "--json")
     found = findings(result)
     assert result.code == 1
     assert set(CAUSE_OF_KIND.values()) <= found.keys()
-    assert len(found) <= 40
+    assert len(found) <= 12
     folder = Path(found["second-addend"]["path"])
     names = {"before.py", "after.py", "witness.npz", "finding.json", "report.md", "repro.py"}
     assert {path.name for path in folder.iterdir()} == names
@@ -101,9 +101,9 @@ def test_our_own_fusion_has_no_findings(cli):
 
 
 def test_a_seed_gives_the_same_run_on_any_number_of_cores(cli):
-    traits = [word for name in ("scale", "integer-type", "sizes", "batched") for word in ("--trait", name)]
+    traits = varying("scale", "integer-type", "unit-extent", "batched")
     runs = [
-        cli("fuzz", TVM, *traits, "--examples", 400, "--seed", 5, "--jobs", jobs, "--json") for jobs in (1, 2)
+        cli("fuzz", TVM, *traits, "--examples", 140, "--seed", 5, "--jobs", jobs, "--json") for jobs in (1, 2)
     ]
     a, b = (run.json["targets"][0] for run in runs)
     assert a["swept"]

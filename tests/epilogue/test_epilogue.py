@@ -1,6 +1,6 @@
 import pytest
 import tvm
-from helpers import edit_block, judged, reduction, seeded, sides
+from helpers import decided, edit_block, judged, reduction, seeded, sides
 from hypothesis import given
 
 import fusionverify as fv
@@ -98,4 +98,4 @@ def test_whatever_is_fused_is_proved(program):
         fused = fv.fuse_reduction_epilogue(program)
     except fv.Declined:
         return
-    assert judged(program, fused).verdict == "proved"
+    assert decided(program, fused).verdict == "proved"

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 
 import numpy as np
-from helpers import edit_block, judged
+from helpers import decided, edit_block
 from msgspec.structs import replace
 
 from fusionverify import strategies
@@ -143,7 +143,7 @@ def test_verdicts_on_loop_mutants_hold_in_llvm():
     chance, seen = random.Random(0), Counter()
     for before in draw(strategies.reduction_epilogues(without=["past-a-tile"]), 0, 70):
         after = mutate_loops(before, chance)
-        verdict = judged(before, after, patient=False)
+        verdict = decided(before, after, patient=False)
         if after != before and verdict.verdict in ("proved", "refuted") and not may_trap(before):
             hold(verdict, before, after, natively, 1e-2 if rounds(before) else 0.0)
             seen[verdict.verdict] += 1
@@ -157,7 +157,7 @@ def test_verdicts_on_graph_mutants_hold_in_machine_arithmetic():
     )
     for before in draw(exact, 0, 200):
         after = mutate_graph(before, chance)
-        verdict = judged(before, after, patient=False)
+        verdict = decided(before, after, patient=False)
         if after != before and verdict.verdict in ("proved", "refuted"):
             tolerance = 1e-4 if any(node.op in INEXACT for node in before.nodes) else 0.0
             hold(verdict, before, after, lambda graph: lambda inputs: run_machine(graph, inputs), tolerance)

@@ -2,7 +2,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from helpers import ROOT, chain, judged, reduction
+from helpers import ROOT, chain, decided, reduction
 
 sys.path.insert(0, str(ROOT))
 
@@ -31,7 +31,7 @@ def test_a_planted_bug_is_found(name):
     target = replace(BUGS[name], strategy=from_traits(space.builder, space.known, only=NARROWED.get(name)))
     cases = map(space.build, in_order(target, 0, 300))
     pairs = ((before, rewritten(target, before)) for before in cases)
-    assert any(judged(before, after, patient=False).failed for before, after in pairs if after is not None)
+    assert any(decided(before, after, patient=False).failed for before, after in pairs if after is not None)
 
 
 def test_the_benchmark_counts_the_cases_up_to_the_first_finding():

@@ -7,6 +7,7 @@ import fusionverify as fv
 from fusionverify.adapters.registry import compiler
 from fusionverify.ir.build import cast, op
 from fusionverify.ir.loops import Var
+from fusionverify.judge.pair import Pair
 
 LARGE = (96, 80, 256)
 SYMBOLIC = """
@@ -102,7 +103,8 @@ def test_a_large_tiled_fusion_is_proved():
     ids=str,
 )
 def test_a_large_wrong_fusion_is_refuted(traits):
-    before = reduction(free_sizes=LARGE, **traits)
+    before = reduction(free_sizes=(48, 40, 64), **traits)
+    assert not Pair(before, before, {}).is_small
     verdict = fv.check(before, tiled(by_tvm(before)))
     assert (verdict.verdict, verdict.replayed) == ("refuted", True)
 

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import chain, judged, seeded
+from helpers import chain, decided, judged, seeded
 from hypothesis import given
 
 import fusionverify as fv
@@ -73,5 +73,5 @@ def test_rounding_is_excused_only_where_folding_had_to_round():
 @given(fv.strategies.linear_chains(without=["badly-scaled"]))
 def test_fused_chains_are_equal_and_round_trip(graph):
     fused = fv.fuse_linear(graph)
-    assert judged(graph, fused).verdict in ("proved", "tested")
+    assert decided(graph, fused).verdict in ("proved", "tested")
     assert storage.loads(compiler("loops").write(fused).decode(), Program, "test") == fused

@@ -1,14 +1,18 @@
+from functools import partial
+
 import pytest
+from helpers import PLAIN
 
 PREAMBLE = """
 import ctypes, os, time
-import pytest, tvm
+import pytest
 import fusionverify as fv
 from fusionverify import strategies
 
 RELU = strategies.reduction_epilogues(only=["relu", "batched"])
 
 def by_tvm(mod):
+    import tvm
     schedule = tvm.s_tir.Schedule(mod)
     schedule.fuse_reduction_epilogue("reduce", "epilogue")
     return schedule.mod
@@ -21,6 +25,6 @@ def suite(pytester):
 
     def write(text):
         pytester.makepyfile(test_it=PREAMBLE + text)
-        return pytester.runpytest_subprocess
+        return partial(pytester.runpytest_subprocess, PLAIN)
 
     return write

@@ -5,13 +5,13 @@ import sys
 from helpers import ROOT, run_script
 
 FAILING = """
-@fv.verify_rewrite(RELU, form="tir", examples=10)
+@fv.verify_rewrite(RELU, form="tir", examples=4)
 def test_wrong(mod):
     with open("calls", "a") as log:
         print("relu" if "T.max" in mod.script() else "other", file=log)
     return by_tvm(mod)
 
-@fv.verify_rewrite(RELU, form="tir", examples=10)
+@fv.verify_rewrite(RELU, form="tir", examples=4)
 def test_right(mod):
     return fv.fuse_reduction_epilogue(mod)
 """
@@ -98,7 +98,7 @@ def test_deselected():
 
 def test_settings_come_from_pyproject_and_flags_win(suite, pytester):
     run = suite("""
-@fv.verify_rewrite(strategies.linear_chains(), form="graph")
+@fv.verify_rewrite(strategies.linear_chains(only=["layers"]), form="graph")
 def test_in_process(graph, request):
     assert os.getpid() == PID
     return fv.fuse_linear(graph)

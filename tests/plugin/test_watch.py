@@ -6,6 +6,8 @@ import fusionverify as fv
 from fusionverify.adapters.registry import compiler
 
 EXISTING = f"""
+import tvm
+
 def schedule(name):
     return tvm.s_tir.Schedule(tvm.script.from_source(open({str(PAIRS / "epilogue")!r} + f"/{{name}}/before.py").read()))
 

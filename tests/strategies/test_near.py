@@ -7,7 +7,7 @@ import hypothesis
 import numpy as np
 import onnx
 import pytest
-from helpers import seeded, sides
+from helpers import PLAIN, seeded, sides
 from onnx_helpers import model, normal, saved
 
 import fusionverify as fv
@@ -226,7 +226,7 @@ def test_a_test_suite_is_a_set_of_examples(tmp_path):
         "    rule = rewriter.RewriteRule(lambda op, x, k: op.Mul(x, k), lambda op, x, k: op.Identity(x), name='drop')\n"
         "    assert rule.apply_to_model(ir.from_proto(onnx.load('one.onnx'))) == 1\n"
     )
-    command = [sys.executable, "-m", "pytest", "-q", "--fusionverify-watch", "--fusionverify-vary=60"]
+    command = [sys.executable, "-m", "pytest", "-q", PLAIN, "--fusionverify-watch", "--fusionverify-vary=60"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "watched 1 steps: 1 proved" in done.stdout
     assert "refuted: onnxscript.drop in test_rule.py::test_rule step 1/mul[1]:value" in done.stdout

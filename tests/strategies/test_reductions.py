@@ -1,6 +1,6 @@
 import pytest
 import tvm
-from helpers import REDUCTIONS, judged, reduction, seeded
+from helpers import REDUCTIONS, decided, judged, reduction, seeded
 from hypothesis import given
 
 import fusionverify as fv
@@ -12,10 +12,10 @@ from fusionverify.ir.programs import Program
 @seeded(300)
 @given(fv.strategies.reduction_epilogues())
 def test_every_program_is_valid_and_round_trips(program):
-    assert judged(program, program).verdict == "proved"
+    assert decided(program, program).verdict == "proved"
     assert storage.loads(compiler("loops").write(program).decode(), Program, "test") == program
     module = compiler("tir").emit(program)
-    assert judged(program, compiler("tir").lift(module)).verdict == "proved"
+    assert decided(program, compiler("tir").lift(module)).verdict == "proved"
 
 
 @seeded(25)

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from helpers import judged, pairs, recipe, seeded, sides
+from helpers import decided, pairs, recipe, seeded, sides
 from hypothesis import given
 
 import fusionverify as fv
@@ -40,7 +40,7 @@ def examine():
 @seeded(100)
 @given(case=schedules())
 def test_programs_are_valid_and_steps_name_what_exists(examine, case):
-    assert judged(case.program, case.program).verdict == "proved"
+    assert decided(case.program, case.program).verdict == "proved"
     verdict = examine(case).verdict
     # reverse_compute_at fails an internal check on a strided read.
     assert verdict.verdict != "crashed" or "IntegerAbs(source->scale)" in verdict.detail
