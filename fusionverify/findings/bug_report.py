@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.registry import adapter_of
 from fusionverify.adapters.scripts import ARRAYS, Script
-from fusionverify.findings.bugs import culprit, harm_of, title
+from fusionverify.findings.bugs import harm_of, title
 from fusionverify.findings.finding import Finding
 from fusionverify.findings.text import explanation, harmless, show_tensor
 from fusionverify.ir.printing import show_element, show_number
@@ -48,7 +48,7 @@ def _heading(text: str) -> str:
 
 def _problem(finding: Finding) -> str:
     if finding.verdict == "crashed":
-        what = f"{code(culprit(finding))} fails on a valid program. It should rewrite it or decline."
+        what = "The rewrite fails on a valid program, which it should either transform or decline."
     elif finding.fusion:
         what = "The analyzer or the fusion breaks a guarantee."
     else:

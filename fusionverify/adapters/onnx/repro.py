@@ -43,12 +43,13 @@ _WHOLE = {
     ),
 }
 _SESSION = f"""\
-def run(model, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL):
+def run(model{{parameter}}):
     options = ort.SessionOptions()
-    options.graph_optimization_level = level
+    options.graph_optimization_level = {{level}}
     session = ort.InferenceSession(model.SerializeToString(), options, {_CPU})
     return session.run({{names}}, {{feed}})"""
 _REFERENCE = "def run(model):\n    return onnx.reference.ReferenceEvaluator(model).run({names}, {feed})"
+_OFF = "ort.GraphOptimizationLevel.ORT_DISABLE_ALL"
 _EXTENDED = "ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED"
 _PORTS = """\
 def ports(graph):
@@ -76,7 +77,7 @@ def _whole(tool: str, failure: Failure) -> _Usage:
     return _Usage([*imports, "import copy"], trial, lines)
 
 
-def _rules(tool: str, passes: list[str]) -> _Usage | None:
+def _rules(passes: list[str], model: str) -> _Usage | None:
     from onnxscript.rewriter.rules import common
 
     imports, rules = ["import onnxscript.rewriter"], []
@@ -90,7 +91,6 @@ def _rules(tool: str, passes: list[str]) -> _Usage | None:
                 imports.append("from onnxscript.rewriter.rules import common")
                 rules.append(f"{'*' * key.endswith('_rules')}common.{key}{'()' * callable(rule)}")
                 break
-    model = "before" if tool == "onnxscript" else "onnx.shape_inference.infer_shapes(before)"
     return (
         _Usage(imports, f"after = onnxscript.rewriter.rewrite({model}, [{', '.join(rules)}])")
         if rules
@@ -98,11 +98,12 @@ def _rules(tool: str, passes: list[str]) -> _Usage | None:
     )
 
 
-def _alone(tool: str, passes: list[str]) -> _Usage | None:
-    """The guilty passes without the others, if the tool can be asked for that."""
+def _alone(tool: str, passes: list[str]) -> list[_Usage | None]:
+    """Ways to call the guilty passes without the others. Many rules need the types of values written down."""
     if passes and tool == "onnxoptimizer":
-        return _Usage(["import onnxoptimizer"], f"after = onnxoptimizer.optimize(before, {passes!r})")
-    return _rules(tool, passes) if passes and tool.startswith("onnxscript") else None
+        return [_Usage(["import onnxoptimizer"], f"after = onnxoptimizer.optimize(before, {passes!r})")]
+    models = ("before", "onnx.shape_inference.infer_shapes(before)")
+    return [_rules(passes, model) for model in models if passes and tool.startswith("onnxscript")]
 
 
 def _ports(model: Any) -> list[set[str]]:
@@ -144,7 +145,7 @@ def _passes_checker(model: Any) -> bool:
     return True
 
 
-class _Writer:
+class _Draft:
     """The parts that all versions of one repro share."""
 
     def __init__(self, failure: Failure, tool: str) -> None:
@@ -164,16 +165,19 @@ class _Writer:
         # onnxruntime has operators of its own in the standard's domain, which the checker rejects.
         if failure.reason == "ill-formed" and "onnxruntime" not in tool and _passes_checker(failure.before):
             self.checks.append("onnx.checker.check_model(after, full_check=True)")
-        self._runs()
+        self._runs(tool)
 
-    def _runs(self) -> None:
+    def _runs(self, tool: str) -> None:
         failure, feed = self.failure, _feed(self.failure)
         names, given = [each.name for each in failure.before.graph.output], "inputs"
         if failure.after and feed.keys() - {each.name for each in failure.after.graph.input}:
             given = "{x.name: inputs[x.name] for x in model.graph.input if x.name in inputs}"
         self.in_session = not _needs_reference(failure)
         self.imports += ["import numpy as np", _ORT if self.in_session else "import onnx.reference"]
-        run = (_SESSION if self.in_session else _REFERENCE).format(names=names, feed=given)
+        parameter, level = (f", level={_OFF}", "level") if tool == "onnxruntime" else ("", _OFF)
+        run = (_SESSION if self.in_session else _REFERENCE).format(
+            names=names, feed=given, parameter=parameter, level=level
+        )
         self.setup = [f"\n{run}\n", self.literals.collection("inputs", feed), "expected = run(before)"]
         self.comparison = scripts.comparison(failure, names)
         self.checks += ["actual = run(after)", self.comparison]
@@ -214,14 +218,14 @@ class _Writer:
 def script(failure: Failure) -> Script:
     source, _, name = failure.rewrite.rpartition(":")
     tool = name.removeprefix("with_") if source == rewrites.__name__ else ""
-    writer, text = _Writer(failure, tool), as_text(failure.before)
+    writer, text = _Draft(failure, tool), as_text(failure.before)
     whole = _whole(tool, failure)
     if tool and failure.earlier:
         whole = _Usage([], "after = rewrite(before)", f"{scripts.copied(source, name)}\n\nrewrite = {name}")
     if not tool or failure.earlier or failure.tries > 1 or failure.reason in ("hang", "memory"):
         return writer.script(text, whole, writer.checks)
     # A pass may depend on the other passes, on the names of nodes, and on how tensors are stored.
-    ways = [(usage, writer.checks) for usage in (_alone(tool, list(failure.passes)), whole) if usage]
+    ways = [(usage, writer.checks) for usage in (*_alone(tool, list(failure.passes)), whole) if usage]
     if tool == "onnxruntime" and (direct := writer.in_one_session()):
         ways.insert(0, direct)
     texts = dict.fromkeys((as_text(failure.before, with_labels=False) or text, text))
