@@ -6,8 +6,8 @@ READY := $(VENV)/.ready
 
 .PHONY: run test test-tvm-0.26 test-torch test-browser lint bench reports format
 
-run: $(READY)  ## Fuzz TVM's reduction-epilogue fusion. Findings are the expected result.
-	$(BIN)/fusionverify fuzz tvm.fuse_reduction_epilogue --time 30s --exit-zero
+run: $(VENV)/.core  ## Fuzz TVM's reduction-epilogue fusion. Findings are the expected result.
+	$(BIN)/fusionverify fuzz tvm.fuse_reduction_epilogue --time 25s --exit-zero
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/browser --ignore tests/pytorch
@@ -44,20 +44,27 @@ lint: $(READY)
 bench: $(READY)  ## BENCH names sections, such as "pairs scaling".
 	$(BIN)/python -m benchmarks $(BENCH)
 
-reports: $(READY)  ## Regenerate the findings on real compilers and the baseline.
+reports: $(READY) $(VENV)-torch/.ready  ## Regenerate the bugs in real compilers and the baseline.
 	rm -rf build/runs build/reports
 	$(BIN)/fusionverify fuzz 'tvm.*' --time $(REPORT_TIME) --seed 1 --out build/runs/tvm --exit-zero
 	$(BIN)/fusionverify fuzz 'onnx.*' --time $(REPORT_TIME) --seed 1 --out build/runs/onnx --exit-zero
-	$(BIN)/fusionverify report build/runs --out build/reports
-	rm -rf reports/findings && mv build/reports/findings reports/findings && rm -rf build/reports
-	$(BIN)/fusionverify accept build/runs --baseline reports/baseline.toml
+	$(VENV)-torch/bin/fusionverify fuzz 'torch.*' --time $(REPORT_TIME) --seed 1 --out build/runs/torch --exit-zero
+	$(BIN)/fusionverify report build/runs --out build/reports --bugs
+	rm -rf reports/findings && mv build/reports/findings build/reports/README.md reports/ && rm -rf build/reports
+	$(BIN)/fusionverify accept build/runs --baseline reports/baseline.toml --bugs
 
 format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# Without the extras, and without compiling modules that a first run never imports.
+$(VENV)/.core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt --editable .
+	touch $@
+
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -m compileall -q fusionverify strategies
-	touch $@
+	touch $@ $(VENV)/.core

@@ -1,6 +1,7 @@
 """Verdicts per CPU-second on Inductor's passes, beside `torch.compile` and allclose on the same programs."""
 
 import os
+import statistics
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -39,31 +40,45 @@ def _compiled(program: Program, is_frozen: bool) -> None:
         torch.testing.assert_close(compiled(*example_inputs(gm)), gm(*example_inputs(gm)))
 
 
+def _rates(group: str) -> tuple[float, float]:
+    """Neither side pays for its imports, nor `torch.compile` for its first compilation."""
+    target = resolve_one(f"torch.{group}", None)
+    assert target.passes and target.passes()
+    trial, cases = RewriteTrial(target, Limits(), NativeRunner()), _cases(Source(target))
+    warm, decided, started = next(cases), list[Program](), cpu_seconds()
+    while len(decided) < _CASES:
+        attempt = trial.decide(case := next(cases), float("inf"))
+        decided += [case] * (attempt.confirm().verdict not in ("declined", "unknown"))
+    ours = _CASES / (cpu_seconds() - started)
+    trial.restart()
+    if group == _GROUPS[0]:
+        _compiled(warm, False)
+    started = cpu_seconds()
+    for case in decided[:: _CASES // _COMPILED]:
+        _compiled(case, group == "freezing")
+    return ours, _COMPILED / (cpu_seconds() - started)
+
+
+def _ratio(ours: float, theirs: float) -> str:
+    return f"{ours:.1f} and {theirs:.2f}: {ours / theirs:.0f}×"
+
+
 def rows() -> Iterator[Row]:
     if not find_spec("torch"):
         yield Row("PyTorch", "not installed: use the environment of `make test-torch`")
         return
-    ours = theirs = 0.0
+    rates = []
     with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
         for group in _GROUPS:
-            target = resolve_one(f"torch.{group}", None)
-            assert target.passes and target.passes()
-            trial, cases = RewriteTrial(target, Limits(), NativeRunner()), _cases(Source(target))
-            warm, decided, started = next(cases), [], cpu_seconds()
-            while len(decided) < _CASES:
-                attempt = trial.decide(case := next(cases), float("inf"))
-                decided += [case] * (attempt.confirm().verdict not in ("declined", "unknown"))
-            ours += (cpu_seconds() - started) / _CASES
-            trial.restart()
-            if group == _GROUPS[0]:
-                _compiled(warm, False)
-            started = cpu_seconds()
-            for case in decided[:: _CASES // _COMPILED]:
-                _compiled(case, group == "freezing")
-            theirs += (cpu_seconds() - started) / _COMPILED
+            rates.append(pair := _rates(group))
+            yield Row(
+                f"Verdicts per CPU-second on `torch.{group}`, beside `torch.compile` and allclose",
+                _ratio(*pair),
+            )
+    ours, theirs = (statistics.mean(each) for each in zip(*rates, strict=True))
     yield Row(
-        "Verdicts per CPU-second on Inductor's passes, beside `torch.compile` and allclose",
-        f"{len(_GROUPS) / ours:.1f} and {len(_GROUPS) / theirs:.2f}: {theirs / ours:.0f}×",
+        "The same with equal time for each, as in a run",
+        _ratio(ours, theirs),
         "20× or more",
-        theirs >= 20 * ours,
+        ours >= 20 * theirs,
     )

@@ -51,6 +51,11 @@ class Guard(Struct, frozen=True):
     def __str__(self) -> str:
         if not self.wrong:
             return self.subject
+        if self.kind == "operator":
+            right = (
+                f": {'proved' if self.is_proved else 'right'} for {_listed(self.right)}" if self.right else ""
+            )
+            return f"{self.subject} {_listed(self.wrong, 'or')}{right}"
         if not self.right:
             return f"{self.subject} is {_listed(self.wrong, 'or')}"
         how = "proved" if self.is_proved else "right"
@@ -88,7 +93,7 @@ def _replaced(case: Case, plain: Neighbour, others: Sequence[Neighbour]) -> Iter
         is_proved = all(each.verdict in ("proved", "declined") for each in (plain, *fine))
         yield Guard(
             "operator",
-            f"the operator in the place of {old}",
+            f"the {old} of its pattern is a",
             tuple(right),
             tuple(dict.fromkeys(wrong)),
             is_proved,
@@ -103,7 +108,11 @@ def _differences(case: Case, plain: Neighbour, others: Sequence[Neighbour]) -> I
         for found, verdict in ((usual, plain.verdict), *seen)
         if verdict in ("proved", "tested")
     ]
+    # An operand that the plain program omits may have no aspect there.
     subjects = {each[:2] for each in usual}
+    subjects |= {
+        e[:2] for e in own if e.kind == "source" and e.subject.split()[-1] in operators_of(plain.case)
+    }
     new = [each for each in own if each not in usual and (not each.value or each[:2] in subjects)]
     reshaped = {each.subject for each in new if each.kind == "shape"}
     new = [e for e in new if not (e.value.endswith(" values") and f"the shape of {e.subject}" in reshaped)]

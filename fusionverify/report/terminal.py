@@ -13,7 +13,7 @@ from fusionverify.findings.finding import Finding
 from fusionverify.findings.run import Run, TargetRun
 from fusionverify.findings.text import harmless, indent, show_finding
 
-_QUIET_SECONDS, _FEW_BUGS, _MOST_LISTED = 10.0, 3, 4
+_QUIET_SECONDS, _FEW_BUGS, _MOST_LISTED, _MOST_IDLE = 10.0, 3, 4, 8
 
 
 def console(stderr: bool = False) -> Console:
@@ -63,7 +63,8 @@ def caveats(target: TargetRun) -> list[str]:
     ]
     if idle := target.idle_passes:
         lines.append(
-            f"{len(idle)} of {len(target.all_passes)} passes were not seen to fire: {', '.join(idle)}"
+            f"{len(idle)} of {len(target.all_passes)} passes were not seen to fire: {', '.join(idle[:_MOST_IDLE])}"
+            + f" and {len(idle) - _MOST_IDLE} more, which run.json gives" * (len(idle) > _MOST_IDLE)
         )
     if target.shows_nothing:
         lines.append(
