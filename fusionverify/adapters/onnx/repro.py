@@ -145,7 +145,7 @@ def _passes_checker(model: Any) -> bool:
     return True
 
 
-class _Draft:
+class _SharedParts:
     """The parts that all versions of one repro share."""
 
     def __init__(self, failure: Failure, tool: str) -> None:
@@ -218,7 +218,7 @@ class _Draft:
 def script(failure: Failure) -> Script:
     source, _, name = failure.rewrite.rpartition(":")
     tool = name.removeprefix("with_") if source == rewrites.__name__ else ""
-    writer, text = _Draft(failure, tool), as_text(failure.before)
+    writer, text = _SharedParts(failure, tool), as_text(failure.before)
     whole = _whole(tool, failure)
     if tool and failure.earlier:
         whole = _Usage([], "after = rewrite(before)", f"{scripts.copied(source, name)}\n\nrewrite = {name}")
