@@ -75,7 +75,7 @@ class Neighbours:
             is_example = not any(is_edit(name) for name, _ in near)
             return self._tried(case, example.base.build(()) if example and is_example else space.build(near))
 
-        respects = []
+        respects, stated = [], list[Guard]()
         for trait in (each for each in space.traits if each.name in variants):
             rest = tuple(each for each in recipe if each[0] != trait.name)
             others = (tuple((dict(rest) | {trait.name: v}).items()) for v in trait.variants[:_MOST_VARIANTS])
@@ -88,12 +88,17 @@ class Neighbours:
                 plain = [*itertools.islice(right, 1)] or self._mended(
                     case, {name.lower() for name in brought}
                 )
-            if plain:
+            if brought and trait.category == "attributes" and is_edit(trait.name):
+                # With this attribute the node is read as another operator, so there is nothing to compare.
+                site, _, name = trait.name.rpartition(".")[2].partition(":")
+                subject = f"`{name}` of {site.partition('#')[0].replace('all', 'each node')}"
+                stated.append(Guard("attribute", subject, (), (str(variants[trait.name]),)))
+            elif plain:
                 alike = (each for near in others for each in tried(near))
                 respects.append(
                     [*plain, *(e for e in alike if not brought or operators_of(e.case) == operators_of(case))]
                 )
-        return missing_guards(case, respects)
+        return (*stated, *missing_guards(case, respects))
 
     def _mended(self, case: Graph, operators: set[str]) -> list[Neighbour]:
         """The first edit of one of these operators under which the pass fires and is right."""

@@ -94,7 +94,7 @@ def _replaced(case: Case, plain: Neighbour, others: Sequence[Neighbour]) -> Iter
         yield Guard(
             "operator",
             f"the {old} of its pattern is a",
-            tuple(right),
+            tuple(dict.fromkeys(right)),
             tuple(dict.fromkeys(wrong)),
             is_proved,
         )

@@ -183,8 +183,8 @@ class Runs:
     def cross_check(self, runs: int = 3, is_proved: bool = False) -> Verdict | None:
         """Run both sides of a traced pair on plain inputs, and explain every difference or refute the pair with it."""
         domain, compared = BoundsEngine(any_order=True, slack=self._pair.may_be_folded), 0
-        # Floats cannot kill a backend, so a search runs a proved pair first, and evaluates only what differs.
-        is_hasty = is_proved and not self._effort.patient and self._pair.terms.dtypes <= {*FLOATS, "bool"}
+        # Only a trap can kill a backend, so a search runs a proved pair first, and evaluates only what differs.
+        is_hasty = is_proved and not self._effort.patient
         draws = self._defined_inputs(None if is_hasty else domain)
         while self.backend and compared < runs and (inputs := next(draws, None)) is not None:
             if (results := self.both(inputs)) is None:
