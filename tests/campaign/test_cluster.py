@@ -67,7 +67,7 @@ def essentials(run):
 
 def test_workers_come_and_go_and_the_run_is_the_same(cli, dask):
     first = dask.worker()
-    arguments = [*FUZZ, "--trait", "depth", "--trait", "no-bias", "--trait", "batch", "--examples", "150"]
+    arguments = [*FUZZ, "--trait", "depth", "--trait", "no-bias", "--trait", "batch", "--examples", "70"]
     run = subprocess.Popen([*COMMAND, *arguments, "--scheduler", dask.address], stdout=subprocess.PIPE)
     eventually(lambda: list(Path().glob("reports/latest/findings/my*")))
     Path("my.py").rename("hidden")

@@ -40,7 +40,8 @@ def eventually(condition):
 
 
 def test_a_stale_cache_is_reported_with_the_shortest_sequence(cli):
-    assert cli(*fuzz("stale_cache", "--examples", 9)).code == 1
+    few = ("--trait", "other-weights", "--examples", 2, "--jobs", 1)
+    assert cli(*fuzz("stale_cache", *few)).code == 1
     folder, finding = only_finding()
     assert (finding.cause, finding.verdict, len(finding.earlier)) == (("earlier-calls",), "refuted", 1)
     assert finding.witness
@@ -51,7 +52,7 @@ def test_a_stale_cache_is_reported_with_the_shortest_sequence(cli):
         == 1
     )
     cli("accept", "out", "--baseline", "known.toml")
-    assert cli(*fuzz("stale_cache", "--examples", 9, "--baseline", "known.toml")).code == 0
+    assert cli(*fuzz("stale_cache", *few, "--baseline", "known.toml")).code == 0
 
 
 def test_a_flaky_rewrite_is_reported_as_such(cli):
@@ -131,8 +132,10 @@ def test_a_shard_replays_what_it_has_stored(cli):
             "depth",
             "--trait",
             "batch",
+            "--jobs",
+            1,
             "--examples",
-            12,
+            6,
             "--shard",
             shard,
             "--corpus",

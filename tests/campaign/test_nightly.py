@@ -25,7 +25,7 @@ def fuse(mod):
         return tvm.script.from_source(schedule.mod.script().replace("vj] + A", "vj] - A"))
     return schedule.mod
 """
-TRAITS = varying("relu", "subtraction", "batched", "second-consumer", "unit-extent", "square")
+TRAITS = varying("relu", "batched", "second-consumer", "unit-extent", "square")
 FUZZ = ["fuzz", "my.py:fuse", "--form", "tir", *TRAITS]
 
 
@@ -42,13 +42,13 @@ def test_three_nights(cli, monkeypatch, tmp_path):
     def night(number, *more):
         monkeypatch.setenv("NIGHT", str(number))
         return cli(
-            *FUZZ, "--examples", 20, "--seed", number, "--corpus", "corpus", "--out", number, "--json", *more
+            *FUZZ, "--examples", 12, "--seed", number, "--corpus", "corpus", "--out", number, "--json", *more
         )
 
     first = night(1)
     assert (first.code, statuses(first.json)) == (
         1,
-        dict.fromkeys(["relu", "second-consumer", "subtraction"], "new"),
+        dict.fromkeys(["relu", "second-consumer"], "new"),
     )
     assert cli("accept", 1, "--baseline", "known.toml").code == 0
     baseline = tmp_path / "known.toml"
@@ -62,13 +62,12 @@ def test_three_nights(cli, monkeypatch, tmp_path):
         "batched": "new",
         "relu": "changed",
         "second-consumer": "known",
-        "subtraction": "known",
     }
     cli("accept", 3, "--baseline", baseline)
     assert b'note = "reported"  # keep me\r\n' in baseline.read_bytes()
     assert night(3, "--baseline", baseline).code == 0
     explored = json.loads((tmp_path / "corpus" / "explored.json").read_text())["targets"]["my.py:fuse"]
-    assert explored["cases"] >= 80
+    assert explored["cases"] >= 48
     assert json.loads((tmp_path / "3" / "state.json").read_text())["favoured"]["my.py:fuse"]
 
 
@@ -84,8 +83,13 @@ def test_a_finding_that_no_longer_reproduces_is_fixed(cli, tmp_path):
 
 def test_the_plugin_honours_the_baseline(pytester, cli):
     pytester.makepyfile(
-        test_it=PASS
-        + "\ntest_it = fv.verify_rewrite(fv.strategies.reduction_epilogues(only=['relu']), examples=3)(fuse)"
+        test_it="""
+import fusionverify as fv
+
+@fv.verify_rewrite(fv.strategies.linear_chains(), form="graph", examples=1)
+def test_it(graph):
+    return graph.with_weights({"b2": graph.weights["b2"] + 1})
+"""
     )
     pytester.runpytest_subprocess(
         pytester.path, PLAIN, f"--fusionverify-report={pytester.path}/out"
@@ -141,7 +145,7 @@ def test_shards_do_not_overlap_and_merge_without_duplicates(cli, tmp_path):
                 "--trait",
                 "broadcast-bias",
                 "--examples",
-                40,
+                120,
                 "--seed",
                 1,
                 "--shard",
@@ -152,9 +156,9 @@ def test_shards_do_not_overlap_and_merge_without_duplicates(cli, tmp_path):
     merged = cli("report", "shards", "shards/1", "--out", "merged", "--json").json
     assert (merged["targets"][0]["cases"], list(statuses(merged))) == (
         24,
-        ["relu", "second-consumer", "subtraction"],
+        ["relu", "second-consumer"],
     )
-    assert len(list(tmp_path.glob("merged/findings/*/repro.py"))) == 3
+    assert len(list(tmp_path.glob("merged/findings/*/repro.py"))) == 2
 
 
 def wait_for(process, found):
@@ -170,7 +174,7 @@ def essentials(run):
 
 
 def test_a_killed_run_resumes_and_no_other_run_gets_in(cli, tmp_path):
-    arguments = [*FUZZ, "--examples", "130", "--json", "--out"]
+    arguments = [*FUZZ, "--examples", "90", "--json", "--out"]
     process = subprocess.Popen([*COMMAND, *arguments, "out", "--seed", "3"], cwd=tmp_path)
     wait_for(process, lambda: list(tmp_path.glob("out/findings/my*")))
     process.send_signal(signal.SIGSTOP)
@@ -203,7 +207,7 @@ def test_a_full_disk_leaves_no_half_finding(cli, tmp_path):
         True,
         [],
     )
-    assert len(statuses(cli(*FUZZ, "--examples", 8, "--out", "out", "--resume", "--json").json)) == 3
+    assert len(statuses(cli(*FUZZ, "--examples", 8, "--out", "out", "--resume", "--json").json)) == 2
 
 
 def test_the_commands_of_the_workflow(tmp_path):

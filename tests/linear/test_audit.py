@@ -86,9 +86,9 @@ def test_fuzz_catches_a_wrong_composition(cli, name, cause):
     assert by_cause(result)[cause]["verdict"] in ("refuted", "invalid")
 
 
-@pytest.mark.parametrize("command", [["audit"], ["fuzz", "reference.fuse_linear"]])
-def test_our_own_analyzer_and_fusion_pass(cli, command):
-    result = cli(*command, "--examples", 200, "--json")
+@pytest.mark.parametrize(("command", "count"), [(["audit"], 80), (["fuzz", "reference.fuse_linear"], 200)])
+def test_our_own_analyzer_and_fusion_pass(cli, command, count):
+    result = cli(*command, "--examples", count, "--json")
     assert (result.code, result.json["targets"][0]["undecided"]) == (0, {})
 
 

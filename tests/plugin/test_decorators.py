@@ -58,7 +58,7 @@ class TestInAClass:
 def test_known(mod):
     return by_tvm(mod)
 
-@fv.verify_rewrite(RELU, examples=4)
+@fv.verify_rewrite(RELU, form="loops", examples=4)
 def test_idle(mod):
     return mod
 
@@ -66,11 +66,11 @@ def test_idle(mod):
 def test_segfault(mod):
     ctypes.string_at(0)
 
-@fv.verify_rewrite(RELU, examples=4)
+@fv.verify_rewrite(RELU, form="loops", examples=4)
 def test_hang(mod):
-    time.sleep(600 * ("T.max" in mod.script()))
+    time.sleep(600 * ("max(" in str(mod)))
 
-@fv.verify_rewrite(RELU, examples=4)
+@fv.verify_rewrite(RELU, form="loops", examples=4)
 def test_skip(mod):
     pytest.skip("not today")
 
@@ -139,7 +139,7 @@ def test_plain_given(graph):
     fv.assert_equivalent(graph, fv.fuse_linear(graph))
 """)()
     result.assert_outcomes(passed=1, failed=1)
-    result.stdout.fnmatch_lines(["1 distinct cause of failure*", "  cause:  negated"])
+    result.stdout.fnmatch_lines(["about 1 bug, in 6 cases", "  cause:  negated"])
 
 
 def test_the_example(pytester):
