@@ -135,7 +135,7 @@ def test_a_shard_replays_what_it_has_stored(cli):
             "--jobs",
             1,
             "--examples",
-            6,
+            12,
             "--shard",
             shard,
             "--corpus",

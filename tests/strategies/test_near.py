@@ -105,7 +105,19 @@ def test_a_cause_reads_as_the_edit_and_ignores_the_seed(cli, tmp_path):
     (tmp_path / "mine.py").write_text(DROP)
     saved(times_one(), "one.onnx")
     runs = [
-        cli("fuzz", "mine.py:drop", "--from", "one.onnx", "--examples", 70, "--seed", s, "--jobs", 1)
+        cli(
+            "fuzz",
+            "mine.py:drop",
+            "--from",
+            "one.onnx",
+            "--examples",
+            70,
+            "--seed",
+            s,
+            "--jobs",
+            1,
+            "--verbose",
+        )
         for s in (1, 2)
     ]
     ids = [[line for line in run.out.splitlines() if line.startswith("new:")] for run in runs]
