@@ -120,7 +120,7 @@ def test_a_cause_reads_as_the_edit_and_ignores_the_seed(cli, tmp_path):
         )
         for s in (1, 2)
     ]
-    ids = [[line for line in run.out.splitlines() if line.startswith("new:")] for run in runs]
+    ids = [[line.strip() for line in run.out.splitlines() if line.startswith("  new:")] for run in runs]
     assert ids[0] == ids[1] and "new: mine.py:drop/mul[1]:value" in ids[0]
     assert "cause:  mul[1]: value = 2" in runs[0].out
 
