@@ -246,7 +246,9 @@ def aspects(case: Case) -> list[Aspect]:
         _of_graph(program) if isinstance(program, Graph) else _of_loops(program, isinstance(case, Scheduled))
     )
     steps = case.steps if isinstance(case, Scheduled) else ()
-    earlier = (Aspect("spelling", f"it follows {each.name}") for each in steps[:-1])
+    earlier = (Aspect("spelling", f"it follows {each}") for each in steps[:-1])
     return list(
-        dict.fromkeys([*found, *earlier, *(Aspect("spelling", "the step", str(each)) for each in steps[-1:])])
+        dict.fromkeys(
+            [*found, *earlier, *(Aspect("spelling", f"it is called as {each}") for each in steps[-1:])]
+        )
     )

@@ -1,5 +1,6 @@
 """Markdown. Text from users goes into code spans and fences that it cannot close."""
 
+import math
 import re
 
 from msgspec.structs import replace
@@ -23,6 +24,9 @@ _WRONG = {
     "unwritten": "The result of the rewritten program depends on memory that was never written.",
     "regions": "A block of the rewritten program accesses memory that it does not declare.",
 }
+
+
+_LARGEST_LISTED = 16
 
 
 def _ticks(text: str, least: int) -> str:
@@ -69,6 +73,8 @@ def _facts(finding: Finding) -> str:
         lines = [f"expected: {changed[1]} is {changed[2]}", f"actual:   {changed[1]} is {changed[3]}"]
     lines += explanation(seen, finding.witness, finding.notes)
     for label, result in zip(("all expected:", "all actual:  "), finding.results, strict=False):
+        if math.prod(result.shape) > _LARGEST_LISTED:
+            break
         lines.append(f"{label} {show_tensor(replace(result, name=seen.output if seen else 'output'))}")
     return fenced("\n".join(lines).strip())
 

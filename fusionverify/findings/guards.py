@@ -122,7 +122,7 @@ def _differences(case: Case, plain: Neighbour, others: Sequence[Neighbour]) -> I
     # Another operand in the place of the usual one also has another value or shape, which may be all that matters.
     kinds = (kind, "value", "shape") if kind in ("use", "source") else (kind,)
     for aspect in [each for k in kinds for each in new if each.kind == k][
-        : 1 if kind == "structure" else _MOST_GUARDS
+        : 1 if kind in ("structure", "spelling") else _MOST_GUARDS
     ]:
 
         def values(found: Iterable[Aspect], aspect: Aspect = aspect) -> list[str]:
