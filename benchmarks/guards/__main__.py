@@ -2,26 +2,23 @@
 
 import argparse
 import fnmatch
-import itertools
 import statistics
 import sys
 import time
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from benchmarks.guards import PASSES
+from benchmarks.guards.grouping import grouping
 from benchmarks.measure import table
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.batch import Job
 from fusionverify.campaign.executors import Inline
 from fusionverify.campaign.fuzzing import Fuzzing
-from fusionverify.campaign.sweeps import single_edits
-from fusionverify.findings.bugs import Bug
 from fusionverify.findings.recorder import Recorder
 from fusionverify.findings.text import headline, show_cause
 from fusionverify.strategies import near
-from fusionverify.strategies.nearby import around, example_of
 
 
 def _rewrite(name: str, removed: frozenset[str], program: Any) -> Any:
@@ -46,34 +43,6 @@ def search(
     return recorder, time.monotonic() - started
 
 
-def bugs_of(name: str, removed: frozenset[str]) -> list[Bug]:
-    """After each single edit of the example."""
-    one, recorder = PASSES[name], Recorder(None)
-    target = Target(name, one.form, partial(_rewrite, name, removed), near(one.example()))
-    job = Job((target,), 1, examples=_single_cases(name))
-    return Fuzzing(job, recorder).run(Inline(job)).bugs
-
-
-@cache
-def _single_cases(name: str) -> int:
-    one = PASSES[name]
-    edits = around(example_of(one.example()).program, one.form)
-    return 1 + sum(edits.space.build(recipe) is not None for recipe in single_edits(edits.edits))
-
-
-def _grouping(patterns: list[str]) -> None:
-    """Each guard alone, and together with the next one of its pass."""
-    counts: list[list[int]] = [[], []]
-    for name, one in PASSES.items():
-        if any(fnmatch.fnmatch(f"{name}/", pattern) for pattern in patterns):
-            for removed in (*((each,) for each in one.guards), *itertools.pairwise(one.guards)):
-                bugs = bugs_of(name, frozenset(removed))
-                print(f"- {name} without {' and '.join(removed)}: {[bug.guard for bug in bugs]}", flush=True)
-                counts[len(removed) - 1].append(len(bugs))
-    rows = [(k, len(found), found.count(k), sum(n > k for n in found)) for k, found in enumerate(counts, 1)]
-    print(table(("guards removed", "runs", "as many bugs", "more bugs"), rows))
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.guards", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'onnx.*/*' or '*/complete'")
@@ -84,7 +53,7 @@ def main() -> int:
     )
     args = parser.parse_args()
     if args.bugs:
-        _grouping(args.patterns)
+        print(grouping(name for name in PASSES if any(fnmatch.fnmatch(f"{name}/", p) for p in args.patterns)))
         return 0
     times, missed, complete, alarms = list[float](), 0, 0, 0
     for name, one in PASSES.items():

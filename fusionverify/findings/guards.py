@@ -33,11 +33,15 @@ class Guard(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        """What a baseline accepts. One check covers the same attribute, or the same role, of several nodes."""
+        """What a baseline accepts. One check often covers several nodes, as one for other uses does."""
         if self.kind == "attribute":
             return self.subject.partition(" of ")[0].replace("`", "")
         if self.kind == "operator":
             return "the operator"
+        if self.kind == "use":
+            return "another use of " + ("a result" if "result" in self.subject else "an operand")
+        if self.kind == "source" and "default" in self.wrong[0]:
+            return "an input with a default"
         if self.kind == "type":
             return "the types"
         if self.kind in ("value", "source"):

@@ -5,7 +5,7 @@ from functools import partial
 from helpers import ROOT, sides, varying
 
 import fusionverify as fv
-from benchmarks.guards.__main__ import bugs_of
+from benchmarks.guards.grouping import findings
 from fusionverify.findings.bugs import grouped
 from fusionverify.findings.finding import Finding
 
@@ -46,8 +46,8 @@ def test_a_new_finding_of_a_known_bug_fails_unless_the_whole_bug_is_accepted(cli
 
 
 def test_each_removed_guard_is_one_bug():
-    bugs = bugs_of("onnx.merge_casts", frozenset({"lossless", "single_consumer"}))
-    assert sorted(bug.guard for bug in bugs) == ["dtype", "the result of Cast is also used elsewhere"]
+    bugs = grouped(finding for _, finding in findings("onnx.merge_casts"))
+    assert sorted(bug.guard for bug in bugs) == ["another use of a result", "dtype"]
 
 
 def test_crashes_go_by_their_pass_and_error():
