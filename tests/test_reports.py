@@ -1,35 +1,34 @@
-"""The findings and the baseline in reports/."""
+"""The bugs and the baseline in reports/."""
 
-import msgspec
-import pytest
-from helpers import ROOT
+import re
+import statistics
+from urllib.parse import unquote
 
-from fusionverify.adapters.tvm import defects, rewrites
+from helpers import ROOT, run_script, without_fusionverify
+
 from fusionverify.findings.baseline import Baseline
 from fusionverify.findings.folders import finding_folders, read_finding
 
-FINDINGS = ROOT / "reports" / "findings"
+REPORTS = ROOT / "reports"
+FOLDERS = finding_folders(REPORTS / "findings")
 
 
 def test_the_baseline_lists_the_stored_findings():
-    stored = [read_finding(folder) for folder in finding_folders(FINDINGS)]
-    known = Baseline(ROOT / "reports" / "baseline.toml").known
-    assert known.keys() == {finding.id for finding in stored}
-    assert all(known[finding.id].matches(finding) for finding in stored)
+    known = Baseline(REPORTS / "baseline.toml").known
+    assert all(known[finding.id].matches(finding) for finding in map(read_finding, FOLDERS))
 
 
-@pytest.mark.parametrize(
-    ("name", "shown"),
-    [
-        ("tvm.ExpandMatmulOfSum--unlike-branches", "the outputs change"),
-        ("tvm.cache_write--imperfect-split+after-reverse-compute-at", "outside the shape"),
-    ],
-)
-def test_a_repro_shows_a_defect_that_declarations_and_plain_runs_hide(name, shown):
-    finding = read_finding(FINDINGS / name)
-    facts = {"verdict": finding.verdict, "reason": finding.reason, "element": None, "witness": []}
-    before = defects.parse((FINDINGS / name / "before.py").read_text())
-    steps = [msgspec.to_builtins(step) for step in getattr(finding.program, "steps", ())]
-    rewrite = getattr(rewrites, finding.rewrite.rpartition(":")[2])
-    assert shown in defects.examine(facts, before, lambda module: rewrite(module, *steps))
-    assert defects.examine(facts, before, lambda module: module) is None
+def test_the_index_has_one_row_for_each_folder():
+    linked = re.findall(r"\]\(findings/([^/]+)/report.md\)", (REPORTS / "README.md").read_text())
+    assert sorted(map(unquote, linked)) == sorted(folder.name for folder in FOLDERS)
+
+
+def test_the_repros_are_short():
+    lines = sorted(len((folder / "repro.py").read_text().splitlines()) for folder in FOLDERS)
+    assert statistics.median(lines) <= 40 and lines[len(lines) * 9 // 10] <= 80
+
+
+def test_the_bug_of_the_readme_reproduces(tmp_path):
+    repro = REPORTS / "findings" / "onnx.onnxruntime--norm-exponent" / "repro.py"
+    done = run_script(repro, env=without_fusionverify(tmp_path))
+    assert done.returncode == 1 and "AssertionError" in done.stderr

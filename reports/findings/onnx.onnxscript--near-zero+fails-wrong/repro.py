@@ -1,0 +1,38 @@
+"""sub_0_rule fires although the second operand of Sub is not 0: proved for 0, wrong for 9.313226e-10
+
+Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
+import os, sys
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
+import numpy as np
+import onnx
+import onnxruntime as ort
+import onnxscript.rewriter
+from onnxscript.rewriter.rules import common
+
+before = onnx.parser.parse_model("""
+<ir_version: 8, opset_import: ["" : 18]>
+main (float[3,3] x) => (float[3,3] sub)
+   <float[3,3] W = {0.5,3,2,-1,1,-2,-2,-2,-1}, float[3] b = {2,2,0.5}, float tiny = {9.313226e-10}>
+{
+   matmul = MatMul (x, W)
+   add = Add (matmul, b)
+   relu = Relu (add)
+   sub = Sub (relu, tiny)
+}
+""")
+
+def run(model):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return session.run(['sub'], inputs)
+
+inputs = {'x': np.zeros((3, 3), dtype='float32')}
+inputs['x'][0, 2] = 2
+expected = run(before)
+
+sys.excepthook = sys.__excepthook__  # From here on, an error is the bug.
+after = onnxscript.rewriter.rewrite(before, [common.sub_0_rule])
+actual = run(after)
+old, new = expected[0][0, 0].item(), actual[0][0, 0].item()
+assert new == old or abs(new - old) <= 5e-11, f"sub[0, 0]: expected {old}, actual {new}"
