@@ -66,5 +66,5 @@ $(VENV)/.core: pyproject.toml constraints.txt
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -q fusionverify strategies
+	-$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib fusionverify strategies
 	touch $@ $(VENV)/.core
