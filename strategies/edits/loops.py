@@ -241,7 +241,9 @@ def _options(expr: Expr, store: Store, program: Loops) -> tuple[str, str, dict[s
             if family and name != expr.op and OPERATORS.get(name) and OPERATORS[name].family == family
         )
         options: dict[str, Change] = {
-            name: partial(lambda name, x: replace(x, op=name), name) for name in siblings[:6]
+            name: partial(lambda name, x: replace(x, op=name), name)
+            for name in siblings[:6]
+            if not (name == "div" and expr.args[-1] == Const(0, expr.dtype))
         }
         if len(expr.args) == 2:
             options["with its operands swapped"] = lambda x: replace(x, args=x.args[::-1])

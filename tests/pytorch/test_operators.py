@@ -117,7 +117,7 @@ def _lifted(text):
     function, modelled, original = (
         eval(f"lambda {', '.join(names)}: ({text})", scope),
         set(),
-        lift._Recorder._modelled,
+        lift._Dispatches._modelled,
     )
 
     def spy(self, call, results):
@@ -127,7 +127,7 @@ def _lifted(text):
 
     tool, inputs = compiler("torch"), _inputs()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lift._Recorder, "_modelled", spy)
+        patch.setattr(lift._Dispatches, "_modelled", spy)
         graph = tool.lift(tool.adopt((function, [inputs[name] for name in names])))
     return function, names, graph, modelled
 
