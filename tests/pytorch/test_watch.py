@@ -65,8 +65,6 @@ def run_passes(monkeypatch):
 @pytest.mark.parametrize("mode", ["no_grad", "grad", "freezing"])
 @pytest.mark.parametrize(("model", "shape"), [(transformer, (2, 6, 16)), (ResNet, (2, 3, 8, 8))])
 def test_every_step_is_decided(run_passes, model, shape, mode):
-    if (model, mode) == (ResNet, "freezing"):
-        pytest.skip("post_grad is unknown here: the graph with packed convolution weights does not run")
     torch.manual_seed(0)
     with (
         fv.watch(strict=True, out=None, timeout=60) as watch,
