@@ -54,7 +54,8 @@ def render_index(run: Run) -> str:
         for bug in run.bugs
     )
     listed = ", ".join(_text(f"{name} {version}") for name, version in run.versions.items())
-    counts = f"{len(run.bugs)} bugs, the most harmful first, from {len(run.entries)} findings. {ESTIMATE}"
+    bugs, findings = answer.counted(len(run.bugs), "bug"), answer.counted(len(run.entries), "finding")
+    counts = f"{bugs}, the most harmful first, from {findings}. {ESTIMATE}"
     table = _table(("Compiler", "Pass", "Title", "Class"), rows, len(run.bugs))
     folders = "Each folder has a report, a `repro.py`, both programs and the input."
     return f"# Bugs\n\n{counts}\n{folders}\n\n{table}\n\nVersions: {listed}\n"
