@@ -1,6 +1,7 @@
 """Look for false proofs and false alarms. docs/benchmarks.md has the method."""
 
 import argparse
+import gc
 import multiprocessing
 import os
 import sys
@@ -14,7 +15,7 @@ from benchmarks.soundness.standard import evaluator_agrees, expansions, node_tes
 from fusionverify.judge.verdict import Verdict
 from fusionverify.workers import Worker, WorkerDied
 
-_AT_ONCE = 250
+_AT_ONCE = 1000
 
 
 def _mutants(numbers: range) -> tuple[Counter[str], list[str]]:
@@ -52,6 +53,7 @@ def main() -> int:
     print(f"Node tests: {agreeing[True]} agree, and {agreeing[None]} are not modelled.")
     print(*(f"- disagrees: {name}" for name, agrees in agreement.items() if agrees is False), sep="\n")
     print("Programs to mutate:", {form: len(listed) for form, listed in sources(()).items()}, flush=True)
+    gc.freeze()  # Otherwise each child's collector walks all the tests, again and again.
     counts, last = Counter[str](), args.first + args.mutants
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("fork")) as pool:
         for part, faults in pool.map(

@@ -21,7 +21,7 @@ from fusionverify.adapters.sources import form_of, pair_in
 from fusionverify.adapters.subject import Obstacle, capture
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.programs import Port, outline, specialise, symbolic_sizes
+from fusionverify.ir.programs import Outline, Port, outline, specialise, symbolic_sizes
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.comparison import Comparison
@@ -29,7 +29,9 @@ from fusionverify.trial.comparison import Comparison
 PAIRS = Path(__file__).parents[2] / "tests" / "pairs"
 _MOST_WORK, _SAMPLED_PAIRS = 20_000, 30
 # Compiling with LLVM takes a hundred times as long as a session of onnxruntime.
-_TVM_SHARE = 0.03
+_TVM_SHARE = 0.01
+# Large programs would take all the time, so each is drawn in inverse proportion to its work plus this much.
+_FIXED_COST = 50
 
 
 class Held(NamedTuple):
@@ -41,7 +43,14 @@ class Held(NamedTuple):
     by_reference: bool = False
 
 
-def _ports(form: str, native: Any) -> list[Port] | None:
+class Source(NamedTuple):
+    name: str
+    native: Any
+    work: int
+
+
+def _outline(form: str, native: Any) -> Outline | None:
+    """None for a program that is large or not modelled."""
     program = capture(form, native, whole=False).program
     try:
         found = (
@@ -51,11 +60,11 @@ def _ports(form: str, native: Any) -> list[Port] | None:
         )
     except (Malformed, Unsupported):
         return None
-    return found.inputs if found and found.work <= _MOST_WORK else None
+    return found if found and found.work <= _MOST_WORK else None
 
 
 @cache
-def sources(modules: tuple[str, ...]) -> dict[str, list[tuple[str, Any]]]:
+def sources(modules: tuple[str, ...]) -> dict[str, list[Source]]:
     """For each form, the small programs that are modelled. With `modules`: their node tests, and a sample of the pairs."""
     found: dict[str, list[tuple[str, Any]]] = {"onnx": [], "tir": []}
     entries = json.loads((PAIRS / "index.json").read_text())
@@ -66,7 +75,8 @@ def sources(modules: tuple[str, ...]) -> dict[str, list[tuple[str, Any]]]:
     tests = node_tests(modules).values()
     found["onnx"] += [(test.name, test.model) for test in tests if evaluator_agrees(test)]
     return {
-        form: [each for each in listed if _ports(form, each[1]) is not None] for form, listed in found.items()
+        form: [Source(*each, small.work) for each in listed if (small := _outline(form, each[1]))]
+        for form, listed in found.items()
     }
 
 
@@ -104,14 +114,15 @@ def mutant_pair(number: int, modules: tuple[str, ...] = ()) -> tuple[str, str, A
     """The first pair from this seed in which *before* is legal and *after* is another program."""
     chance = random.Random(number)
     form = "tir" if chance.random() < _TVM_SHARE else "onnx"
+    listed = sources(modules)[form]
     while True:
-        name, native = chance.choice(sources(modules)[form])
+        name, native, _ = chance.choices(listed, [1 / (_FIXED_COST + each.work) for each in listed])[0]
         try:
             before, after = _pair(form, native, chance)
         except Exception:
             continue
         tool = compiler(form)
-        if not tool.same(before, after) and not tool.objection(before) and _ports(form, before) is not None:
+        if not tool.same(before, after) and not tool.objection(before) and _outline(form, before):
             return name, form, before, after
 
 
@@ -122,10 +133,8 @@ def hold(number: int, modules: tuple[str, ...] = ()) -> Held:
     verdict = Comparison(capture(form, before), capture(form, after), None, effort).decide()
     if verdict.verdict != "proved" and not verdict.failed:
         return Held(name, verdict)
-    ports, outputs = (
-        _ports(form, before) or [],
-        [each.name for each in before.graph.output] if form == "onnx" else [],
-    )
+    ports = small.inputs if (small := _outline(form, before)) else []
+    outputs = [each.name for each in before.graph.output] if form == "onnx" else []
     if not verdict.failed:
         old, new = (_runner(form, side, ports, outputs) for side in (before, after))
         fixed = (

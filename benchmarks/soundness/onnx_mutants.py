@@ -84,7 +84,7 @@ def _additive_mask(e: Editor) -> None:
         hidden = e.node(
             "Mul",
             e.node("Sub", e.constant(1, dtype), mask),
-            e.constant(max(huge, np.finfo(dtype).min), dtype),
+            e.constant(max(huge, float(np.finfo(dtype).min)), dtype),
         )
         return e.node("Add", e.node("Add", value, e.constant(e.chance.choice([0.5, 3.3]), dtype)), hidden)
 
