@@ -7,6 +7,7 @@ A folded coefficient is a sum of products of constants. In any order of evaluati
 
 import math
 import zlib
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -181,6 +182,11 @@ class FoldedPolynomials(Polynomials):
             return Poly(dtype, p.terms)
         return Poly(dtype, {m: replace(c, kind=kind) for m, c in p.terms.items()})
 
+    def _as_number(self, truth: Poly, dtype: str) -> Poly:
+        """Written as 1 − test, a condition would put the constants of both branches into one coefficient."""
+        is_sum = dtype in FLOATS and len(truth.terms) > 1
+        return super()._as_number(self.atom("test", "bool", (truth,), "holds") if is_sum else truth, dtype)
+
     def probe(self, p: Poly) -> float:
         """A number that is close for polynomials that are equal modulo rounding."""
         return sum(float(c) * math.prod(map(self._atom_probe, m)) for m, c in p.terms.items())
@@ -198,10 +204,11 @@ class FoldedPolynomials(Polynomials):
         if p.dtype not in FLOATS:
             return super().equal(p, q)
         terms = self._in_atoms_of(p, q)
-        # As in (1 − mask)·10⁹, a large constant can cancel if it is both a factor and an addend.
-        factors = {c.peak for monomial, c in terms.items() if monomial and c.peak >= LARGE}
+        # As in (1 − mask)·10⁹, a large constant can cancel if it is in more than one coefficient.
+        peaks = Counter(c.peak for c in terms.values() if c.peak >= LARGE)
+        cancelling = {peak for peak, count in peaks.items() if count > 1}
         deviations = [
-            self._deviation(p.terms.get(monomial), terms.get(monomial), () if monomial else factors)
+            self._deviation(p.terms.get(monomial), terms.get(monomial), cancelling)
             for monomial in p.terms.keys() | terms.keys()
         ]
         if (worst := max(deviations, default=0.0)) < math.inf:

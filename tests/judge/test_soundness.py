@@ -62,6 +62,45 @@ def test_a_mask_that_is_itself_folded_hides_no_bias():
     assert not without_backend(before, folded(f32(0.7) * f32(0.3))).failed
 
 
+@pytest.mark.parametrize(("dtype", "fill"), [("float", -3.4e38), ("float16", -200)])
+@pytest.mark.parametrize("choice", ["w = Where(c, t, k)", "n = Not(c) w = Where(n, k, t)"])
+def test_the_constant_of_one_branch_excuses_nothing_in_the_other(dtype, fill, choice):
+    def chosen(bias):
+        number = np.float16 if dtype == "float16" else f32
+        return model(
+            f"({dtype}[2] x, bool[2] c) => ({dtype}[2] y)",
+            f"t = Add(x, b) {choice} y = Mul(w, s)",
+            b=number(bias),
+            k=number(fill),
+            s=number([0.3, 0.7]),
+        )
+
+    assert without_backend(chosen(1.7), chosen(1.8)).verdict == "refuted"
+
+
+def test_a_constant_may_be_folded_into_both_branches():
+    signature, constants = (
+        "(float[2] x, bool[2] c) => (float[2] y)",
+        {"b": f32(1.7), "k": f32(-1e9), "s": f32(0.3)},
+    )
+    before = model(signature, "t = Add(x, b) w = Where(c, t, k) y = Mul(w, s)", **constants)
+    folded = {name: value * (f32(0.3) if name != "s" else 1) for name, value in constants.items()}
+    after = model(signature, "p = Mul(x, s) t = Add(p, b) y = Where(c, t, k)", **folded)
+    assert without_backend(before, after).verdict == "proved"
+
+
+def test_a_mask_hides_no_change_of_a_factor():
+    def scaled(gain):
+        return masked(
+            "u = Sub(one, m) v = Mul(u, k) w = Add(v, g) t = Mul(w, x) y = Mul(t, s)",
+            k=-1e9,
+            g=gain,
+            s=[0.3, 0.9],
+        )
+
+    assert without_backend(scaled(0.7), scaled(0.35)).verdict == "refuted"
+
+
 @pytest.mark.parametrize(
     ("last", "verdict"),
     [
@@ -189,6 +228,12 @@ def test_the_default_of_a_nested_local_function_is_kept():
 def test_what_the_checker_rejects_is_invalid_without_a_run():
     before, after = (model("(float[2] x) => (float[2] y)", "y = Gelu(x)", opset) for opset in (20, 18))
     assert without_backend(before, after).reason == "ill-formed"
+
+
+def test_a_rejected_model_that_aborts_onnxruntime_is_invalid():
+    signature = "(float[2, 6] x) => (float[2, 3] p, float[2, 3] q)"
+    before, after = (model(signature, f"p, q = Split<axis = 1, num_outputs = {n}>(x)") for n in (2, 1))
+    assert fv.check(before, after).verdict == "invalid"
 
 
 def test_a_backward_slice_is_emitted_as_it_is_meant():

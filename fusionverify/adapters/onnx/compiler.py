@@ -26,6 +26,7 @@ from fusionverify.ir.limits import MAX_BINARY_BYTES, check_count, check_size
 from fusionverify.ir.ops.schema import Schema
 from fusionverify.ir.programs import Program
 from fusionverify.ir.storage import read_bytes
+from fusionverify.workers import Worker
 
 _LARGEST_SHOWN = 200_000
 
@@ -51,6 +52,10 @@ def _data_file(path: Path, tensor: Any) -> Path:
     if not real.is_file():
         raise UsageError(f"{what} is missing: no file {location!r}")
     return real
+
+
+# A model that the checker rejects can make onnxruntime abort.
+_LOADER: Worker[bytes, bool] = Worker(lambda content: in_onnxruntime(parse(content)) is not None, idle=10.0)
 
 
 class Onnx(Compiler):
@@ -84,9 +89,8 @@ class Onnx(Compiler):
         else:
             return None
         try:
-            return Objection(
-                detail, fatal=in_onnxruntime(native) is None and "No Op registered" not in detail
-            )
+            loads = _LOADER(native.SerializeToString())
+            return Objection(detail, fatal=not loads and "No Op registered" not in detail)
         except Exception:
             return Objection(detail)
 

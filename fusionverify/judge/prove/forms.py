@@ -124,7 +124,15 @@ class Prover:
 
     def unequal(self) -> Iterator[Element]:
         """The elements whose forms differ over the reals."""
-        return (element for element in self.changed if not self.real.equal(*self._pair.roots[element]))
+        algebras = [self.real]
+        if (
+            self.folded and "bool" in self._pair.terms.dtypes
+        ):  # Only exact forms know that two branches make a whole.
+            algebras.append(Forms(self._pair.terms, Polynomials(exact_casts=True), self._effort))
+        roots = self._pair.roots
+        return (
+            element for element in self.changed if not any(each.equal(*roots[element]) for each in algebras)
+        )
 
     def surely_differs(self, element: Element) -> bool:
         """Distinct real polynomials in the inputs alone are distinct functions."""
