@@ -28,7 +28,7 @@ def _mutants(numbers: range) -> tuple[Counter[str], list[str]]:
                 held = Held("", Verdict("unknown", detail=str(error)[-300:]), "no answer")
             counts[held.fault or held.verdict.verdict] += 1
             faults += [f"- mutant {number} of {held.source}: {held.fault}: {held.verdict}"] * (
-                held.fault not in ("", "not runnable")
+                held.fault not in ("", "not runnable", "rounding")
             )
     return counts, faults
 

@@ -13,7 +13,7 @@ import numpy as np
 
 import fusionverify as fv
 from benchmarks.soundness import onnx_mutants, tvm_mutants
-from benchmarks.soundness.oracle import Run, differ, probes
+from benchmarks.soundness.oracle import Run, agree_in_double, differ, probes
 from benchmarks.soundness.standard import evaluator_agrees, node_tests
 from fusionverify.adapters.onnx.running import in_onnxruntime, reference
 from fusionverify.adapters.registry import compiler
@@ -35,7 +35,10 @@ _FIXED_COST = 50
 
 
 class Held(NamedTuple):
-    """`fault` is `false proof`, `false alarm`, `not runnable` for an alarm that no run can check, or empty."""
+    """`fault` is `false proof`, `false alarm`, or empty.
+
+    It is `not runnable` for an alarm that no run can check, and `rounding` for a proof whose runs differ by that alone.
+    """
 
     source: str
     verdict: Verdict
@@ -130,8 +133,10 @@ def hold(number: int, modules: tuple[str, ...] = ()) -> Held:
     """Run it in a child process: a wrong program can kill the backend."""
     name, form, before, after = mutant_pair(number, modules)
     effort = Effort(patient=False, deadline=time.monotonic() + 5)
-    verdict = Comparison(capture(form, before), capture(form, after), None, effort).decide()
-    if verdict.verdict != "proved" and not verdict.failed:
+    sides = capture(form, before), capture(form, after)
+    verdict = Comparison(*sides, None, effort).decide()
+    is_rejected = verdict.verdict == "invalid" and sides[1].objection
+    if is_rejected or (verdict.verdict != "proved" and not verdict.failed):
         return Held(name, verdict)
     ports = small.inputs if (small := _outline(form, before)) else []
     outputs = [each.name for each in before.graph.output] if form == "onnx" else []
@@ -157,8 +162,9 @@ def hold(number: int, modules: tuple[str, ...] = ()) -> Held:
         ):  # A fault of one kernel is no false proof, so the reference must agree.
             old, new = (_runner(form, side, ports, outputs, literally=True) for side in (before, after))
             wrong_on = [each for each in wrong_on if not (old and new) or differ(old, new, each) is not False]
-        is_wrong = bool(wrong_on)
-        return Held(name, verdict, "false proof" * bool(is_wrong))
+        if wrong_on and form == "onnx" and agree_in_double(before, after, wrong_on):
+            return Held(name, verdict, "rounding")
+        return Held(name, verdict, "false proof" * bool(wrong_on))
     if form == "tir" and (verdict.verdict == "invalid" or verdict.reason == "undefined"):
         return Held(name, verdict)  # It is not safe to run, and a run need not show anything.
     # onnxruntime hides a loss of precision, and lacks the newest opsets. The reference evaluator then stands in.

@@ -4,10 +4,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
 
+from fusionverify.adapters.onnx.running import reference
 from fusionverify.ir.dtypes import FLOATS, Array, numpy_type, widest
 from fusionverify.ir.programs import Port
 
+_LARGEST_CONSTANT = 1e5
 Run = Callable[[Mapping[str, Array]], Sequence[Array]]
 
 
@@ -52,3 +56,40 @@ def _unlike(a: Any, b: Any, exactly: bool) -> bool:
     return not np.allclose(
         widest(a), widest(b), tolerance, tolerance * max(1, np.median(np.abs(widest(a))) if a.size else 0)
     )
+
+
+def _in_double(model: Any, narrow: set[int]) -> Run:
+    wide = onnx.ModelProto()
+    wide.CopyFrom(model)
+    graph, attributes = wide.graph, [each for node in wide.graph.node for each in node.attribute]
+    graph.ClearField("value_info")
+    for tensor in (*graph.initializer, *(each.t for each in attributes if each.HasField("t"))):
+        if tensor.data_type in narrow:
+            values = numpy_helper.to_array(tensor).astype(np.float64)
+            capped = np.where(np.isinf(values), values, values.clip(-_LARGEST_CONSTANT, _LARGEST_CONSTANT))
+            tensor.CopyFrom(numpy_helper.from_array(capped, tensor.name))
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i in narrow:
+            attribute.i = TensorProto.DOUBLE
+    run = reference(wide)
+    return lambda inputs: run(
+        None,
+        {
+            name: each.astype(np.float64) if each.dtype.name in FLOATS else each
+            for name, each in inputs.items()
+        },
+    )
+
+
+def agree_in_double(before: Any, after: Any, trials: Sequence[Mapping[str, Array]]) -> bool:
+    """With the float types of *before* widened, and no constant so large that it swallows what is added to it.
+
+    A proof is about real numbers, so a difference that this removes is not against it.
+    """
+    graph = before.graph
+    used = {each.type.tensor_type.elem_type for each in graph.input} | {
+        each.data_type for each in graph.initializer
+    }
+    narrow = used & {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT} | {TensorProto.DOUBLE}
+    old, new = (_in_double(side, narrow) for side in (before, after))
+    return all(differ(old, new, inputs) is False for inputs in trials)
