@@ -21,7 +21,7 @@ from fusionverify.findings.recorder import Recorder
 from fusionverify.strategies.space import Recipe
 from fusionverify.workers import Worker, WorkerDied
 
-_CASES = {"tvm.fuse_reduction_epilogue": 10_000, "onnx.onnxruntime": 4_000}
+_CASES = {"tvm.fuse_reduction_epilogue": 20_000, "onnx.onnxruntime": 8_000}
 _BATCHES_PER_NATIVE_RUN = 2
 
 

@@ -19,7 +19,7 @@ from fusionverify.adapters.onnx.running import in_onnxruntime, reference
 from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.sources import form_of, pair_in
 from fusionverify.adapters.subject import Obstacle, capture
-from fusionverify.ir.dtypes import Array
+from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.programs import Outline, Port, outline, specialise, symbolic_sizes
 from fusionverify.judge.effort import Effort
@@ -95,6 +95,8 @@ def _runner(
         if form == "tir":
             compiled = compiler(form).build(native)
             return lambda inputs: compiled([inputs[port.name] for port in ports])
+        if not literally and any(numpy_type(port.dtype).isbuiltin != 1 for port in ports):
+            return None  # onnxruntime's Python interface takes no such array.
         session = reference(native) if literally else in_onnxruntime(native)
     except Unsupported:
         return None

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from typing import Literal, TypeAlias
 
 from fusionverify.adapters.protocol import Feed, Runner
 from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.subject import Subject
-from fusionverify.ir.backend import BackendFailure, Results, Shaken, Side
+from fusionverify.ir.backend import SIDES, BackendFailure, Results, Shaken, Side
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, one_line
 from fusionverify.ir.graph import Graph
@@ -17,33 +19,39 @@ from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 _LONGEST_RUN = 600.0
 
 
+Build: TypeAlias = tuple[str, bytes, str]
+"""The form, the frozen program and its entry."""
+Request: TypeAlias = tuple[Side, Build | Feed]
+
+
 class _Server:
     def __init__(self) -> None:
         self._built: dict[Side, Runner] = {}
         # A thread pool that the parent had started is dead after the fork. TVM keeps one for each thread.
         self._thread = ThreadPoolExecutor(1)
 
-    def __call__(self, request: tuple[Side, tuple[str, bytes, str] | Feed]) -> Results:
-        side, payload = request
-        building = isinstance(payload, tuple)
+    def __call__(self, requests: Sequence[Request]) -> list[Results]:
+        """The results of the feeds, which come after the builds."""
+        stage: Literal["load", "run"] = "load"
         try:
-            if isinstance(payload, tuple):
-                tool = compiler(payload[0])
-                self._built.pop(side, None)
-                self._built[side] = tool.build(tool.thaw(payload[1]), payload[2])
-                return Results()
-            results = self._thread.submit(self._built[side], payload).result()
-            return results if isinstance(results, Results) else Results(results)
+            for side, payload in requests:
+                if isinstance(payload, tuple):
+                    tool = compiler(payload[0])
+                    self._built.pop(side, None)
+                    self._built[side] = tool.build(tool.thaw(payload[1]), payload[2])
+            stage, feeds = "run", [(side, feed) for side, feed in requests if isinstance(feed, Feed)]
+            found = self._thread.submit(lambda: [self._built[side](feed) for side, feed in feeds]).result()
+            return [each if isinstance(each, Results) else Results(each) for each in found]
         except (Unsupported, MemoryError) as error:
             raise BackendFailure("unavailable", one_line(error)) from None
         except Exception as error:
-            raise BackendFailure("load" if building else "run", one_line(error)) from None
+            raise BackendFailure(stage, one_line(error)) from None
 
 
 class NativeRunner:
     def __init__(self) -> None:
         self._worker = Worker(_Server())
-        self._loaded: dict[Side, tuple[str, bytes, str]] = {}
+        self._loaded: dict[Side, Build] = {}
 
     def close(self) -> None:
         self._worker.close()
@@ -51,17 +59,34 @@ class NativeRunner:
 
     def run(self, side: Side, subject: Subject, feed: Feed, deadline: float) -> Results:
         try:
-            if self._loaded.get(side) != (key := (subject.form, subject.frozen, subject.entry)):
+            if self._loaded.get(side) != (key := _build(subject)):
                 self._loaded.pop(side, None)
-                self._worker((side, key), _left(deadline))
+                self._worker([(side, key)], _left(deadline))
                 self._loaded[side] = key
-            return self._worker((side, feed), _left(deadline))
+            return self._worker([(side, feed)], _left(deadline))[0]
         except WorkerDied as death:
             was_loaded = side in self._loaded
             self._loaded.clear()
             if isinstance(death, WorkerTimedOut) or "SIGKILL" in death.cause:
                 raise BackendFailure("unavailable", f"the backend was stopped: {death}") from None
             raise BackendFailure("run" if was_loaded else "load", f"the backend {death}") from None
+
+    def run_all(
+        self, subjects: Sequence[Subject], feeds: Sequence[tuple[Side, Feed]], deadline: float
+    ) -> list[Results]:
+        """In one exchange, which costs as much as a small run. Empty if anything fails, and then `run` says what."""
+        wanted, loaded, self._loaded = dict(zip(SIDES, map(_build, subjects), strict=True)), self._loaded, {}
+        builds = [(side, key) for side, key in wanted.items() if loaded.get(side) != key]
+        try:
+            results = self._worker([*builds, *feeds], _left(deadline))
+        except (BackendFailure, WorkerDied):
+            return []
+        self._loaded = wanted
+        return results
+
+
+def _build(subject: Subject) -> Build:
+    return subject.form, subject.frozen, subject.entry
 
 
 class NativeBackend:
@@ -76,6 +101,14 @@ class NativeBackend:
     ) -> None:
         self._runner, self._subjects, self._deadline = runner, cache(subjects), deadline
         self.shows_values = all(compiler(form).shows_values for form in forms)
+        self._ready: list[tuple[Side, Sequence[Array], Results]] = []
+
+    def expect(self, trials: Sequence[Sequence[Array]]) -> None:
+        runs = [(side, inputs) for inputs in trials for side in SIDES]
+        with suppress(BackendFailure):
+            feeds = [(side, self._feed(side, [each.copy() for each in inputs])) for side, inputs in runs]
+            results = self._runner.run_all(self._subjects(), feeds, self._deadline) if feeds else []
+            self._ready = [(*run, found) for run, found in zip(runs, results, strict=False)]
 
     def __call__(
         self,
@@ -85,11 +118,19 @@ class NativeBackend:
         shaken: Shaken | None = None,
         literally: bool = False,
     ) -> Results:
-        subject, feed = self._subjects()[side == "after"], Feed(inputs)
-        if isinstance(graph := subject.program, Graph):
+        for known_side, known_inputs, results in () if wanted or shaken or literally else self._ready:
+            if known_side == side and known_inputs is inputs:
+                return results
+        feed = self._feed(side, inputs, wanted)
+        feed.shaken, feed.literally = shaken or {}, literally
+        return self._runner.run(side, self._subjects()[side == "after"], feed, self._deadline)
+
+    def _feed(self, side: Side, inputs: Sequence[Array], wanted: Sequence[str] = ()) -> Feed:
+        feed = Feed(inputs)
+        if isinstance(graph := self._subjects()[side == "after"].program, Graph):
             feed.names, feed.wanted = [each.name for each in graph.inputs], wanted or graph.outputs
-            feed.shaken, feed.literally, feed.written = shaken or {}, literally, graph.written_positions
-        return self._runner.run(side, subject, feed, self._deadline)
+            feed.written = graph.written_positions
+        return feed
 
 
 def _left(deadline: float) -> float:

@@ -22,6 +22,8 @@ from fusionverify.ir.errors import UsageError
 from fusionverify.ir.files import write_file
 
 STATE = "state.json"
+# Saving takes at most one part in this many of a run.
+_SAVING_SHARE = 200
 
 
 class State(Struct):
@@ -113,7 +115,7 @@ class Fuzzing:
         for identity in state.found:
             recorder.recall(identity)
         self.findings = recorder.findings
-        self._lanes, self._interrupted, self._saved = lanes, False, -math.inf
+        self._lanes, self._interrupted, self._next_save = lanes, False, -math.inf
         self._is_over, self._resumed_at = False, resumed and self._cases()
 
     def _check_resumable(self, stored: dict[str, Finding]) -> None:
@@ -165,12 +167,13 @@ class Fuzzing:
     def checkpoint(self, always: bool = False) -> None:
         """Findings are on disk before a checkpoint counts their batch as done."""
         unsaved = len(self._state.found) != len(self.findings)
-        if self._out and (always or unsaved or time.monotonic() - self._saved > 2):
-            self._state.found, self._state.seconds = sorted(self.findings), time.monotonic() - self._started
+        if self._out and (always or unsaved or time.monotonic() > self._next_save):
+            began = time.monotonic()
+            self._state.found, self._state.seconds = sorted(self.findings), began - self._started
             write_file(self._out / "run.json", storage.dumps(self.snapshot(), indent=None))
             if not self._interrupted:  # Ctrl-C can strike between counting a batch and writing its finding.
                 write_file(self._out / STATE, storage.dumps(self._state, indent=None))
-            self._saved = time.monotonic()
+            self._next_save = began + max(2, _SAVING_SHARE * (time.monotonic() - began))
 
     def snapshot(self) -> Run:
         for plan in self._plans:

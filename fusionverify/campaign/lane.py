@@ -179,8 +179,7 @@ class _Hunt(Examiner):
                 for r, c in zip(chunk, cases, strict=True)
             ]
             self.trial.prepare(
-                [c for r, c, seen in rows if c is not None and not (seen or cause_within(r, self._known))],
-                self._deadline,
+                [c for r, c, seen in rows if c is not None and not (seen or cause_within(r, self._known))]
             )
             for recipe, case, seen in rows:
                 if case is None:
@@ -322,7 +321,9 @@ class _Hunt(Examiner):
         self.trial.restart()
         outcome = self._guarded(lambda deadline: self.trial.decide(case, deadline).explain(), GRACE)
         repeats = 0 if outcome.verdict.reason in ("hang", "memory") else 4
-        if outcome.verdict.failed and all(self._verdict(case, look.natively).failed for _ in range(repeats)):
+        if outcome.verdict.failed and all(
+            self._fails_again(case, outcome, look.natively) for _ in range(repeats)
+        ):
             is_kept = self._keep(case, outcome, *shrunk[1:])
             why_not = f"{self._target.end_to_end} does not crash where the passes alone do"
             return look.verdict if is_kept else Verdict("unknown", "not-confirmed", why_not)

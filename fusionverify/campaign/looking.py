@@ -112,6 +112,19 @@ class Examiner:
             self._harvest.tally.backend_faults[str(key)[:200]] = verdict.backend_fault
         return Look(case, verdict, attempt, natively)
 
+    def _fails_again(self, case: Any, outcome: Outcome, natively: bool) -> bool:
+        """The same result as the last time needs no second verdict, unless it took a run to show the fault."""
+        if (
+            outcome.after
+            and not natively
+            and isinstance(self.trial, RewriteTrial)
+            and isinstance(case, Program)
+        ):
+            is_whole = not outcome.after.others and outcome.verdict.verdict == "refuted"
+            if is_whole and self.trial.result(case, self._deadline + GRACE) == outcome.after.program:
+                return True
+        return self._verdict(case, natively).failed
+
     def _fails_after(self, look: Look, calls: Sequence[Any]) -> bool:
         self.trial.restart()
         for case in calls:

@@ -35,6 +35,9 @@ class Backend(Protocol):
         With `literally`, every step rounds to its declared type, even where the runtime would use a wider one.
         """
 
+    def expect(self, trials: Sequence[Sequence[Array]]) -> None:
+        """Both sides are about to be run on these very lists, which may be quicker all at once."""
+
 
 class BackendFailure(Exception):
     """`stage` is `load` or `run` where the program is at fault, and `unavailable` where it may not be."""

@@ -1,5 +1,6 @@
 """Holding the evaluator's conclusions against real runs."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -46,6 +47,9 @@ class MachineBackend:
             return Results(map(np.asarray, run(self._sides[side], MachineEngine(), inputs)))
         except Unsupported as gap:
             raise BackendFailure("unavailable", f"{gap} is not modelled") from None
+
+    def expect(self, trials: Sequence[Sequence[Array]]) -> None:
+        """Nothing is gained by knowing."""
 
 
 class Runs:
@@ -186,6 +190,9 @@ class Runs:
         # Only a trap can kill a backend, so a search runs a proved pair first, and evaluates only what differs.
         is_hasty = is_proved and not self._effort.patient
         draws = self._defined_inputs(None if is_hasty else domain)
+        if self.backend and not self._effort.patient:
+            self.backend.expect(first := list(itertools.islice(draws, runs)))
+            draws = itertools.chain(first, draws)
         while self.backend and compared < runs and (inputs := next(draws, None)) is not None:
             if (results := self.both(inputs)) is None:
                 continue

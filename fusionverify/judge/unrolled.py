@@ -97,7 +97,9 @@ class Scalars:
             answer = search.by_solver(doubtful)
             yield from answer.leads
             # To the solver every input is defined, and a test of NaN is not.
-            if answer.proved and not (less_defined and self._effort.cut) and not prover.tests_nan:
+            is_decisive = not (less_defined and self._effort.cut) and not prover.tests_nan
+            # It also finds anything equal to a *before* that is never defined.
+            if answer.proved and is_decisive and search.usable:
                 doubtful, method, by_solver = [], "Z3 found the forms equal", True
         if narrowed := prover.narrowed(by_solver or bool(doubtful)):
             yield from search.by_trials(list(narrowed), narrowed=frozenset().union(*narrowed.values()))

@@ -75,7 +75,7 @@ class AuditTrial:
     def __init__(self, target: Target, limits: Limits) -> None:
         self.sandbox = Sandbox(_Calls, target, limits)
 
-    def prepare(self, cases: Sequence[Case], deadline: float) -> None:
+    def prepare(self, cases: Sequence[Case]) -> None:
         """An audit takes far longer than a turn with the child."""
 
     def restart(self) -> None:

@@ -32,15 +32,22 @@ class RewriteTrial:
         self.sandbox = Sandbox(Rewriter, target, limits)
         self._numbers = itertools.count()
         self._ready: dict[int, tuple[Rewrite, Sides | Verdict]] = {}
+        self._coming: dict[int, Program] = {}
 
     def restart(self) -> None:
+        self._coming.clear()
         self._ready.clear()
         self.sandbox.restart()
 
-    def prepare(self, cases: Sequence[Case], deadline: float) -> None:
-        calls = [Rewrite(next(self._numbers), case) for case in cases if not isinstance(case, Scheduled)]
+    def prepare(self, cases: Sequence[Case]) -> None:
+        self._coming = {id(case): case for case in cases if not isinstance(case, Scheduled)}
+        self._ready.clear()
+
+    def _look_ahead(self, deadline: float) -> None:
+        calls = [Rewrite(next(self._numbers), case) for case in self._coming.values()]
         answers = self.sandbox.ask_several(calls, deadline)
-        self._ready = {id(calls[at].source): (calls[at], answer) for at, answer in answers.items()}
+        self._ready |= {id(calls[at].source): (calls[at], answer) for at, answer in answers.items()}
+        self._coming = {key: case for key, case in self._coming.items() if answers and key not in self._ready}
 
     def result(self, program: Program, deadline: float, without: tuple[str, ...] = ()) -> object:
         """What the target makes of a program, or how it fails, with nothing judged. None if it declines."""
@@ -53,6 +60,9 @@ class RewriteTrial:
         self, case: Case | Subject, deadline: float, without: tuple[str, ...] = (), step: Step | None = None
     ) -> "Steps":
         """Of a schedule, each step is judged on its own, and the first that does not pass gives the verdict."""
+        if id(case) in self._coming and not (without or step):
+            self._look_ahead(deadline)
+            self._coming.pop(id(case), None)
         if id(case) in self._ready and not (without or step):
             return Steps([_Rewritten(self, *self._ready.pop(id(case)), deadline)])
         source, steps = (case.program, case.steps) if isinstance(case, Scheduled) else (case, [step])

@@ -67,7 +67,7 @@ class Trial(Protocol):
     @property
     def sandbox(self) -> "Sandbox[Any, Any]": ...
 
-    def prepare(self, cases: Sequence[Case], deadline: float) -> None:
+    def prepare(self, cases: Sequence[Case]) -> None:
         """A hint that these cases, 255 at most, are decided next."""
 
     def decide(self, case: Case | Subject, deadline: float, without: tuple[str, ...] = ()) -> Attempt:

@@ -124,6 +124,14 @@ def test_a_reciprocal_that_the_program_computes_counts_as_rounded_under_a_floor(
     assert without_backend(before, after).verdict == "tested"
 
 
+def test_nothing_is_proved_of_a_program_that_always_divides_by_zero():
+    before, after = (
+        model("(float[2] x) => (float[2] y)", "t = Div(x, c) y = Tanh(t)", c=f32(divisor))
+        for divisor in (0, 1)
+    )
+    assert without_backend(before, after).reason == "never-defined"
+
+
 def test_a_trap_counts_even_if_nothing_uses_its_result():
     signature = "(float[3] x, int64[1] i) => (float[3] y)"
     before, after = model(signature, "y = Relu(x)"), model(signature, "unused = Gather(x, i) y = Relu(x)")
