@@ -76,6 +76,22 @@ def test_every_step_is_decided(run_passes, model, shape, mode):
     assert changed and changed <= {"proved", "tested"}, str(watch)
 
 
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")
+def test_nothing_is_proved_about_a_weight_that_mkl_has_packed():
+    weight, x = torch.randn(4, 4), torch.randn(2, 4)
+
+    def linear(packed_from):
+        graph, pack = torch.fx.Graph(), torch.ops.mkl._mkl_reorder_linear_weight
+        given = graph.placeholder("x")
+        given.meta["val"] = x
+        operands = (given, graph.get_attr("packed"), graph.get_attr("plain"), None, 2)
+        graph.output(graph.call_function(torch.ops.mkl._mkl_linear.default, operands))
+        return torch.fx.GraphModule({"packed": pack(packed_from, 2), "plain": weight}, graph)
+
+    verdict = fv.check(linear(weight), linear(-weight))
+    assert verdict.verdict != "proved" and "MKL" in verdict.detail
+
+
 def test_a_wrong_step_is_named(run_passes, cli):
     with fv.watch() as watch:
         run_passes(lambda a, b, c: torch.add(a @ b, c, alpha=2), *torch.randn(3, 2, 2).unbind())

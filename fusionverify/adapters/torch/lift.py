@@ -20,6 +20,7 @@ from fusionverify.adapters.torch.modules import (
     execute,
     name_of,
     placeholders,
+    reads_stored_mkl_weight,
 )
 from fusionverify.adapters.torch.operators import OURS, PROMOTING
 from fusionverify.ir.dtypes import DTYPES, INTEGERS, stored
@@ -111,6 +112,8 @@ class _Dispatches(private.DispatchMode):
                 if not memory.is_known(weight) and name_of(weight.dtype) in DTYPES:
                     memory.bind(weight, memory.constant(weight, node.name), is_fixed=True)
             return weight
+        if node.op == "call_function" and reads_stored_mkl_weight(node):
+            self.unread["the copy of a weight that MKL has packed"] = None
         with self:
             result = call()
         memory.parts.nodes[start:] = (replace(each, label=node.name) for each in memory.parts.nodes[start:])

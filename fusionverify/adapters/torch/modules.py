@@ -138,7 +138,7 @@ def _detached(state: dict[str, Any]) -> dict[str, Any]:
     return {name: computed.get(id(value), value) for name, value in state.items()}
 
 
-def _reads_stored_mkl_weight(node: Any) -> bool:
+def reads_stored_mkl_weight(node: Any) -> bool:
     """MKL's packed weight is valid only at its own address. The node has the plain weight too."""
     return str(node.target).startswith("mkl._mkl_linear") and node.args[1].op == "get_attr"
 
@@ -166,7 +166,7 @@ def execute(
                 return getattr(args[0], node.target)(*args[1:], **kwargs)
             case "output":
                 return [each for each in _flat(args[0]) if each is not None]
-            case "call_function" if _reads_stored_mkl_weight(node):
+            case "call_function" if reads_stored_mkl_weight(node):
                 return torch.nn.functional.linear(args[0], *args[2:4])
         return (state[node.target] if node.op == "call_module" else node.target)(*args, **kwargs)
 
