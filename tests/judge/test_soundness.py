@@ -132,6 +132,18 @@ def test_nothing_is_proved_of_a_program_that_always_divides_by_zero():
     assert without_backend(before, after).reason == "never-defined"
 
 
+def test_a_resize_that_may_exclude_its_only_sample_is_not_modelled():
+    before, after = (
+        model(
+            "(float[1, 1, 2] x) => (float[1, 1, 4] y)",
+            f'y = Resize<nearest_mode = "ceil", exclude_outside = {flag}>(x, , , n)',
+            n=np.int64([1, 1, 4]),
+        )
+        for flag in (0, 1)
+    )
+    assert without_backend(before, after).verdict == "unknown"
+
+
 def test_a_trap_counts_even_if_nothing_uses_its_result():
     signature = "(float[3] x, int64[1] i) => (float[3] y)"
     before, after = model(signature, "y = Relu(x)"), model(signature, "unused = Gather(x, i) y = Relu(x)")

@@ -253,6 +253,8 @@ def resize(
         raise Unsupported(
             "Resize before opset 11, or interpolation of integers, whose rounding is left open,"
         )
+    if exclude_outside and mode == "nearest":
+        raise Unsupported("Resize to the nearest element with exclude_outside, which may leave no element,")
     by_size, how = bool(sizes and sizes.size), coordinate_transformation_mode
     given = sizes if by_size else scales
     assert given is not None
