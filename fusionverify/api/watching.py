@@ -89,7 +89,8 @@ class Watch:
         else:
             outcome = self._judge(adapter, call)
             self.recorder.record(call.name, outcome.verdict, self._evidence(call, outcome))
-            if self._vary and call.again and outcome.verdict.passed:
+            # A program that was too large to judge in time is cut down before it is edited.
+            if self._vary and call.again and (outcome.verdict.passed or outcome.verdict.reason == "timeout"):
                 with suppress(UsageError):  # Not every program can be edited.
                     self._edit(call, call.again)
 

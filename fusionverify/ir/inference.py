@@ -29,12 +29,12 @@ Fallback = Callable[[Node, Unsupported], Sequence[Maybe]]
 
 def _defined(t: Tensors, node: Node, args: Sequence[Maybe]) -> Results:
     attrs = dict(node.attrs)
+    if shape := tuple(size_from(size, {}) for size in _shape_attribute(node)):
+        attrs["shape"] = shape
     if node.program is not None:
         given = [arg for arg in args if arg]
         results = attrs.get("results") or range(len(given), len(given) + len(node.outputs))
-        return t.call(node.program, given, results)  # type: ignore[arg-type]
-    if shape := _shape_attribute(node):
-        attrs["shape"] = tuple(size_from(size, {}) for size in shape)
+        return t.call(node.program, given, results, shape)  # type: ignore[arg-type]
     if node.body is not None:
         return run_body(t, node.body, args)
     if (known := lookup(node.op)) is None:

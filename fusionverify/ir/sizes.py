@@ -40,14 +40,16 @@ def specialise_loops(program: Loops, sizes: Mapping[str, int]) -> Loops:
     )
 
 
-def bound_sizes(program: Loops, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
-    """The sizes that these first arguments give a program."""
+def bound_sizes(
+    program: Loops, shapes: Sequence[tuple[int, ...]], passed: Mapping[str, int]
+) -> dict[str, int]:
+    """The sizes that these first arguments give a program, with those that are `passed` as numbers."""
     pairs = (
         pair
         for buffer, shape in zip(program.params, shapes, strict=False)
         for pair in zip(buffer.shape, shape, strict=False)
     )
-    sizes = {size.name: given for size, given in pairs if isinstance(size, Var)}
+    sizes = {size.name: given for size, given in pairs if isinstance(size, Var)} | dict(passed)
     if missing := set(loop_sizes(program)) - sizes.keys():
         raise Unsupported(f"a call that leaves the size {min(missing)} open")
     return sizes

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from msgspec.structs import replace
 
 from fusionverify.ir.dtypes import INTEGERS, Array, Number, numpy_type, stored
 from fusionverify.ir.errors import Malformed, Unsupported
@@ -290,10 +291,21 @@ class Tensors:
             self.gather(self.expand(self.const(0, "int64"), table.shape[:1]), indices)
         return self._result(shape, table.dtype, indices.size * table.size, lambda e: e.gather(table, indices))
 
-    def call(self, program: Loops, args: Sequence[Tensor], results: Sequence[int]) -> list[Tensor]:
-        """The first parameters are the arguments, and the rest start unwritten. Only `results` may be written."""
+    def call(
+        self, program: Loops, args: Sequence[Tensor], results: Sequence[int], passed: Sequence[int] = ()
+    ) -> list[Tensor]:
+        """The first parameters are the arguments, and the rest start unwritten. Only `results` may be written.
+
+        With `passed`, the parameters that are sizes get these values, and count as none of the above.
+        """
         check_loops(program)
-        sizes = bound_sizes(program, [arg.shape for arg in args])
+        names = [each.name for each in program.params if passed and each.scope == "size"]
+        program = (
+            replace(program, params=tuple(p for p in program.params if p.name not in names))
+            if names
+            else program
+        )
+        sizes = bound_sizes(program, [arg.shape for arg in args], dict(zip(names, passed, strict=True)))
         types = [
             Tensor(tuple(_size(n, sizes) for n in buffer.shape), buffer.dtype) for buffer in program.params
         ]

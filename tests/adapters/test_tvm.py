@@ -134,3 +134,14 @@ def test_bfloat16_runs_natively():
         [np.zeros((2, 4), graph.weights["W1"].dtype)]
     )
     assert output[0].tolist() == fv.fuse_linear(graph).weights["b_fused"].tolist()
+
+
+def test_a_kernel_may_get_an_open_size_beside_its_tensors():
+    text, tool = RELAX.replace("(3, 3)", '(3, "n")'), compiler("relax")
+    before, other = (
+        tvm.script.from_source(text.replace("BODY", f"R.split(R.concat((x, {second}), axis=1), [1], axis=1)"))
+        for second in ("x", "R.negative(x)")
+    )
+    right, wrong = map(tvm.relax.transform.LegalizeOps(), (before, other))
+    afters = (right, tool.emit(tool.lift(right)), wrong)
+    assert [fv.check(before, after).verdict for after in afters] == ["tested", "tested", "refuted"]

@@ -121,6 +121,10 @@ class _Emitter:
             for shape, each in zip(shapes, types, strict=True)
         ]
         result, places = kinds if node.more else kinds[0], dict[str, Any](node.attrs).get("results")
+        if passed := dict[str, Any](node.attrs).get("shape"):
+            sizes, tensors = iter(self._shape(passed)), iter(args)
+            given = node.program.params[: len(args) + len(passed)]
+            args = [next(sizes if each.scope == "size" else tensors) for each in given]
         if places is None:
             return relax.call_tir(function, relax.Tuple(args), result)
         return relax.call_tir_inplace(

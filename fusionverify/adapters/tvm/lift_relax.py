@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import tvm
 import tvm_ffi
 from msgspec.structs import replace
@@ -13,17 +12,15 @@ from tvm import relax
 from fusionverify.adapters.tvm import operators, relax_values
 from fusionverify.adapters.tvm.fields import unread_keys
 from fusionverify.adapters.tvm.lift_tir import lift_tir
+from fusionverify.adapters.tvm.relax_models import in_ours, is_modelled, operand_types
 from fusionverify.adapters.tvm.relax_values import dimensions, dtype_of, size_text, type_of
 from fusionverify.adapters.tvm.spellings import ARGUMENTS, CALL, FROM_PLAIN, FROM_REDUCTIONS, ORIGINS
 from fusionverify.adapters.tvm.versions import constant_data
 from fusionverify.ir.assembly import Assembly
-from fusionverify.ir.dtypes import FLOATS, limits
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.graph import ANY_RANK, Encoded, Graph, Input, Node
-from fusionverify.ir.inference import apply_node, tensor_of
+from fusionverify.ir.graph import ANY_RANK, Graph, Input, Node
 from fusionverify.ir.layers import with_origins
-from fusionverify.ir.ops import OPERATORS
-from fusionverify.ir.tensors import Tensors
+from fusionverify.ir.loops import Loops
 from fusionverify.ir.walk import fresh
 
 __all__ = ["lift_relax", "operators"]
@@ -239,7 +236,7 @@ class _Lifter:
                 attrs["shape"] = self._value(arg, env, depth).sizes
                 kinds.append("shape")
             else:
-                attrs[next(names)] = _argument(arg)
+                attrs[next(names)] = relax_values.argument(arg)
                 kinds.append("value")
         if kinds.count("tensors") > 1:
             raise Unsupported(f"{op} of several tuples")
@@ -265,15 +262,15 @@ class _Lifter:
         if not _count(call.ty):
             raise Unsupported(f"{node.op}, which is called for its effect,")
         kinds = list(call.ty.fields) if isinstance(call.ty, tvm.ir.TupleType) else [call.ty]
-        if not _is_modelled(node, _operand_types(call), kinds, env):
+        if not is_modelled(node, operand_types(call), kinds, env):
             node = replace(node, types=tuple(type_of(kind, env) for kind in kinds))
-            body = _in_ours(node) or self._legalised(node, call, env)
+            body = in_ours(node) or self._legalised(node, call, env)
             node = replace(node, body=body)
         self.parts.nodes.append(node)
 
     def _legalised(self, node: Node, call: Any, env: Env) -> Graph | None:
         """Trust TVM's own definition of the operator."""
-        kinds = _operand_types(call)
+        kinds = operand_types(call)
         key = (node.op, node.attrs, *(type_of(kind, env) for kind in kinds))
         if key not in _BODIES:
             _BODIES[key] = _lowered(call, kinds, env)
@@ -284,11 +281,33 @@ class _Lifter:
             self._unread += body.unread
         return body
 
+    def _kernel_arguments(
+        self, call: Any, program: Loops, env: Env, depth: int
+    ) -> tuple[list[str], tuple[Any, ...]]:
+        """The tensors, and the sizes that stand among them."""
+        given = list(getattr(call.args[1], "fields", ()))
+        is_size = [not isinstance(each.ty, relax.TensorType) for each in given]
+        if not any(is_size):
+            return _flat(self._value(call.args[1], env, depth)), ()
+        wanted = [each.scope == "size" for each in program.params]
+        if (
+            call.attrs is not None
+            or len(call.args) > 2
+            or is_size != wanted[: len(given)]
+            or any(wanted[len(given) :])
+        ):
+            raise Unsupported("this way to pass numbers to a kernel")
+        tensors = [
+            self._value(each, env, depth) for each, size in zip(given, is_size, strict=True) if not size
+        ]
+        return _flat(tensors), tuple(size_text(each, env) for each in itertools.compress(given, is_size))
+
     def _kernel(self, call: Any, env: Env, depth: int, name: str | None) -> Any:
-        function, args = self._module[call.args[0]], _flat(self._value(call.args[1], env, depth))
+        function = self._module[call.args[0]]
         if not isinstance(function, tvm.tirx.PrimFunc):
             raise Unsupported("an external kernel")
         program = lift_tir(function)
+        args, sizes = self._kernel_arguments(call, program, env, depth)
         self._unread += [*program.unread, *unread_keys(function.attrs, "attribute")]
         if len(call.args) > 2:
             self._unread.append("the sizes that are passed to a kernel")
@@ -300,10 +319,12 @@ class _Lifter:
             if call.attrs is not None
             else None
         )
-        if (next(new) if places else len(args) + len(kinds)) != len(program.params):
+        if (next(new) if places else len(args) + len(sizes) + len(kinds)) != len(program.params):
             raise Malformed("ill-formed", "a call does not match the parameters of its loop program")
         digest = str(tvm_ffi.structural_hash(function)) if program.opaque else None
-        results = self.parts.several(len(kinds), "call", *args, name=name, results=places, digest=digest)
+        results = self.parts.several(
+            len(kinds), "call", *args, name=name, results=places, digest=digest, shape=sizes or None
+        )
         self.parts.nodes[-1] = replace(
             self.parts.nodes[-1], program=program, types=tuple(type_of(k, env) for k in kinds)
         )
@@ -318,30 +339,6 @@ class _Lifter:
             }
         )
         return _nested(results, call.ty)
-
-
-def _operand_types(call: Any) -> list[Any]:
-    kinds = (kind for arg in call.args for kind in getattr(arg.ty, "fields", [arg.ty]))
-    return [kind for kind in kinds if isinstance(kind, relax.TensorType)]
-
-
-def _is_modelled(node: Node, operands: Sequence[Any], results: Sequence[Any], env: Env) -> bool:
-    """Whether our model takes these attributes, and gives the types that TVM does. Only fixed sizes can show otherwise."""
-    if node.op not in OPERATORS:
-        return False
-    try:
-        given, declared = ([type_of(kind, env) for kind in kinds] for kinds in (operands, results))
-    except Unsupported:
-        return True
-    if any(isinstance(size, str) for each in (*given, *declared) for size in each.shape):
-        return True
-    try:
-        made = apply_node(Tensors(), node, [tensor_of(each) for each in given], None)
-    except Unsupported:
-        return False
-    except Malformed:
-        return True
-    return [each and each[:2] for each in made] == [(each.shape, each.dtype) for each in declared]
 
 
 def _nested(names: list[str], kind: Any) -> Any:
@@ -361,43 +358,6 @@ def _is_as_ours(op: str, attrs: dict[str, Any]) -> bool:
         and "." not in attrs.get("subscripts", "")
         and attrs.get("axis") != ()
     )
-
-
-def _argument(arg: Any) -> Any:
-    try:
-        return (
-            tuple(size_text(each, {}) for each in arg.fields)
-            if hasattr(arg, "fields")
-            else size_text(arg, {})
-        )
-    except Unsupported:
-        if type(arg).__name__ not in ("StringImm", "DataTypeImm", "ExternFunc"):
-            raise
-        return Encoded(str(tvm.ir.save_json(arg)).encode())
-
-
-def _fits(bound: object, dtype: str) -> bool:
-    return isinstance(bound, int | float) and (
-        dtype in FLOATS or limits(dtype)[0] <= bound <= limits(dtype)[1]
-    )
-
-
-def _in_ours(node: Node) -> Graph | None:
-    """A body in our own operators, through which the analyzer can see."""
-    parts, attrs = Assembly(), dict[str, Any](node.attrs)
-    x, dtype = parts.input("x", ANY_RANK, ""), node.types[0].dtype
-    bounds = [attrs.get("low"), attrs.get("high")]
-    if node.op == "relax.clip" and all(_fits(bound, dtype) for bound in bounds):
-        low, high = (parts.constant("limit", np.array(bound), dtype) for bound in bounds)
-        return parts.graph(parts.node("max", parts.node("min", x, high), low))
-    if node.op == "relax.split":
-        sizes = [each.shape[attrs["axis"]] if each.shape != ANY_RANK else "" for each in node.types]
-        if all(isinstance(size, int) for size in sizes):
-            spans = itertools.pairwise(np.cumsum([0, *sizes]).tolist())
-            return parts.graph(
-                *(parts.node("slice", x, axis=attrs["axis"], start=a, stop=b) for a, b in spans)
-            )
-    return None
 
 
 def _lowered(call: Any, kinds: Sequence[Any], env: Env) -> Graph | None:

@@ -89,6 +89,19 @@ def plain(value: Any) -> Attribute | None:
     return Encoded(str(tvm.ir.save_json(value)).encode())
 
 
+def argument(arg: Any) -> Any:
+    try:
+        return (
+            tuple(size_text(each, {}) for each in arg.fields)
+            if hasattr(arg, "fields")
+            else size_text(arg, {})
+        )
+    except Unsupported:
+        if type(arg).__name__ not in ("StringImm", "DataTypeImm", "ExternFunc"):
+            raise
+        return Encoded(str(tvm.ir.save_json(arg)).encode())
+
+
 def attributes_of(attrs: Any) -> dict[str, Any]:
     return {} if attrs is None else {name: plain(getattr(attrs, name)) for name in field_names(attrs)}
 
