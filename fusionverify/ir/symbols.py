@@ -13,7 +13,7 @@ from fusionverify.ir.errors import Unsupported
 
 Size: TypeAlias = "int | Symbolic"
 _Terms: TypeAlias = Mapping[tuple[str, ...], int]
-_ARITHMETIC = {
+ARITHMETIC = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -129,8 +129,8 @@ def size_from(text: int | str, known: Mapping[str, Size]) -> Any:
                 return number
             case ast.UnaryOp(ast.USub(), inner):
                 return -value(inner)
-            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                return _ARITHMETIC[type(op)](value(left), value(right))
+            case ast.BinOp(left, op, right) if type(op) in ARITHMETIC:
+                return ARITHMETIC[type(op)](value(left), value(right))
         raise Unsupported(f"the size {text}")
 
     return value(ast.parse(text, mode="eval").body) if isinstance(text, str) else text

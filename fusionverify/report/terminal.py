@@ -12,6 +12,7 @@ from rich.text import Text
 from fusionverify.findings.finding import Finding
 from fusionverify.findings.run import Run, TargetRun
 from fusionverify.findings.text import harmless, indent, show_finding
+from fusionverify.report.answer import counted
 
 _QUIET_SECONDS, _FEW_BUGS, _MOST_LISTED, _MOST_IDLE = 10.0, 3, 4, 8
 
@@ -46,7 +47,9 @@ def verdict_counts(target: TargetRun) -> str:
 
 
 def one_line(target: TargetRun) -> str:
-    counts = f"{target.cases} cases, fired on {firing_rate(target)}, {len(target.findings)} findings"
+    counts = (
+        f"{target.cases} cases, fired on {firing_rate(target)}, {counted(len(target.findings), 'finding')}"
+    )
     return harmless(f"{target.name}: {counts}" + (f" ({verdict_counts(target)})" if target.cases else ""))
 
 

@@ -1,7 +1,6 @@
 """The parts of a Relax call that are not tensors: sizes, plain arguments and attributes, both ways."""
 
 import ast
-import operator
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -13,16 +12,10 @@ from tvm import relax, tirx
 from fusionverify.adapters.tvm.fields import field_names
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import ANY_RANK, Attribute, Encoded, Type
+from fusionverify.ir.symbols import ARITHMETIC
 from fusionverify.ir.wellformed import check_dtype
 
 _SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "FloorDiv": "//", "FloorMod": "%"}
-_ARITHMETIC = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-}
 
 
 def size_text(size: Any, known: Mapping[int, Any]) -> Any:
@@ -42,7 +35,7 @@ def size_text(size: Any, known: Mapping[int, Any]) -> Any:
 def size_expr(text: int | float | str, variable: Callable[[str], Any]) -> Any:
     def value(node: Any) -> Any:
         if isinstance(node, ast.BinOp):
-            return _ARITHMETIC[type(node.op)](value(node.left), value(node.right))
+            return ARITHMETIC[type(node.op)](value(node.left), value(node.right))
         literal = ast.literal_eval(node)
         return variable(literal) if isinstance(literal, str) else size_expr(literal, variable)
 
