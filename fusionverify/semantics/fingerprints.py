@@ -19,7 +19,7 @@ from fusionverify.ir.scalars import COMPARISONS, DIVISIONS, STEPS
 from fusionverify.ir.tensors import Tensor, Tensors, broadcast
 from fusionverify.semantics.engines import call_in_lanes
 from fusionverify.semantics.residues import Digest, Field, Planes, Size
-from fusionverify.semantics.signs import Sign, Signs, may_fail
+from fusionverify.semantics.signs import POSITIVE, Sign, Signs, may_fail
 
 _UNBOUNDED = (-math.inf, math.inf)
 _MOST_RESIDUES = 2**27
@@ -67,6 +67,13 @@ def _fits(x: Tensor, dtype: str) -> bool:
         else INTEGERS[dtype]
     )
     return all(low <= x.data.span[0] and x.data.span[1] <= high for low, high in (INTEGERS[x.dtype], whole))
+
+
+def _tests_for_underflow(args: Sequence[Tensor]) -> bool:
+    x, zero = args
+    return bool(
+        x.dtype in FLOATS and not x.fixed and x.data.sign.least == POSITIVE and zero.data.span == (0, 0)
+    )
 
 
 def _kind(*args: Tensor) -> str:
@@ -151,6 +158,8 @@ class Fingerprints:
             id(each): each.sign._replace() for each in data
         }  # A square is known by its two signs being one object.
         signs = [own[id(each)] for each in data]
+        if op in COMPARISONS and any(map(_tests_for_underflow, (args, args[::-1]))):
+            raise Unsupported("a test of whether a positive value is zero")
         needs = reduce(_union, (each.needs for each in data))
         result = self._value(op, dtype, args)
         is_step = op in STEPS or (args[0].dtype in FLOATS and dtype not in FLOATS)

@@ -144,6 +144,17 @@ def test_a_resize_that_may_exclude_its_only_sample_is_not_modelled():
     assert without_backend(before, after).verdict == "unknown"
 
 
+@pytest.mark.parametrize("step", ["Log", "Reciprocal"])
+def test_a_guard_against_underflow_may_not_be_dropped(step):
+    def guarded(ending):
+        body = f"p = Softmax(x) c = Greater(p, zero) t = {step}(p) {ending}"
+        return model("(float[2] x) => (float[2] y)", body, zero=f32(0))
+
+    before = guarded("y = Where(c, t, zero)")
+    assert without_backend(before, guarded("m = Cast<to = 1>(c) y = Mul(m, t)")).verdict != "proved"
+    assert without_backend(before, guarded("n = Not(c) y = Where(n, zero, t)")).verdict == "proved"
+
+
 def test_a_trap_counts_even_if_nothing_uses_its_result():
     signature = "(float[3] x, int64[1] i) => (float[3] y)"
     before, after = model(signature, "y = Relu(x)"), model(signature, "unused = Gather(x, i) y = Relu(x)")

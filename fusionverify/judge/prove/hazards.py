@@ -37,6 +37,13 @@ class Hazards:
         self._own: dict[Term, list[Hashable]] = {}
         self._risky: set[Term] = set()
         self._signs: dict[Term, Sign] = {}
+        # Such a value may be positive over the reals, and its test is there because it underflows.
+        self._tested_for_zero = {
+            arg
+            for op, _, args, _ in map(terms.nodes.__getitem__, forms)
+            if op in COMPARISONS and 0 in map(terms.constant, args)
+            for arg in args
+        }
         for term in sorted(forms):
             node = terms[term]
             self._own[term] = [("defined", term)] if term in opaque else list(self._needs(node))
@@ -142,6 +149,8 @@ class Hazards:
         a, b = self._forms[args[0]], self._forms[args[-1]]
         if self._computes_with_infinity(node):
             yield ("infinite", op, *(algebra.key(self._forms[arg]) for arg in args))
+        if op in ("div", "rsqrt", "log", "log2") and args[-1] in self._tested_for_zero:
+            yield self._holds("ne", b)
         if dtype in FLOATS and op in _BY_SIGN and not may_fail(op, dtype, [self._sign(arg) for arg in args]):
             return
         match op:
