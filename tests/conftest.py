@@ -1,4 +1,5 @@
 import gc
+import importlib
 import json
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ pytest_plugins = ["pytester"]
 
 def pytest_collection_finish():
     """The compilers are loaded by now, and no later collection of garbage need walk their objects."""
+    for name in ("networkx", "numpy.ma", "z3"):  # Otherwise each forked check imports them again.
+        importlib.import_module(name)
     gc.collect()
     gc.freeze()
 
