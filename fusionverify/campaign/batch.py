@@ -16,6 +16,8 @@ from fusionverify.strategies.space import check_names
 from fusionverify.trial.outcome import Limits
 
 Cause: TypeAlias = tuple[str, ...]
+COSTLY = ("hang", "memory")
+"""Failures that take a whole limit each time, and so are not tried more often than they must be."""
 
 
 def digest(value: object) -> int:

@@ -16,6 +16,7 @@ from fusionverify.adapters.subject import Subject
 from fusionverify.adapters.target import Target
 from fusionverify.campaign import sweeps
 from fusionverify.campaign.batch import (
+    COSTLY,
     Batch,
     Cause,
     Harvest,
@@ -145,10 +146,9 @@ class _Hunt(Examiner):
             passes = guilty_passes(self._target, self.trial, outcome, self._deadline + GRACE)
         found = evidence(self._target, case, outcome, variants, category, passes)
         judged = partial(self._verdict, natively=outcome.verdict.reason == "lowering")
-        guards = Neighbours(self._source, self._target.form, judged, partial(self._fires, passes)).guards(
-            case, variants
-        )
-        found = found._replace(finding=replace(found.finding, guards=guards))
+        if outcome.verdict.reason not in COSTLY:
+            near = Neighbours(self._source, self._target.form, judged, partial(self._fires, passes))
+            found = found._replace(finding=replace(found.finding, guards=near.guards(case, variants)))
         kept = tried_end_to_end(self._target, found, self._deadline + GRACE)
         self._harvest.found += [kept] if kept else []
         self._known.append(tuple(variants))
@@ -320,14 +320,14 @@ class _Hunt(Examiner):
             case = self.trial.minimised(case, self._deadline) if isinstance(self.trial, AuditTrial) else case
         self.trial.restart()
         outcome = self._guarded(lambda deadline: self.trial.decide(case, deadline).explain(), GRACE)
-        repeats = 0 if outcome.verdict.reason in ("hang", "memory") else 4
+        repeats = 0 if outcome.verdict.reason in COSTLY else 4
         if outcome.verdict.failed and all(
             self._fails_again(case, outcome, look.natively) for _ in range(repeats)
         ):
             is_kept = self._keep(case, outcome, *shrunk[1:])
             why_not = f"{self._target.end_to_end} does not crash where the passes alone do"
             return look.verdict if is_kept else Verdict("unknown", "not-confirmed", why_not)
-        if look.verdict.reason not in ("hang", "memory"):
+        if look.verdict.reason not in COSTLY:
             seen = self._guarded(lambda deadline: attempt.explain(), GRACE)
             if not seen.verdict.failed:
                 return seen.verdict

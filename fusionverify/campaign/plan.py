@@ -14,6 +14,7 @@ from msgspec import Struct, field
 from fusionverify.adapters.target import Target
 from fusionverify.campaign import sweeps
 from fusionverify.campaign.batch import (
+    COSTLY,
     Batch,
     Cause,
     Harvest,
@@ -274,7 +275,7 @@ class Plan:
         left = iter(recipes)
         while (yield from self._has_room()):
             manners = self._manners()
-            costly = [c for c in self._known() if c not in manners or manners[c].kind in ("hang", "memory")]
+            costly = [c for c in self._known() if c not in manners or manners[c].kind in COSTLY]
             wanted = (
                 r for r in left if (everywhere or self._job.owns(r)) and cause_within(r, costly) is None
             )

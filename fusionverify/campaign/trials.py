@@ -12,7 +12,7 @@ from fusionverify.adapters.sources import form_of, load, name_of
 from fusionverify.adapters.subject import Obstacle
 from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import rewrite_of
-from fusionverify.campaign.batch import kind_of_failure
+from fusionverify.campaign.batch import COSTLY, kind_of_failure
 from fusionverify.findings.blame import guilty_passes
 from fusionverify.findings.finding import Finding
 from fusionverify.findings.reducer import reduced
@@ -50,7 +50,7 @@ def reduce_failure(outcome: Outcome, target: Target, limits: Limits) -> tuple[Ou
         or isinstance(before.program, Obstacle)
         or before.program.opaque
         or target.is_analyzer
-        or kind in ("hang", "memory")
+        or kind in COSTLY
     ):
         return outcome, ()
     tool, form = compiler(before.form), before.form

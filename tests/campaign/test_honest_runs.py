@@ -91,11 +91,11 @@ def test_a_rewrite_that_cannot_be_imported_anew_is_told_of_the_fork(pytester, mo
         fv.verify_rewrite(form="graph", examples=2)(lambda graph: pooled(graph))()
 
 
-def test_the_tools_of_a_hung_rewrite_do_not_outlive_it(cli, monkeypatch):
-    monkeypatch.setattr("fusionverify.trial.sandbox.FIRST_CALL", 2.0)
+def test_the_tools_of_a_hung_rewrite_do_not_outlive_it(cli):
     assert cli(*fuzz("hanging_tool", "--trait", "depth", "--examples", 3, "--timeout", "0.2s")).code == 1
     assert only_finding()[1].reason == "hang"
     assert all(map(is_gone, map(int, Path("tools").read_text().split())))
+    assert len(Path("tools").read_text().splitlines()) <= 4, "each hang costs a whole time limit"
 
 
 def test_a_result_of_the_wrong_type_fails_its_repro(cli):
