@@ -16,7 +16,7 @@ env:
 jobs:
   fuzz:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -35,11 +35,19 @@ jobs:
           path: corpus
           key: corpus-${{ matrix.shard }}-${{ github.run_id }}
           restore-keys: corpus-${{ matrix.shard }}-
+      # This step fails the night. It stops after a number of cases, so a quicker runner goes no deeper than the baseline.
       - name: Fuzz
         run: |
           read -ra targets <<< "$TARGETS"
+          fusionverify fuzz "${targets[@]}" --examples 250 --time "$BUDGET" --shard "$SHARD/$SHARDS" \
+            --baseline "$BASELINE" --out "shards/$SHARD"
+      # These compilers have more bugs than the baseline lists. What this step finds goes into the report.
+      - name: Search further
+        if: ${{ !cancelled() }}
+        run: |
+          read -ra targets <<< "$TARGETS"
           fusionverify fuzz "${targets[@]}" --time "$BUDGET" --shard "$SHARD/$SHARDS" \
-            --baseline "$BASELINE" --corpus corpus --out "shards/$SHARD"
+            --baseline "$BASELINE" --corpus corpus --out "shards/$SHARD-further" --exit-zero
       - uses: actions/cache/save@v4
         if: always()
         with:

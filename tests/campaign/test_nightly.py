@@ -219,16 +219,19 @@ def test_the_commands_of_the_workflow(tmp_path):
         if "name" in step
     }
     small = {
-        "TARGETS": "tvm.fuse_reduction_epilogue --examples 12",
-        "BUDGET": "8s",
+        "TARGETS": "tvm.rfactor",
+        "BUDGET": "6s",
         "BASELINE": str(ROOT / workflow["env"]["BASELINE"]),
     }
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = {**os.environ, **small, "PATH": path, "SHARD": "1", "SHARDS": "4", "GITHUB_STEP_SUMMARY": "summary"}
     fuzzed = subprocess.run(["bash", "-ec", scripts["Fuzz"]], cwd=tmp_path, env=env)
     assert fuzzed.returncode in (0, 3), "a slow machine may decide nothing, but nothing may be new"
+    further = {**env, "TARGETS": "reference.fuse_linear --examples 8"}
+    subprocess.run(["bash", "-ec", scripts["Search further"]], cwd=tmp_path, env=further, check=True)
     subprocess.run(["bash", "-ec", scripts["Merge"]], cwd=tmp_path, env=env, check=True)
-    assert "tvm.fuse_reduction_epilogue" in (tmp_path / "summary").read_text()
+    summary = (tmp_path / "summary").read_text()
+    assert "tvm.rfactor" in summary and "reference.fuse_linear" in summary
 
 
 def test_check_and_analyze_write_reports_too(cli, tmp_path):
