@@ -195,9 +195,9 @@ class FoldedPolynomials(Polynomials):
         if atom not in self._probes:
             op, _, args, payload = self.atoms[atom]
             salt = zlib.crc32(repr((op, payload)).encode()) / 2**32
-            self._probes[atom] = (
-                1.5 + math.sin(7 * salt + sum(math.asinh(_finite(self.probe(a))) for a in args)) / 2
-            )
+            # Without the shift, the operands x and −x of every absolute value would cancel.
+            operands = sum(math.asinh(_finite(self.probe(a)) + 1) for a in args)
+            self._probes[atom] = 1.5 + math.sin(7 * salt + operands) / 2
         return self._probes[atom]
 
     def equal(self, p: Poly, q: Poly) -> bool:

@@ -44,7 +44,7 @@ def test_a_model_that_is_one_chain_has_facts_as_a_whole(cli):
     assert [tuple(each.dims) for each in onnx.load("out.onnx").graph.initializer] == [(4, 4), (4,)]
 
 
-@pytest.mark.parametrize(("options", "products"), [(("--shape", "n=1"), 3), (("--when", "always"), 2)])
+@pytest.mark.parametrize(("options", "products"), [((), 3), (("--when", "always"), 2)])
 def test_fuse_changes_only_the_chains(cli, options, products):
     result = cli("fuse", saved(mixed(), "m.onnx"), "-o", "out.onnx", "--json", *options)
     assert (result.code, result.json["verdict"]) == (0, "tested")

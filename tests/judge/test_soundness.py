@@ -5,7 +5,7 @@ import pytest
 import tvm
 from helpers import elementwise, judged, pairs, sides
 from onnx import helper
-from onnx_helpers import model, saved
+from onnx_helpers import model, normal, saved
 
 import fusionverify as fv
 from benchmarks.soundness import mutants, standard
@@ -87,6 +87,13 @@ def test_a_constant_may_be_folded_into_both_branches():
     folded = {name: value * (f32(0.3) if name != "s" else 1) for name, value in constants.items()}
     after = model(signature, "p = Mul(x, s) t = Add(p, b) y = Where(c, t, k)", **folded)
     assert without_backend(before, after).verdict == "proved"
+
+
+def test_folded_weights_are_matched_under_each_of_many_absolute_values():
+    signature, (a, b, c) = "(float[1, 8] x) => (float[1, 8] y)", (normal(8, 8, seed=k) for k in range(3))
+    before = model(signature, "p = MatMul(x, a) q = MatMul(p, b) r = Abs(q) y = MatMul(r, c)", a=a, b=b, c=c)
+    after = model(signature, "q = MatMul(x, w) r = Abs(q) y = MatMul(r, c)", w=a @ b, c=c)
+    assert "canonical forms are equal" in without_backend(before, after).detail
 
 
 def test_a_mask_hides_no_change_of_a_factor():

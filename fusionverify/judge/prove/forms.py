@@ -19,6 +19,8 @@ _NEVER_ROUND = frozenset({"input", "const", "undefined", "select", "pick", "min"
 _CHUNK = 50
 # Elements that share much of their work are quicker to expand together than to tell apart.
 _MOST_OVERLAP = 8
+# Coefficients that carry their rounding make expanding this much dearer.
+_FOLDING_COST = 8
 
 
 class Forms:
@@ -114,7 +116,8 @@ class Prover:
     def _distinct(self, roots: list[tuple[Term, Term]], shared: set[Term]) -> list[tuple[Term, Term]]:
         """One output element of each pattern. What holds for it holds for the others."""
         terms = self._pair.terms
-        if len(terms.pattern(roots[0], shared)) * len(roots) > _MOST_OVERLAP * len(terms.nodes):
+        most = _MOST_OVERLAP * (_FOLDING_COST if self.folded else 1)
+        if len(terms.pattern(roots[0], shared)) * len(roots) > most * len(terms.nodes):
             return roots
         return list({terms.pattern(each, shared): each for each in roots}.values())
 
