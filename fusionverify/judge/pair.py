@@ -20,7 +20,6 @@ from fusionverify.semantics.accesses import Uncovered
 from fusionverify.semantics.bounds import UNDEFINED, Bounded, Bounds
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.engines import BoundsEngine, Elementwise, element_of, objects
-from fusionverify.semantics.folding import LARGE
 from fusionverify.semantics.lanes import is_stepwise
 from fusionverify.semantics.loops import LoopEvaluator
 from fusionverify.semantics.machine import Machine
@@ -245,17 +244,11 @@ class Pair:
 
     @cached_property
     def lost_constants(self) -> set[Number]:
-        """A tensor of weights is folded as a whole, even if some of its values turn up again, or all.
-
-        But large values that are all still there, as those of a mask, were not folded.
-        """
+        """A tensor of weights is folded as a whole, even if some of its values turn up again."""
         old, new = self._constants
         if not (old & new and isinstance(self.before, Graph) and isinstance(self.after, Graph)):
             return old - new
-        kept, tensors = set(_weight_sizes(self.after)), list(_weight_sizes(self.before))
-        if old <= new and kept.issuperset(tensors):
-            return set()
-        return old - new.difference(*(sizes for sizes in tensors if sizes not in kept or sizes[-1] < LARGE))
+        return old - new.difference(*set(_weight_sizes(self.before)).difference(_weight_sizes(self.after)))
 
     @property
     def new_constants(self) -> set[Number]:

@@ -54,6 +54,11 @@ class Folded:
     def roundings(self) -> int:
         return 0 if self.exact else max(self.steps + self.terms - 1, 1)
 
+    @property
+    def large(self) -> float:
+        """From here on, the rounding of a constant can hide a change of an ordinary one."""
+        return LARGE if self.kind.precision > FLOATS["float16"].precision else math.sqrt(LARGE)
+
     def gamma(self, roundings: int) -> float:
         return min(1.07 * roundings * self.kind.unit, LARGEST_ROUNDING)
 
@@ -205,7 +210,7 @@ class FoldedPolynomials(Polynomials):
             return super().equal(p, q)
         terms = self._in_atoms_of(p, q)
         # As in (1 − mask)·10⁹, a large constant can cancel if it is in more than one coefficient.
-        peaks = Counter(c.peak for c in terms.values() if c.peak >= LARGE)
+        peaks = Counter(c.peak for c in terms.values() if c.peak >= c.large)
         cancelling = {peak for peak, count in peaks.items() if count > 1}
         deviations = [
             self._deviation(p.terms.get(monomial), terms.get(monomial), cancelling)
@@ -227,8 +232,10 @@ class FoldedPolynomials(Polynomials):
             return 0.0
         if new is None:
             self.flushed |= old.mass < old.kind.smallest_normal
-        elif new.peak in cancelling and allowance * LARGE > min(old.least, new.least) < new.peak / LARGE:
+        elif new.peak in cancelling and allowance * LARGE > min(old.least, new.least) < new.peak / new.large:
             return math.inf
+        if old.peak >= old.large and abs(float(old)) < min(old.peak / old.large, allowance * LARGE):
+            return math.inf  # It has cancelled within this coefficient.
         size = abs(float(replace(old, value=gap)))
         is_explained = (
             old.lost and 0 < size <= allowance + old.floor * (new is not None) and old.mass < math.inf

@@ -96,6 +96,24 @@ def test_folded_weights_are_matched_under_each_of_many_absolute_values():
     assert "canonical forms are equal" in without_backend(before, after).detail
 
 
+@pytest.mark.parametrize(
+    ("dtype", "large", "old", "new"),
+    [
+        ("float16", -100, "u = Sub(one, m) v = Mul(u, k) w = Add(x, v)", None),
+        ("float", 1e6, "u = Add(x, k) w = Sub(u, k)", None),
+        ("float", 1e9, "u = Sub(k, k) w = Add(x, u)", "w = Identity(x)"),
+    ],
+)
+def test_a_constant_that_cancels_hides_no_bias(dtype, large, old, new):
+    def scaled(start, bias):
+        number = np.float16 if dtype == "float16" else f32
+        constants = {"one": number(1), "k": number(large), "b": number(bias), "s": number([0.3, 0.9])}
+        signature = f"({dtype}[2] x, {dtype}[2] m) => ({dtype}[2] y)"
+        return model(signature, f"{start} t = Add(w, b) y = Mul(t, s)", **constants)
+
+    assert without_backend(scaled(old, 1.7), scaled(new or old, 1.75)).verdict == "refuted"
+
+
 def test_a_mask_hides_no_change_of_a_factor():
     def scaled(gain):
         return masked(
