@@ -37,7 +37,8 @@ _FIXED_COST = 50
 class Held(NamedTuple):
     """`fault` is `false proof`, `false alarm`, or empty.
 
-    It is `not runnable` for an alarm that no run can check, and `rounding` for a proof whose runs differ by that alone.
+    It is `not runnable` for an alarm that no run can check. A proof whose runs differ is `rounding` if they agree in
+    a wider type, and `miscompiled` if only a kernel that has no reference is at odds with its definition.
     """
 
     source: str
@@ -164,16 +165,25 @@ def hold(number: int, modules: tuple[str, ...] = ()) -> Held:
         ):  # A fault of one kernel is no false proof, so the reference must agree.
             old, new = (_runner(form, side, ports, outputs, literally=True) for side in (before, after))
             wrong_on = [each for each in wrong_on if not (old and new) or differ(old, new, each) is not False]
+        is_private = form == "onnx" and any(node.domain == "com.microsoft" for node in after.graph.node)
+        if wrong_on and is_private:  # The reference lacks onnxruntime's own operators.
+            return Held(
+                name,
+                verdict,
+                "miscompiled" if fv.check(before, after).reason == "lowering" else "false proof",
+            )
         if wrong_on and form == "onnx" and agree_in_double(before, after, wrong_on):
             return Held(name, verdict, "rounding")
         return Held(name, verdict, "false proof" * bool(wrong_on))
     if form == "tir" and (verdict.verdict == "invalid" or verdict.reason == "undefined"):
         return Held(name, verdict)  # It is not safe to run, and a run need not show anything.
     # onnxruntime hides a loss of precision, and lacks the newest opsets. The reference evaluator then stands in.
-    has_kernels = all(_runner(form, side, ports, outputs) for side in (before, after))
+    old, new = (_runner(form, side, ports, outputs) for side in (before, after))
+    has_kernels = old and new and any(differ(old, old, each) is not None for each in probes(ports, number))
     needs_reference = form == "onnx" and (verdict.reason == "precision" or not has_kernels)
     for literally in (False, True)[: 1 + needs_reference]:
-        old, new = (_runner(form, side, ports, outputs, literally) for side in (before, after))
+        if literally:
+            old, new = (_runner(form, side, ports, outputs, literally) for side in (before, after))
         trials = [verdict.witness] if verdict.witness else probes(ports, number)
         with np.errstate(all="ignore"):
             if old and new and any(differ(old, new, inputs, exactly=True) for inputs in trials):

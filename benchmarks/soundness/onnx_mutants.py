@@ -232,6 +232,7 @@ def _reciprocal(e: Editor) -> None:
 def _optimised(e: Editor) -> None:
     from fusionverify.adapters.onnx import rewrites
 
+    onnx.checker.check_model(e.model, full_check=True)  # onnxruntime aborts on some of those that it rejects.
     e.model.CopyFrom(e.chance.choice([rewrites.with_onnxruntime, rewrites.with_onnxslim])(e.model))
 
 
