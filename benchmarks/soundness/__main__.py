@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 import fusionverify as fv
 from benchmarks.measure import table
 from benchmarks.soundness.mutants import Held, hold, sources
-from benchmarks.soundness.standard import evaluator_agrees, expansions, node_tests
+from benchmarks.soundness.standard import REFUTATIONS, evaluator_agrees, expansions, node_tests
 from fusionverify.judge.verdict import Verdict
 from fusionverify.workers import Worker, WorkerDied
 
@@ -34,11 +34,15 @@ def _mutants(numbers: range) -> tuple[Counter[str], list[str]]:
 
 
 def _expansion(position: int) -> tuple[str, Verdict]:
-    plain, expanded = list(expansions())[position]
+    name, plain, expanded = list(expansions())[position]
     try:
-        return expanded.name, fv.check(plain.model, expanded.model, timeout=20)
+        return name, fv.check(plain, expanded, timeout=20)
     except fv.UsageError as error:
-        return expanded.name, Verdict("unknown", "bad-before", str(error))
+        return name, Verdict("unknown", "bad-before", str(error))
+
+
+def _explained(name: str) -> str:
+    return next((why for start, why in REFUTATIONS.items() if name.startswith(start)), "NOT EXPLAINED")
 
 
 def main() -> int:
@@ -48,7 +52,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1)
     parser.add_argument("--no-expansions", action="store_true")
     args = parser.parse_args()
-    agreement = {name: evaluator_agrees(test) for name, test in node_tests().items()}
+    agreement = {name: evaluator_agrees(test) for name, test in node_tests(()).items()}
     agreeing = Counter(agreement.values())
     print(f"Node tests: {agreeing[True]} agree, and {agreeing[None]} are not modelled.")
     print(*(f"- disagrees: {name}" for name, agrees in agreement.items() if agrees is False), sep="\n")
@@ -66,7 +70,14 @@ def main() -> int:
         verdicts = dict(pool.map(_expansion, range(0 if args.no_expansions else len(list(expansions())))))
     tally = Counter(verdict.verdict for verdict in verdicts.values())
     print("", table(("expansions", *tally), [(tally.total(), *tally.values())]), sep="\n")
-    print(*(f"- {name}: {verdict}" for name, verdict in verdicts.items() if verdict.failed), sep="\n")
+    print(
+        *(
+            f"- {name} ({_explained(name)}): {verdict}"
+            for name, verdict in verdicts.items()
+            if verdict.failed
+        ),
+        sep="\n",
+    )
     return int(bool(counts["false proof"] + counts["false alarm"]))
 
 

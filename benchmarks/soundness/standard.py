@@ -20,6 +20,8 @@ from fusionverify.semantics.graphs import run_machine
 DISAGREEMENTS = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "onnxruntime gives our values too",
 }
+REFUTATIONS = {"test_bernoulli_seed": "the body gives 1 with probability 1 − p, and draws other numbers"}
+"""By how the name of an expansion's test starts."""
 
 
 class NodeTest(NamedTuple):
@@ -60,19 +62,21 @@ def sampled_modules(seed: int, count: int) -> list[str]:
 
 
 @cache
-def node_tests(modules: tuple[str, ...] = ()) -> dict[str, NodeTest]:
-    """Those whose inputs and outputs are all tensors of numbers.
-
-    Importing a module makes its tests, which is slow. With `modules`, no others are imported.
-    """
+def _cases(modules: tuple[str, ...]) -> list[Any]:
+    """Importing a module makes its tests, which is slow. With `modules`, no others are imported."""
     from onnx.backend.test.case import node
 
     with warnings.catch_warnings(action="ignore"):
         for name in modules:
             importlib.import_module(f"{node.__name__}.{name}")
-        cases = node._NodeTestCases if modules else node.collect_testcases(None)
+        return list(node._NodeTestCases if modules else node.collect_testcases(None))
+
+
+@cache
+def node_tests(modules: tuple[str, ...] = ()) -> dict[str, NodeTest]:
+    """Those whose inputs and outputs are all tensors of numbers."""
     found = {}
-    for case in cases:
+    for case in _cases(modules):
         inputs, outputs = ([_array(each) for each in side] for side in case.data_sets[0])
         if all(
             isinstance(each, np.ndarray | np.generic) and each.dtype.kind not in "OUS"
@@ -83,13 +87,14 @@ def node_tests(modules: tuple[str, ...] = ()) -> dict[str, NodeTest]:
     return found
 
 
-def expansions() -> Iterator[tuple[NodeTest, NodeTest]]:
-    """Each test of an operator that has a function body, with the same test of that body."""
-    tests = node_tests()
-    for name, expanded in tests.items():
+def expansions() -> Iterator[tuple[str, Any, Any]]:
+    """The name of each test of a function body, the model of the same test of its operator, and its own."""
+    tests = node_tests(())
+    models = {case.name: tests[case.name].model if case.name in tests else case.model for case in _cases(())}
+    for name, expanded in models.items():
         plain, marker, _ = name.partition("_expanded")
-        if marker and plain in tests:
-            yield tests[plain], expanded
+        if marker and plain in models:
+            yield name, models[plain], expanded
 
 
 def evaluator_agrees(test: NodeTest) -> bool | None:

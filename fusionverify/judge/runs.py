@@ -60,7 +60,7 @@ class Runs:
         self.notes: list[str] = []
         self.fault: str | None = None
         self.obstacle: str | None = None
-        self._stand_in = False
+        self.by_stand_in = False
 
     def both(
         self, inputs: Sequence[Array], literally: bool = False
@@ -83,7 +83,7 @@ class Runs:
                     self.notes.append(self.obstacle)
                     self.backend = None
                 return None
-        self._stand_in = any(each.by_stand_in for each in results)
+        self.by_stand_in = any(each.by_stand_in for each in results)
         for old, new, port in zip(*results, self._pair.outputs, strict=False) if results else ():
             if object in (old.dtype, new.dtype):
                 raise Unsupported(f"the output {port.name}, which is not a tensor of numbers,")
@@ -253,7 +253,7 @@ class Runs:
             return (bound, "values") if separated(before, after) and distance(old, new) > bound else None
         if (before.flags | after.flags) & WRAPPED:
             self.notes.append("the backend and the evaluator disagree where a signed integer overflows")
-        elif self._stand_in:
+        elif self.by_stand_in:
             self.notes.append(
                 "the backend cannot run this pair, and its stand-in disagrees with the evaluator"
             )

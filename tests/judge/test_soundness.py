@@ -180,6 +180,15 @@ def test_a_guard_against_underflow_may_not_be_dropped(step):
     assert without_backend(before, guarded("n = Not(c) y = Where(n, zero, t)")).verdict == "proved"
 
 
+def test_the_single_precision_of_the_reference_raises_no_alarm_on_doubles():
+    def gated(body):
+        return model("(double[2, 4] a, double[2, 4] b) => (double[2, 4] y)", body, opset=29)
+
+    before = gated("y = GeGLU(a, b)")
+    afters = (gated(f'g = Gelu<approximate = "{kind}">(a) y = Mul(g, b)') for kind in ("none", "tanh"))
+    assert [fv.check(before, after).verdict for after in afters] == ["tested", "refuted"]
+
+
 def test_a_trap_counts_even_if_nothing_uses_its_result():
     signature = "(float[3] x, int64[1] i) => (float[3] y)"
     before, after = model(signature, "y = Relu(x)"), model(signature, "unused = Gather(x, i) y = Relu(x)")

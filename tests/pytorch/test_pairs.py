@@ -52,7 +52,7 @@ MISLEADING = [
     ("refuted", "xt.T.reshape(-1).mul_(2) + 1", "xt.T.reshape(-1) * 2 + 1"),
     ("proved", "xt.reshape(-1).mul_(2) + 1", "xt.reshape(-1) * 2 + 1"),
     ("tested", "x.t_() + 1", "x.t() + 1"),
-    ("tested", "torch.empty_like(x) + x", "x * 1"),
+    ("unknown", "torch.empty_like(x) + x", "x * 1"),
     ("proved", "torch.empty_like(x).copy_(y)", "y * 1 + x * 0"),
     ("refuted", "(u + u).float()", "u.float() + u"),
     ("refuted", "(i / 2).long()", "i // 2"),

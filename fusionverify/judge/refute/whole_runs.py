@@ -161,6 +161,9 @@ class WholeRuns:
             )
             return None
         bounds = [a + b for a, b in zip(old_noise, new_noise, strict=True)]
+        if self.runs.by_stand_in:  # A reference may compute a function of doubles in single precision.
+            singles = (x.astype(np.float32) if x.dtype == np.float64 else x for x in old)
+            bounds = [*map(np.maximum, bounds, map(least_noise, singles))]
         for position, (gap, bound) in enumerate(zip(gaps, bounds, strict=True)):
             if (beyond := np.where(gap > bound, gap, 0)).any():
                 index = tuple(map(int, np.unravel_index(beyond.argmax(), beyond.shape)))
