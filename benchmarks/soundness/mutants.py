@@ -172,7 +172,7 @@ def hold(number: int, modules: tuple[str, ...] = ()) -> Held:
                 verdict,
                 "miscompiled" if fv.check(before, after).reason == "lowering" else "false proof",
             )
-        if wrong_on and form == "onnx" and agree_in_double(before, after, wrong_on):
+        if wrong_on and form == "onnx" and agree_in_double(before, after, wrong_on, is_steep):
             return Held(name, verdict, "rounding")
         return Held(name, verdict, "false proof" * bool(wrong_on))
     if form == "tir" and (verdict.verdict == "invalid" or verdict.reason == "undefined"):

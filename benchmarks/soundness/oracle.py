@@ -11,7 +11,7 @@ from fusionverify.adapters.onnx.running import reference
 from fusionverify.ir.dtypes import FLOATS, Array, numpy_type, widest
 from fusionverify.ir.programs import Port
 
-_LARGEST_CONSTANT = 1e5
+_LARGEST_CONSTANT, _LARGEST_EXPONENT = 1e5, 50.0
 Run = Callable[[Mapping[str, Array]], Sequence[Array]]
 
 
@@ -58,7 +58,7 @@ def _unlike(a: Any, b: Any, exactly: bool) -> bool:
     )
 
 
-def _in_double(model: Any, narrow: set[int]) -> Run:
+def _in_double(model: Any, narrow: set[int], largest: float) -> Run:
     wide = onnx.ModelProto()
     wide.CopyFrom(model)
     graph, attributes = wide.graph, [each for node in wide.graph.node for each in node.attribute]
@@ -66,7 +66,7 @@ def _in_double(model: Any, narrow: set[int]) -> Run:
     for tensor in (*graph.initializer, *(each.t for each in attributes if each.HasField("t"))):
         if tensor.data_type in narrow:
             values = numpy_helper.to_array(tensor).astype(np.float64)
-            capped = np.where(np.isinf(values), values, values.clip(-_LARGEST_CONSTANT, _LARGEST_CONSTANT))
+            capped = np.where(np.isinf(values), values, values.clip(-largest, largest))
             tensor.CopyFrom(numpy_helper.from_array(capped, tensor.name))
     for attribute in attributes:
         if attribute.name == "to" and attribute.i in narrow:
@@ -81,8 +81,8 @@ def _in_double(model: Any, narrow: set[int]) -> Run:
     )
 
 
-def agree_in_double(before: Any, after: Any, trials: Sequence[Mapping[str, Array]]) -> bool:
-    """With the float types of *before* widened, and no constant so large that it swallows what is added to it.
+def agree_in_double(before: Any, after: Any, trials: Sequence[Mapping[str, Array]], is_steep: bool) -> bool:
+    """With the float types of *before* widened, and no constant so large that it swallows an addend or overflows exp.
 
     A proof is about real numbers, so a difference that this removes is not against it.
     """
@@ -91,5 +91,6 @@ def agree_in_double(before: Any, after: Any, trials: Sequence[Mapping[str, Array
         each.data_type for each in graph.initializer
     }
     narrow = used & {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT} | {TensorProto.DOUBLE}
-    old, new = (_in_double(side, narrow) for side in (before, after))
+    largest = _LARGEST_EXPONENT if is_steep else _LARGEST_CONSTANT
+    old, new = (_in_double(side, narrow, largest) for side in (before, after))
     return all(differ(old, new, inputs) is False for inputs in trials)
