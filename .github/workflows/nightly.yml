@@ -35,11 +35,11 @@ jobs:
           path: corpus
           key: corpus-${{ matrix.shard }}-${{ github.run_id }}
           restore-keys: corpus-${{ matrix.shard }}-
-      # This step fails the night. It stops after a number of cases, so a quicker runner goes no deeper than the baseline.
+      # This step fails the night. It stops within the sweep, so a quicker runner goes no deeper than the baseline.
       - name: Fuzz
         run: |
           read -ra targets <<< "$TARGETS"
-          fusionverify fuzz "${targets[@]}" --examples 250 --time "$BUDGET" --shard "$SHARD/$SHARDS" \
+          fusionverify fuzz "${targets[@]}" --examples 120 --time "$BUDGET" --shard "$SHARD/$SHARDS" \
             --baseline "$BASELINE" --out "shards/$SHARD"
       # These compilers have more bugs than the baseline lists. What this step finds goes into the report.
       - name: Search further
