@@ -145,3 +145,18 @@ def test_a_kernel_may_get_an_open_size_beside_its_tensors():
     right, wrong = map(tvm.relax.transform.LegalizeOps(), (before, other))
     afters = (right, tool.emit(tool.lift(right)), wrong)
     assert [fv.check(before, after).verdict for after in afters] == ["tested", "tested", "refuted"]
+
+
+def test_a_result_that_tvm_cannot_print_is_still_a_finding(cli):
+    Path("my.py").write_text(
+        "import tvm\n\n\ndef retyped(mod):\n"
+        "    return tvm.ir.load_json(tvm.ir.save_json(mod).replace('\"int32\"', '\"float32\"'))\n"
+    )
+    Path("shift.py").write_text(
+        '@T.prim_func(s_tir=True)\ndef main(A: T.Buffer((T.int64(2),), "int32")):\n'
+        "    A[T.int64(0)] = T.shift_left(A[T.int64(1)], 2)\n"
+    )
+    assert cli("check", "shift.py", "--target", "my.py:retyped", "--form", "tir", "--out", "out").code == 1
+    (after,) = Path("out/findings").glob("*/after.py")
+    if "cannot print" in after.read_text():  # The printer of TVM 0.26 takes it.
+        assert isinstance(compiler("tir").read(after, "module"), tvm.IRModule)
