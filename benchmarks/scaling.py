@@ -135,5 +135,5 @@ def rows() -> Iterator[Row]:
             label.format(usual, 10 * usual),
             figure,
             f"the work's {work:.1f}×",
-            max(seconds, memory) <= _NOISE * work,
+            seconds >= 1 / _NOISE and max(seconds, memory) <= _NOISE * work,
         )

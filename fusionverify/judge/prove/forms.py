@@ -116,8 +116,9 @@ class Prover:
     def _distinct(self, roots: list[tuple[Term, Term]], shared: set[Term]) -> list[tuple[Term, Term]]:
         """One output element of each pattern. What holds for it holds for the others."""
         terms = self._pair.terms
-        most = _MOST_OVERLAP * (_FOLDING_COST if self.folded else 1)
-        if len(terms.pattern(roots[0], shared)) * len(roots) > most * len(terms.nodes):
+        share = len(terms.pattern(roots[0], shared)) / len(terms.nodes)
+        has_rows = share < 1  # Where one element reaches all the work, no other repeats it.
+        if share * len(roots) > _MOST_OVERLAP * (_FOLDING_COST if self.folded and has_rows else 1):
             return roots
         return list({terms.pattern(each, shared): each for each in roots}.values())
 
