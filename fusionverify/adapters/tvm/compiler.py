@@ -36,12 +36,13 @@ def _script(native: Native, with_constants: bool) -> str:
     alone = len(functions) == 1 and isinstance(functions[0], tvm.tirx.PrimFunc)
     try:
         lines = str((functions[0] if alone else native).script(show_meta=with_constants)).splitlines()
-    except (
-        Exception
-    ) as error:  # The printer rebuilds some expressions, and refuses ill-typed ones that a pass has made.
-        why, stored = f"# TVM cannot print this program: {one_line(error)}", str(tvm.ir.save_json(native))
-        file = f"\n# Read it as FILE:module.\nimport tvm\n\nmodule = tvm.ir.load_json({stored!r})"
-        return why + file * with_constants
+    except Exception as error:
+        # The printer rebuilds some expressions, and refuses ill-typed ones that a pass has made.
+        why = f"# TVM cannot print this program: {one_line(error)}"
+        if not with_constants:
+            return why
+        stored = str(tvm.ir.save_json(native))
+        return f"{why}\n# Read it as FILE:module.\nimport tvm\n\nmodule = tvm.ir.load_json({stored!r})"
     return "\n".join(line for line in lines if not line.startswith("# from tvm")).strip()
 
 

@@ -129,9 +129,8 @@ class Prover:
     def unequal(self) -> Iterator[Element]:
         """The elements whose forms differ over the reals."""
         algebras = [self.real]
-        if (
-            self.folded and "bool" in self._pair.terms.dtypes
-        ):  # Only exact forms know that two branches make a whole.
+        # Only exact forms know that two branches make a whole.
+        if self.folded and "bool" in self._pair.terms.dtypes:
             algebras.append(Forms(self._pair.terms, Polynomials(exact_casts=True), self._effort))
         roots = self._pair.roots
         return (
