@@ -14,6 +14,7 @@ from benchmarks.measure import Row, cpu_seconds
 from benchmarks.phases import CHECKING, FLOOR, Profile, profiled
 from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.targets import resolve_one, rewrite_of
+from fusionverify.adapters.tvm import running
 from fusionverify.campaign.batch import Batch, Job
 from fusionverify.campaign.executors import Pool
 from fusionverify.campaign.fuzzing import Fuzzing
@@ -29,11 +30,12 @@ def _natively(job: Job, recipe: Recipe) -> float:
     """The CPU time to build and run both sides of one pair, and to compare them."""
     (target,) = job.targets
     tool, program = compiler(target.form), named_space(target.name).build(recipe)
-    before = tool.emit(program)
+    # The adapter compiles a small TVM program more quickly than the usual test does.
+    before, build = tool.emit(program), running.build if target.form == "tir" else tool.build
     after, started = rewrite_of(target)(before), time.process_time()
     with suppress(Exception):
         inputs = drawn_inputs(program, np.random.default_rng(0).standard_normal)
-        natively_close(tool.build(before), tool.build(after), [inputs])
+        natively_close(build(before), build(after), [inputs])
     return time.process_time() - started
 
 

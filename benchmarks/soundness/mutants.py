@@ -13,7 +13,7 @@ import numpy as np
 
 import fusionverify as fv
 from benchmarks.soundness import onnx_mutants, tvm_mutants
-from benchmarks.soundness.oracle import Run, agree_in_double, differ, probes
+from benchmarks.soundness.oracle import Run, agree_in_double, casts_out_of_range, differ, probes
 from benchmarks.soundness.standard import evaluator_agrees, node_tests
 from fusionverify.adapters.onnx.running import in_onnxruntime, reference
 from fusionverify.adapters.registry import compiler
@@ -164,7 +164,12 @@ def hold(number: int, modules: tuple[str, ...] = ()) -> Held:
             wrong_on and form == "onnx"
         ):  # A fault of one kernel is no false proof, so the reference must agree.
             old, new = (_runner(form, side, ports, outputs, literally=True) for side in (before, after))
-            wrong_on = [each for each in wrong_on if not (old and new) or differ(old, new, each) is not False]
+            if old and new:
+                wrong_on = [
+                    each
+                    for each in wrong_on
+                    if differ(old, new, each) is not False and not casts_out_of_range(old, each)
+                ]
         is_private = form == "onnx" and any(node.domain == "com.microsoft" for node in after.graph.node)
         if wrong_on and is_private:  # The reference lacks onnxruntime's own operators.
             return Held(

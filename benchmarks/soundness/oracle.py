@@ -1,5 +1,6 @@
 """Holding a verdict against plain runs of the two programs."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -45,6 +46,13 @@ def differ(before: Run, after: Run, inputs: Mapping[str, Array], exactly: bool =
         or len(old) != len(new)
         or any(_unlike(np.asarray(a), np.asarray(b), exactly) for a, b in zip(old, new, strict=True))
     )
+
+
+def casts_out_of_range(by_reference: Run, inputs: Mapping[str, Array]) -> bool:
+    """The standard leaves such a cast undefined, and no result shows it. NumPy warns of it."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        _try(by_reference, inputs)
+    return any("invalid value encountered in cast" in str(each.message) for each in caught)
 
 
 def _unlike(a: Any, b: Any, exactly: bool) -> bool:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from typing import Literal, TypeAlias
@@ -27,8 +26,6 @@ Request: TypeAlias = tuple[Side, Build | Feed]
 class _Server:
     def __init__(self) -> None:
         self._built: dict[Side, Runner] = {}
-        # A thread pool that the parent had started is dead after the fork. TVM keeps one for each thread.
-        self._thread = ThreadPoolExecutor(1)
 
     def __call__(self, requests: Sequence[Request]) -> list[Results]:
         """The results of the feeds, which come after the builds."""
@@ -39,8 +36,8 @@ class _Server:
                     tool = compiler(payload[0])
                     self._built.pop(side, None)
                     self._built[side] = tool.build(tool.thaw(payload[1]), payload[2])
-            stage, feeds = "run", [(side, feed) for side, feed in requests if isinstance(feed, Feed)]
-            found = self._thread.submit(lambda: [self._built[side](feed) for side, feed in feeds]).result()
+            stage = "run"
+            found = [self._built[side](feed) for side, feed in requests if isinstance(feed, Feed)]
             return [each if isinstance(each, Results) else Results(each) for each in found]
         except (Unsupported, MemoryError) as error:
             raise BackendFailure("unavailable", one_line(error)) from None

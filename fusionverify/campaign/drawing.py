@@ -12,7 +12,7 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.database import InMemoryExampleDatabase
 from hypothesis.errors import Flaky
-from hypothesis.strategies import SearchStrategy
+from hypothesis.strategies import SearchStrategy, tuples
 
 from fusionverify.campaign.batch import Batch, Job, cause_within, digest
 from fusionverify.ir.errors import UsageError, one_line
@@ -89,19 +89,22 @@ def smallest(strategy: SearchStrategy[Any], seed: int, count: int, fails: Callab
 
 _REPEAT_SHARE, _DULL_SHARE = 0.1, 0.15
 _MOST_ROUNDS = 20
+# Hypothesis takes longer to begin and end a case than to draw a recipe, so each case gives several.
+_AT_ONCE = 8
 
 
 def steered(job: Job, space: Space, batch: Batch) -> Iterator[Recipe]:
     """Draws that steer clear of the known causes, but for one in ten."""
     clear = space.narrowed(without=[cause[0] for cause in batch.known if len(cause) == 1])
-    strategy, chance = clear.recipes(), random.Random(batch.seed)
+    strategy, chance = tuples(*[clear.recipes()] * _AT_ONCE), random.Random(batch.seed)
     variants = {trait.name: trait.variants for trait in space.traits}
     usable = [cause for cause in batch.known if cause and variants.keys() >= set(cause)]
     favoured = [name for name in batch.favoured if name in variants]
     seen: set[str] = set()
     left, shards = batch.draws, job.shard[1]
     for attempt in range(_MOST_ROUNDS * shards):
-        for drawn in draw(strategy, digest((batch.seed, attempt)), max(left * shards * 17 // 16, 10)):
+        groups = draw(strategy, digest((batch.seed, attempt)), left * shards * 17 // 16 // _AT_ONCE + 1)
+        for drawn in itertools.chain.from_iterable(groups):
             chosen = dict(
                 each for each in drawn if digest((each,)) not in batch.dull or chance.random() < _DULL_SHARE
             )

@@ -190,30 +190,23 @@ class _Hunt(Examiner):
                     harvest.tally.count(verdict, self._source.counted(recipe))
                     outcome = sweeps.DECLINED if verdict.verdict == "declined" else sweeps.FIRED
                 if len(recipe) < 2 and self._batch.recipes:
-                    self._note_single(recipe, case, outcome)
+                    self._note_single(recipe, outcome)
 
-    def _note_single(self, recipe: Recipe, case: Any, outcome: int) -> None:
-        tally, trial = self._harvest.tally, self.trial
+    def _note_single(self, recipe: Recipe, outcome: int) -> None:
         self._harvest.singles[digest(recipe)] = outcome
-        if any(is_edit(name) for name, _ in recipe):
-            return
-        if self._source.is_users and outcome != sweeps.FIRED:
-            tally.idle_examples.append(recipe[0][0] if recipe else "that it was given")
-        if (
-            self._passes
-            and outcome == sweeps.FIRED
-            and isinstance(trial, RewriteTrial)
-            and isinstance(case, Program)
-        ):
+        if self._source.is_users and outcome != sweeps.FIRED and not any(is_edit(name) for name, _ in recipe):
+            self._harvest.tally.idle_examples.append(recipe[0][0] if recipe else "that it was given")
+
+    def _note_fired(self, look: Look) -> None:
+        if isinstance(trial := self.trial, RewriteTrial) and look.attempt and look.attempt.programs:
+            before, after = look.attempt.programs
+
+            def result_without(off: tuple[str, ...]) -> object:
+                return essence(trial.result(look.case, self._deadline, off) or before if off else after)
+
             self._fired |= self._batch.fired
-            self._fired.update(
-                fired_passes(
-                    self._passes,
-                    self._fired,
-                    lambda off: essence(trial.result(case, self._deadline, off) or case),
-                )
-            )
-            tally.fired_passes = sorted(self._fired)
+            self._fired.update(fired_passes(self._passes, self._fired, result_without))
+            self._harvest.tally.fired_passes = sorted(self._fired)
 
     def _fails_as_known(self, look: Look, recipe: Recipe) -> bool:
         """A known cause must not hide another fault, which fails in another way or in another pass."""
@@ -237,6 +230,9 @@ class _Hunt(Examiner):
     def _run_recipe(self, space: Space, recipe: Recipe, case: Any) -> Verdict:
         is_behind = cause_within(recipe, self._known) is not None
         look = self._first_look(case, recipe, hurried=is_behind)
+        is_plain = len(recipe) < 2 and not any(is_edit(name) for name, _ in recipe)
+        if self._passes and self._batch.recipes and is_plain and isinstance(case, Program):
+            self._note_fired(look)
         if not look.verdict.failed or self._is_repeat(look, self._fails_as_known(look, recipe)):
             return look.verdict
         kind, seen = kind_of_failure(look.verdict), dict[str, bool]()

@@ -114,16 +114,15 @@ class Examiner:
 
     def _fails_again(self, case: Any, outcome: Outcome, natively: bool) -> bool:
         """The same result as the last time needs no second verdict, unless it took a run to show the fault."""
-        if (
-            outcome.after
-            and not natively
-            and isinstance(self.trial, RewriteTrial)
-            and isinstance(case, Program)
-        ):
-            is_whole = not outcome.after.others and outcome.verdict.verdict == "refuted"
-            if is_whole and self.trial.result(case, self._deadline + GRACE) == outcome.after.program:
-                return True
-        return self._verdict(case, natively).failed
+        last = outcome.after.program if outcome.after and not (natively or outcome.after.others) else None
+
+        def work(deadline: float) -> Outcome:
+            attempt = self.trial.decide(case, deadline)
+            if isinstance(last, Program) and last in attempt.programs[1:]:
+                return outcome
+            return Outcome(attempt.confirm() if natively else attempt.verdict)
+
+        return self._guarded(work, GRACE, hurried=True).verdict.failed
 
     def _fails_after(self, look: Look, calls: Sequence[Any]) -> bool:
         self.trial.restart()

@@ -20,17 +20,20 @@ _CYCLES = ((1, -2, 3, 2, -1, -3, 1), (2, 1, 3, 1, 2), (-1, -3, -2))
 _MOST_WORK = 10**10
 
 
-def _outputs(program: Program, inputs: list[Array], is_small: bool) -> Iterator[Array]:
+def _outputs(program: Program, trials: list[list[Array]], is_small: bool) -> Iterator[Array]:
+    """Those of one trial after another."""
     engine = BoundsEngine()
     if isinstance(program, Loops) and is_small:
+        stacked = [np.stack(each, -1) for each in zip(*trials, strict=True)]
         written = LoopEvaluator(
-            program, engine, lambda at, dtype: engine.exact(inputs[at[0]][at[1]], dtype)
+            program, engine, lambda at, dtype: engine.exact(stacked[at[0]][at[1]], dtype)
         ).run()
-        results = [values.astype(np.float64) for values in inputs]
+        results = [values.astype(np.float64) for values in stacked]
         for (position, index), value in written.items():
             results[position][index] = value.value
-        yield from results
-    else:
+        yield from (values[..., k] for k in range(len(trials)) for values in results)
+        return
+    for inputs in trials:
         given = [
             engine.exact(values, port.dtype)
             for values, port in zip(inputs, outline(program).inputs, strict=True)
@@ -45,14 +48,16 @@ def signature(program: Program) -> float | None:
         ports, _, work, gap = outline(program)
         if gap or work > _MOST_WORK:
             return None
-        values = [np.zeros(0)]
-        for cycle in _CYCLES if work <= UNROLLING_BUDGET else _CYCLES[:1]:
-            inputs = [
+        is_small = work <= UNROLLING_BUDGET
+        trials = [
+            [
                 fit(np.resize(np.roll(cycle, k), size_of(p)), p.dtype).reshape(p.shape)
                 for k, p in enumerate(ports)
             ]
-            with np.errstate(all="ignore"):
-                values += [output.ravel() for output in _outputs(program, inputs, work <= UNROLLING_BUDGET)]
+            for cycle in (_CYCLES if is_small else _CYCLES[:1])
+        ]
+        with np.errstate(all="ignore"):
+            values = [np.zeros(0), *(output.ravel() for output in _outputs(program, trials, is_small))]
     except (Malformed, Unsupported):
         return None
     flat = np.nan_to_num(np.arcsinh(np.concatenate(values)), nan=777, posinf=888, neginf=-888)

@@ -30,6 +30,12 @@ def numpy_type(dtype: str) -> np.dtype[Any]:
     return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
 
 
+@cache
+def type_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time, which takes longer than most operations on a small array."""
+    return dtype.name
+
+
 def _float_type(dtype: str) -> FloatType:
     info = ml_dtypes.finfo(numpy_type(dtype))
     return FloatType(info.nmant + 1, float(info.max), float(info.tiny), float(info.smallest_subnormal))
@@ -59,6 +65,7 @@ def wrap(value: int, dtype: str) -> int:
     return (value - low) % (high - low + 1) + low
 
 
+@cache
 def holds(wide: str, narrow: str) -> bool:
     """Whether every value of `narrow` is a value of `wide`, both being floats or both integers."""
     if wide in FLOATS:

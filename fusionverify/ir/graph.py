@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from msgspec.structs import replace
 
-from fusionverify.ir.dtypes import Array, numpy_type
+from fusionverify.ir.dtypes import Array, numpy_type, type_name
 from fusionverify.ir.loops import Data, Loops
 
 if TYPE_CHECKING:
@@ -48,16 +48,12 @@ class Constant(Data, frozen=True):
 
     @staticmethod
     def of(name: str, values: Array) -> Constant:
-        return Constant(
-            name,
-            values.shape,
-            values.dtype.name,
-            values.astype(numpy_type(values.dtype.name), copy=False).tobytes(),
-        )
+        dtype = type_name(values.dtype)
+        return Constant(name, values.shape, dtype, values.astype(numpy_type(dtype), copy=False).tobytes())
 
     @property
     def array(self) -> Array:
-        return np.frombuffer(self.data, numpy_type(self.dtype)).reshape(self.shape)
+        return np.ndarray(self.shape, numpy_type(self.dtype), self.data)
 
     @property
     def size(self) -> int:

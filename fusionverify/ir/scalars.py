@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fusionverify.ir.dtypes import FLOATS, Array, numpy_type
+from fusionverify.ir.dtypes import FLOATS, Array, numpy_type, type_name
 
 
 class Signature(NamedTuple):
@@ -71,7 +71,7 @@ REAL_FUNCTIONS: dict[str, Callable[[Array], Any]] = {
 
 
 def _divide(a: Array, b: Array) -> Any:
-    return a / b if a.dtype.name in FLOATS else (a - np.fmod(a, b)) // b
+    return a / b if type_name(a.dtype) in FLOATS else (a - np.fmod(a, b)) // b
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {

@@ -3,17 +3,18 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
 from fusionverify.ir.backend import Backend, BackendFailure, Results, Shaken, Side
-from fusionverify.ir.dtypes import FLOATS, Array, numpy_type, widest
+from fusionverify.ir.dtypes import FLOATS, Array, numpy_type, type_name, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.pair import TRAP, Pair, size_of
+from fusionverify.judge.pair import TRAP, Pair
 from fusionverify.judge.refute import inputs as trials
 from fusionverify.judge.refute.probe import ORDER_MARGIN, Candidate, distance, is_defined, separated
 from fusionverify.judge.verdict import Difference, Verdict
@@ -186,10 +187,10 @@ class Runs:
 
     def cross_check(self, runs: int = 3, is_proved: bool = False) -> Verdict | None:
         """Run both sides of a traced pair on plain inputs, and explain every difference or refute the pair with it."""
-        domain, compared = BoundsEngine(any_order=True, slack=self._pair.may_be_folded), 0
+        domain, compared = cache(lambda: BoundsEngine(any_order=True, slack=self._pair.may_be_folded)), 0
         # Only a trap can kill a backend, so a search runs a proved pair first, and evaluates only what differs.
         is_hasty = is_proved and not self._effort.patient
-        draws = self._defined_inputs(None if is_hasty else domain)
+        draws = self._defined_inputs(None if is_hasty else domain())
         if self.backend and not self._effort.patient:
             self.backend.expect(first := list(itertools.islice(draws, runs)))
             draws = itertools.chain(first, draws)
@@ -210,7 +211,7 @@ class Runs:
             elements = list(
                 dict.fromkeys([*most_different(old, new, _ELEMENTS // 2), *traced[:1], *traced[-1:]])
             )
-            if verdict := self.held_against(inputs, old, new, self._pair.bounds(inputs, elements, domain)):
+            if verdict := self.held_against(inputs, old, new, self._pair.bounds(inputs, elements, domain())):
                 return verdict
         if self.obstacle and not compared:
             self.notes.append(self.obstacle)
@@ -265,11 +266,9 @@ class Runs:
 
     def _defined_inputs(self, domain: BoundsEngine | None) -> Iterator[list[Array]]:
         """Inputs on which neither side is known to be undefined, since that can kill the backend."""
-        pair, random = self._pair, np.random.default_rng(0)
-        draws = trials.plain_draws(random, pair.inputs + pair.outputs, sparse_first=not pair.complete)
-        for number, draw in enumerate(draws):
+        pair = self._pair
+        for number, drawn in enumerate(trials.plain_inputs(pair.inputs, pair.outputs, not pair.complete)):
             given = self._effort.inputs if number == 0 else {}
-            drawn = [trials.fit(draw(size_of(p)), p.dtype).reshape(p.shape) for p in pair.inputs]
             inputs = pair.pin([given.get(p.name, x).copy() for p, x in zip(pair.inputs, drawn, strict=True)])
             if pair.is_safe(inputs) and not (
                 domain and pair.may_be_undefined and self._is_undefined(inputs, domain)
@@ -289,7 +288,9 @@ class Runs:
 
 def _agree(old: Array, new: Array) -> bool:
     """But for the last three bits of the largest element, which any two ways to compute it may round differently."""
-    unit = FLOATS[old.dtype.name].unit if old.dtype.name in FLOATS else 0.0
+    if old.tobytes() == new.tobytes():
+        return True
+    unit = kind.unit if (kind := FLOATS.get(type_name(old.dtype))) else 0.0
     return bool((np.abs(widest(old) - widest(new)) <= 8 * unit * np.abs(widest(old)).max(initial=0)).all())
 
 

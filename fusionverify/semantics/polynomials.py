@@ -98,7 +98,7 @@ class Polynomials:
     def key(self, p: Poly) -> int:
         """A number that only equal polynomials share."""
         if p.key is None:
-            # Hashing a rational is slow, and its text is canonical.
+            # Hashing a rational is slow, and hashing its two integers is not.
             form = frozenset(
                 [(m, c if type(c) is int else _canonical(c)) for m, c in self.exact_terms(p).items()]
             )
@@ -343,4 +343,4 @@ class Polynomials:
 
 
 def _canonical(coefficient: Any) -> Hashable:
-    return int(coefficient.p) if coefficient.q == 1 else str(coefficient)
+    return int(coefficient.p) if coefficient.q == 1 else (int(coefficient.p), int(coefficient.q))

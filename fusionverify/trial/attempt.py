@@ -72,25 +72,30 @@ class RewriteTrial:
                 next(self._numbers), source, calls[-1].request.number if calls else None, each, without
             )
             calls.append(_Rewritten(self, call, self.sandbox.ask(call, deadline), deadline))
-            if calls[-1].after is None or not calls[-1].verdict.passed:
+            if len(calls) == len(steps) or calls[-1].after is None or not calls[-1].verdict.passed:
                 break
             source = calls[-1].after
         return Steps(calls)
 
 
 class _Rewritten:
+    """One call of the target. Its result is judged when the verdict is first asked for."""
+
     def __init__(
         self, trial: RewriteTrial, request: Rewrite, answer: Sides | Verdict, deadline: float
     ) -> None:
         self._trial, self.request, self._deadline = trial, request, deadline
         self.calls = trial.sandbox.calls
         self._comparison: Comparison | None = None
-        self._is_whole = False
+        self._answer, self._is_whole = answer, False
+        self.after = None if isinstance(answer, Verdict) else answer.after
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        source, answer = self.request.source, self._answer
         if isinstance(answer, Verdict):
-            self.verdict, self.after = answer, None
-            return
-        source, self.after = request.source, answer.after
-        assert self.after is not None
+            return answer
+        assert answer.after is not None
         if not isinstance(source, Subject):
             before = (
                 replace(answer.before, program=source)
@@ -99,7 +104,7 @@ class _Rewritten:
             )
         else:
             before = source if source.frozen else replace(source, frozen=answer.before.frozen)
-        self.verdict = self._compare(before, self.after, trial.patient)
+        return self._compare(before, answer.after, self._trial.patient)
 
     def _compare(self, before: Subject, after: Subject, patient: bool) -> Verdict:
         limits = self._trial.limits
@@ -119,20 +124,19 @@ class _Rewritten:
         return self.whole.before, self.whole.after
 
     def confirm(self) -> Verdict:
-        if self._comparison:
-            self.verdict = self._comparison.confirm()
+        decided = self.verdict
+        self.verdict = self._comparison.confirm() if self._comparison else decided
         return self.verdict
 
     def explain(self) -> Outcome:
         """A failure is judged once more, from the compiler's own two programs."""
         if isinstance(whole := self.whole, Verdict):
-            return Outcome(self.verdict if self.verdict.failed else whole, step=self.request.step)
-        if whole.after is not None and self._comparison:
-            was_emitted = not (isinstance(self.request.source, Subject) and self.request.source.text)
-            if was_emitted and not self._is_whole:
-                self._is_whole = True
-                self._compare(whole.before, whole.after, patient=True)
-            self._comparison.confirm()
+            return Outcome(self.verdict if self.confirm().failed else whole, step=self.request.step)
+        was_emitted = not (isinstance(self.request.source, Subject) and self.request.source.text)
+        if whole.after is not None and was_emitted and not self._is_whole:
+            self._is_whole, self.verdict = True, self._compare(whole.before, whole.after, patient=True)
+        self.confirm()
+        if self._comparison:
             self.verdict = self._comparison.explain()
         return Outcome(self.verdict, *whole, self.request.step)
 
@@ -145,7 +149,7 @@ class Steps:
 
     @property
     def _decisive(self) -> _Rewritten:
-        return next((call for call in self._calls if not call.verdict.passed), self._calls[-1])
+        return next((call for call in self._calls[:-1] if not call.verdict.passed), self._calls[-1])
 
     @property
     def verdict(self) -> Verdict:
@@ -179,5 +183,6 @@ class Steps:
         return self.verdict
 
     def explain(self) -> Outcome:
-        self.confirm()
-        return self._decisive.explain()
+        return next(
+            (call for call in self._calls[:-1] if not call.confirm().passed), self._calls[-1]
+        ).explain()

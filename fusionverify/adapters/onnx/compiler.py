@@ -183,7 +183,7 @@ class Onnx(Compiler):
                 list(model.functions),
             )
 
-        return essence(a) == essence(b)
+        return len(a.graph.node) == len(b.graph.node) and essence(a) == essence(b)
 
     def script(self, failure: Failure) -> Script:
         return repro.script(failure)

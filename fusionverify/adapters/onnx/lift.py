@@ -14,6 +14,7 @@ from fusionverify.adapters.onnx.fields import unread_fields
 from fusionverify.adapters.onnx.functions import Inliner, domain_of
 from fusionverify.adapters.onnx.operators.standard import LEAKY_ALPHA
 from fusionverify.adapters.onnx.spellings import ATTRIBUTES, LAST_CHECKED, ORIGINS, PLAIN
+from fusionverify.ir.dtypes import type_name
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import ANY_RANK, Attribute, Constant, Encoded, Graph, Input, Node, Type
 from fusionverify.ir.layers import with_origins
@@ -32,13 +33,13 @@ _LITERALS = {
 def _dtype(code: object) -> str:
     if code not in helper.get_all_tensor_dtypes():
         raise Malformed("ill-formed", f"{code} is not the number of a type")
-    return str(helper.tensor_dtype_to_np_dtype(code).name)
+    return type_name(helper.tensor_dtype_to_np_dtype(code))
 
 
 def _constant(name: str, values: Any) -> Constant:
     if values.dtype.kind in "OUS":
         raise Unsupported("a tensor of strings")
-    return Constant(name, values.shape, values.dtype.name, values.tobytes())
+    return Constant(name, values.shape, type_name(values.dtype), values.tobytes())
 
 
 def _is_numeric(value: Any) -> bool:

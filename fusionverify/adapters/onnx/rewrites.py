@@ -37,7 +37,7 @@ def with_onnxruntime(model: Any, without: tuple[str, ...] = ()) -> Any:
             load(levels.ORT_DISABLE_ALL)
             missing = str(error).partition("NOT_IMPLEMENTED : ")[2]
             raise RuntimeError(f"the model loads only without optimisation: {missing}") from None
-        return onnx.load(file.name)
+        return onnx.load_from_string(file.read())
 
 
 def with_onnxoptimizer(model: Any, without: tuple[str, ...] = ()) -> Any:

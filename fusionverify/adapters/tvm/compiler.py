@@ -1,6 +1,8 @@
 """The adapter for TVM modules."""
 
 import json
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +21,14 @@ from fusionverify.adapters.tvm.lift_tir import lift_tir
 from fusionverify.adapters.tvm.script import read_script
 from fusionverify.adapters.tvm.spellings import NO_DATAFLOW, ORIGINS
 from fusionverify.adapters.tvm.versions import SBlock
+from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError, one_line
 from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.loops import Loops
-from fusionverify.ir.programs import Program
+from fusionverify.ir.programs import Program, outline, symbolic_sizes
+
+# Scalar operations that take unoptimised code a few milliseconds.
+_QUICKLY_RUN = 10**6
 
 
 def _nesting(kind: Any) -> str:
@@ -142,7 +148,21 @@ class Tvm(Compiler):
         tvm_ffi.structural_walk(list(native.functions.values()), [(tvm.tirx.For, loop), (SBlock, block)])
         if needs:
             raise Unsupported(f"{needs[0]} needs an accelerator")
-        return running.build(native, entry)
+        usual = cache(lambda: running.build(native, entry))
+        if (ports := self._plain_ports(native, entry)) is None:
+            return usual()
+        quick = running.build(native, entry, quickly=True)
+        return lambda inputs: (quick if [(x.shape, x.dtype) for x in inputs] == ports else usual())(inputs)
+
+    def _plain_ports(self, native: Native, entry: str) -> list[tuple[tuple[int, ...], Any]] | None:
+        """The inputs of a small program that is modelled whole, so that on these no check of an argument can fail."""
+        with suppress(Malformed, Unsupported, RecursionError):
+            program = self.lift(native, entry)
+            if not (program.unread or symbolic_sizes(program)):
+                inputs, _, work, gap = outline(program)
+                if not gap and work <= _QUICKLY_RUN:
+                    return [(port.shape, numpy_type(port.dtype)) for port in inputs]
+        return None
 
     def script(self, failure: Failure) -> Script:
         return repro.script(failure)

@@ -1,7 +1,10 @@
 """Compiling a module with LLVM and running it."""
 
 import ast
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -105,18 +108,36 @@ def _for_the_cpu(module: Any) -> Any:
     return tvm.relax.transform.LambdaLift()(module)
 
 
-def build(module: Any, entry: str = "main") -> Callable[[Sequence[Any]], list[Any]]:
+@cache
+def _thread_of(process: int) -> ThreadPoolExecutor:
+    """TVM keeps a pool of workers for each thread, and one that a parent process had started is dead after the fork."""
+    return ThreadPoolExecutor(1)
+
+
+def _call(function: Any, *args: Any) -> Any:
+    return _thread_of(os.getpid()).submit(function, *args).result()
+
+
+def _compiled(module: Any, quickly: bool) -> Any:
+    if not quickly:
+        return tvm.compile(module, "llvm")
+    with tvm.transform.PassContext(config={"tirx.disable_assert": True}):
+        return tvm.compile(module, {"kind": "llvm", "opt-level": 0})
+
+
+def build(module: Any, entry: str = "main", quickly: bool = False) -> Callable[[Sequence[Any]], list[Any]]:
+    """`quickly` leaves out LLVM's optimiser and each kernel's checks of its arguments, which take most of the time."""
     if isinstance(module[entry], tvm.relax.Function):
-        machine = tvm.relax.VirtualMachine(tvm.compile(_for_the_cpu(module), "llvm"), tvm.cpu())
-        return lambda inputs: _arrays(machine[entry](*map(_tensor, inputs)))
+        machine = tvm.relax.VirtualMachine(_compiled(_for_the_cpu(module), quickly), tvm.cpu())
+        return lambda inputs: _arrays(_call(machine[entry], *map(_tensor, inputs)))
     main = module[entry].with_attr("global_symbol", "main")
-    compiled = tvm.compile(tvm.IRModule({"main": main}), "llvm")["main"]
+    compiled = _compiled(tvm.IRModule({"main": main}), quickly)["main"]
 
     def run(inputs: Sequence[Any]) -> list[Any]:
         args = [
             _tensor(x) if is_buffer(param) else x.item() for param, x in zip(main.params, inputs, strict=True)
         ]
-        compiled(*args)
+        _call(compiled, *args)
         return [arg.numpy() if hasattr(arg, "numpy") else x for arg, x in zip(args, inputs, strict=True)]
 
     return run

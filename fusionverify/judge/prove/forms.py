@@ -2,8 +2,8 @@
 
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cache, cached_property
 
 from fusionverify.ir.dtypes import FLOATS, holds, limits
 from fusionverify.ir.scalars import COMPARISONS, STEPS
@@ -56,6 +56,7 @@ class Prover:
         }
         self.real = self._forms(exact_casts=True)
         self.tests_nan = False
+        self._patterns: dict[Hashable, tuple[Term, Term]] = {}
 
     def _forms(self, exact_casts: bool, counted: bool = True) -> Forms:
         algebra = Polynomials(exact_casts)
@@ -115,12 +116,15 @@ class Prover:
 
     def _distinct(self, roots: list[tuple[Term, Term]], shared: set[Term]) -> list[tuple[Term, Term]]:
         """One output element of each pattern. What holds for it holds for the others."""
+        if not self._is_worth_telling_apart(roots, shared):
+            return roots
+        return list({self._pair.terms.pattern(each, shared): each for each in roots}.values())
+
+    def _is_worth_telling_apart(self, roots: list[tuple[Term, Term]], shared: set[Term]) -> bool:
         terms = self._pair.terms
         share = len(terms.pattern(roots[0], shared)) / len(terms.nodes)
         has_rows = share < 1  # Where one element reaches all the work, no other repeats it.
-        if share * len(roots) > _MOST_OVERLAP * (_FOLDING_COST if self.folded and has_rows else 1):
-            return roots
-        return list({terms.pattern(each, shared): each for each in roots}.values())
+        return share * len(roots) <= _MOST_OVERLAP * (_FOLDING_COST if self.folded and has_rows else 1)
 
     @cached_property
     def _has_infinity(self) -> bool:
@@ -132,14 +136,24 @@ class Prover:
         # Only exact forms know that two branches make a whole.
         if self.folded and "bool" in self._pair.terms.dtypes:
             algebras.append(Forms(self._pair.terms, Polynomials(exact_casts=True), self._effort))
-        roots = self._pair.roots
+        is_equal = cache(lambda roots: any(each.equal(*roots) for each in algebras))
+        return (element for element in self.changed if not is_equal(self._stand_in(element)))
+
+    def _stand_in(self, element: Element) -> tuple[Term, Term]:
+        """The roots of the first element that differs from this one at most by a renaming of the inputs."""
+        roots = self._pair.roots[element]
         return (
-            element for element in self.changed if not any(each.equal(*roots[element]) for each in algebras)
+            self._patterns.setdefault(self._pair.terms.pattern(roots), roots) if self._has_patterns else roots
         )
+
+    @cached_property
+    def _has_patterns(self) -> bool:
+        return self._is_worth_telling_apart([self._pair.roots[element] for element in self.changed], set())
 
     def surely_differs(self, element: Element) -> bool:
         """Distinct real polynomials in the inputs alone are distinct functions."""
-        forms = [self.real.known[term] for term in self._pair.roots[element]]
+        self.real.compute(roots := self._stand_in(element))
+        forms = [self.real.known[term] for term in roots]
         atoms = {atom for form in forms for monomial in form.terms for atom in monomial}
         only_inputs = all(self.real.algebra.atoms[atom][0] == "input" for atom in atoms)
         # Without a gap, a coefficient is only as far off as its underflow explains.
@@ -176,8 +190,9 @@ class Prover:
         if not (self._mixed or integers_too):
             return {}
         inexact = _inexact_integers(self._pair.terms) if integers_too else set()
-        found = {element: self._narrowed(*self._pair.roots[element], inexact) for element in self.changed}
-        return {element: steps for element, steps in found.items() if steps}
+        steps = cache(lambda roots: self._narrowed(roots[0], roots[1], inexact))
+        suspects = (element for element in self.changed if steps(self._stand_in(element)))
+        return {element: found for element in suspects if (found := steps(self._pair.roots[element]))}
 
     @cached_property
     def _typed(self) -> Forms:

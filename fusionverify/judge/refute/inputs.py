@@ -1,7 +1,8 @@
 """Inputs to try. A batch is a matrix with one row for each input element and one column for each trial."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from fusionverify.ir.programs import Port
 Random: TypeAlias = np.random.Generator
 # It holds every float64 and, on the usual platforms, every int64.
 WIDE = np.longdouble
+_MOST_REMEMBERED = 500
 
 
 def fit(values: Array, dtype: str) -> Array:
@@ -88,7 +90,25 @@ def near_precision(dtypes: Iterable[str]) -> list[Any]:
     return pool
 
 
-def plain_draws(random: Random, ports: Sequence[Port], sparse_first: bool) -> list[Callable[[int], Array]]:
+def plain_inputs(
+    inputs: Sequence[Port], outputs: Sequence[Port], sparse_first: bool
+) -> Iterable[Sequence[Array]]:
+    """They depend on the ports alone, which most cases of a search share. The caller must not change them."""
+    is_small = sum(math.prod(port.shape) for port in inputs) <= _MOST_REMEMBERED
+    return (_remembered if is_small else _drawn)(tuple(inputs), tuple(outputs), sparse_first)
+
+
+@lru_cache(1024)
+def _remembered(inputs: tuple[Port, ...], outputs: tuple[Port, ...], sparse_first: bool) -> list[list[Array]]:
+    return list(_drawn(inputs, outputs, sparse_first))
+
+
+def _drawn(inputs: tuple[Port, ...], outputs: tuple[Port, ...], sparse_first: bool) -> Iterator[list[Array]]:
+    for draw in _plain_draws(np.random.default_rng(0), inputs + outputs, sparse_first):
+        yield [fit(draw(math.prod(port.shape)), port.dtype).reshape(port.shape) for port in inputs]
+
+
+def _plain_draws(random: Random, ports: Sequence[Port], sparse_first: bool) -> list[Callable[[int], Array]]:
     """Ways to fill whole inputs for a native run. The first keeps long sums exact, with every step in use."""
     longest = max((size for port in ports for size in port.shape), default=1)
     precision = min((FLOATS[port.dtype].precision for port in ports if port.dtype in FLOATS), default=53)
