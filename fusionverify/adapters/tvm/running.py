@@ -122,7 +122,7 @@ def _compiled(module: Any, quickly: bool) -> Any:
     if not quickly:
         return tvm.compile(module, "llvm")
     with tvm.transform.PassContext(config={"tirx.disable_assert": True}):
-        return tvm.compile(module, {"kind": "llvm", "opt-level": 0})
+        return tvm.compile(module, tvm.target.Target({"kind": "llvm", "opt-level": 0}))
 
 
 def build(module: Any, entry: str = "main", quickly: bool = False) -> Callable[[Sequence[Any]], list[Any]]:
