@@ -21,7 +21,7 @@ from fusionverify.judge.pair import Pair, blaming_before
 from fusionverify.judge.prove.extents import prove_for_all_extents
 from fusionverify.judge.prove.fingerprint import prove_by_fingerprint
 from fusionverify.judge.refute.whole_inputs import whole_inputs
-from fusionverify.judge.refute.whole_runs import WholeRuns
+from fusionverify.judge.refute.whole_runs import WholeRuns, screened
 from fusionverify.judge.regions import Decide, Regions, as_one_region
 from fusionverify.judge.runs import MachineBackend, Runs
 from fusionverify.judge.smaller import at_one_element, at_small_extents
@@ -76,7 +76,7 @@ class AtSize:
         pair, effort = self._pair, self._effort
         if before.opaque or after.opaque:
             return None
-        found = self._screened() if pair.work > _WORTH_SCREENING else None
+        found = screened(pair, self._backend, effort, self._draws()) if pair.work > _WORTH_SCREENING else None
         if effort.cut is None:
             sample = replace_fields(
                 effort.share(0.2 if found else 0.7), inputs=(found and found.witness) or effort.inputs
@@ -95,16 +95,6 @@ class AtSize:
         ).verdict == "proved":
             self._regions, self._known = None, verdict
         return self._known
-
-    def _screened(self) -> Verdict | None:
-        """Our own evaluator is slow, and gets only the first input."""
-        pair = self._pair
-        if not self._backend and pair.gap:
-            return None
-        runs = Runs(pair, self._backend or MachineBackend(pair.before, pair.after), self._effort)
-        draws = itertools.islice(self._draws(), None if self._backend else 1)
-        found = WholeRuns(pair, runs, self._effort, pair.is_coarser, may_be_undefined=False).screen(draws)
-        return found if found and found.failed else None
 
     def _smaller(self, before: Program, after: Program) -> Verdict:
         try:

@@ -18,6 +18,7 @@ from fusionverify.judge.interface import new_ties, within_ranges
 from fusionverify.judge.open_sizes import label, settings
 from fusionverify.judge.pair import BadBefore, Pair, blaming_before
 from fusionverify.judge.prove.extents import prove_for_all_extents
+from fusionverify.judge.prove.forms import FOLDING_COST
 from fusionverify.judge.refute.ieee import special_difference
 from fusionverify.judge.refute.stability import instability
 from fusionverify.judge.runs import Runs
@@ -41,7 +42,7 @@ class _Hearing:
     def __init__(self, pair: Pair, backend: Backend | None, effort: Effort) -> None:
         self.pair, self._effort, self._runs = pair, effort, Runs(pair, backend, effort)
         large = AtSize(pair, backend, effort, _decide_part)
-        is_unrolled = pair.is_small and not (pair.work > _WORTH_A_FINGERPRINT and _quietly(large.proves))
+        is_unrolled = pair.is_small and not (_is_worth_a_fingerprint(pair) and _quietly(large.proves))
         self._rungs = Unrolled(pair, effort) if is_unrolled else large
         self.verdict = self._strictly(self._rungs.decide(), Runs(pair, None, effort))
         self._confirmed = False
@@ -78,6 +79,11 @@ class _Hearing:
         ):
             noted = self.verdict.noting(f"{unstable.detail} (a finding under --strict-stability)")
             self.verdict = replace(noted, witness=unstable.witness)
+
+
+def _is_worth_a_fingerprint(pair: Pair) -> bool:
+    is_folded = isinstance(pair.before, Graph) and isinstance(pair.after, Graph) and pair.may_be_folded
+    return pair.work * (FOLDING_COST if is_folded else 1) > _WORTH_A_FINGERPRINT
 
 
 def _quietly(proves: Callable[[], bool]) -> bool:

@@ -14,6 +14,8 @@ from fusionverify.judge.prove.fingerprint import prove_by_fingerprint
 from fusionverify.judge.prove.forms import Prover
 from fusionverify.judge.refute.formulas import formulas
 from fusionverify.judge.refute.search import Lead, Search
+from fusionverify.judge.refute.whole_inputs import whole_inputs
+from fusionverify.judge.refute.whole_runs import screened
 from fusionverify.judge.regions import as_one_region
 from fusionverify.judge.runs import Runs
 from fusionverify.judge.verdict import Verdict, proved, unproved
@@ -28,6 +30,11 @@ class Scalars:
         self._prover, self._search = Prover(pair, effort), Search(pair, effort)
         self._steps, self._unconfirmed = self._climb(), False
         self._current = next(self._steps)
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether some coefficient is further off than folding explains."""
+        return self._prover.gap > 0
 
     def settle(self, runs: Runs) -> Verdict:
         while isinstance(self._current, Lead):
@@ -132,11 +139,22 @@ class Unrolled:
 
     def _settle(self, runs: Runs) -> Verdict:
         pair, verdict = self._pair, self._scalars.settle(runs)
+        if verdict.reason == "not-shown" and self._scalars.has_gap:
+            verdict = self._grossly_different(runs) or verdict
         if (
             pair.uncovered and not verdict.failed
         ):  # A wrong value is the plainer evidence, so this comes second.
             raise Malformed("regions", pair.uncovered[0])
         return unproved(verdict, pair.unread) if verdict.verdict == "proved" and pair.unread else verdict
+
+    def _grossly_different(self, runs: Runs) -> Verdict | None:
+        """A derived bound says nothing after many layers, but rounding can still be measured."""
+        pair, effort = self._pair, self._effort
+        if not (isinstance(pair.before, Graph) and isinstance(pair.after, Graph)):
+            return None
+        return screened(
+            pair, runs.backend, effort, whole_inputs(pair.inputs, (pair.before, pair.after), effort.inputs)
+        )
 
     def confirm(self, runs: Runs) -> Verdict:
         verdict = self._settle(runs)

@@ -19,9 +19,9 @@ from fusionverify.ir.loops import Loops
 from fusionverify.ir.scalars import REAL_FUNCTIONS, STEPS
 from fusionverify.ir.tensors import Tensor, Tensors
 from fusionverify.semantics.bounds import Bounded
-from fusionverify.semantics.engines import BoundsEngine, call_in_lanes
+from fusionverify.semantics.engines import call_in_lanes
 from fusionverify.semantics.fingerprints import Fingerprints, Print, union_along
-from fusionverify.semantics.folding import LARGE, LARGEST_ROUNDING, STEPS_OF_AFTER
+from fusionverify.semantics.folding import LARGE, LARGEST_ROUNDING, STEPS_OF_AFTER, FoldingBounds
 from fusionverify.semantics.residues import Digest, Size
 
 _JOINED = frozenset({"add", "sub", "mul", "div", "pow", *REAL_FUNCTIONS}) - STEPS
@@ -78,16 +78,6 @@ class _Pending:
     shift: Tensor | None = None
 
 
-class _Roots(BoundsEngine):
-    def _apply(self, op: str, dtype: str, args: Sequence[Bounded]) -> Bounded:
-        """A square root is rounded correctly, which the bound for functions does not assume."""
-        result = super()._apply(op, dtype, args)
-        if op not in ("sqrt", "rsqrt"):
-            return result
-        spread = np.abs(REAL_FUNCTIONS[op](args[0].value - args[0].error) - result.value)
-        return result._replace(error=np.minimum(result.error, spread + 3 * FLOATS[dtype].unit * result.mass))
-
-
 def _joining(method: Callable[..., Any]) -> Callable[..., Any]:
     """Marks a step in which we join constants ourselves. The program does not compute those."""
 
@@ -110,7 +100,7 @@ class Coefficients:
 
     def __init__(self, inner: Fingerprints, tensors: bool, is_lost: Callable[[Array], bool]) -> None:
         self._inner, self._tensors, self._is_lost = inner, tensors, is_lost
-        self._t, self._exact, self._bounds = Tensors(self), Tensors(inner), _Roots(any_order=True)
+        self._t, self._exact, self._bounds = Tensors(self), Tensors(inner), FoldingBounds()
         self._computed: set[bytes] = set()
         self._depth = 0
         self._seen: dict[object, Computed] = {}

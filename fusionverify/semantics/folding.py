@@ -1,8 +1,11 @@
-"""Polynomials whose coefficients may have been folded by a compiler, and so rounded.
+"""Coefficients that a compiler may have folded, and so rounded: in tensors, and in polynomials.
 
 A folded coefficient is a sum of products of constants. In any order of evaluation it is within
 γₙ·Σ|products| of the exact value, and it is exact if all the products fit the type. Only the products of
 *before* that hold a constant which went away can have been folded, so only they count in that sum.
+
+Along a chain of matrices that sum grows exponentially, and would soon excuse any value at all. Real errors
+mostly cancel, and add up as squares do, so the allowance is also held to a few times that.
 """
 
 import math
@@ -16,6 +19,9 @@ import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, FloatType, Number
 from fusionverify.ir.scalars import REAL_FUNCTIONS, STEPS
+from fusionverify.ir.tensors import Tensor
+from fusionverify.semantics.bounds import Bounded
+from fusionverify.semantics.engines import BoundsEngine
 from fusionverify.semantics.polynomials import Poly, Polynomials, Sum, rational
 
 # Beyond this relative error, "equal modulo rounding" would say too little.
@@ -23,7 +29,53 @@ LARGEST_ROUNDING = 2.0**-4
 # A literal such as 0.7071068 stands for a root that an operator of *after* computes in this many steps.
 STEPS_OF_AFTER = 4
 LARGE = 256.0
+# A rounding errs by about 0.4 units, so this many units are some fifteen standard deviations.
+LIKELY_UNITS = 6
 _CANDIDATES = 3
+
+
+class FoldingBounds(BoundsEngine):
+    """Tensors of constants, each with the error that is allowed for folding it. That is less than the worst."""
+
+    def __init__(self) -> None:
+        super().__init__(any_order=True)
+
+    def _apply(self, op: str, dtype: str, args: Sequence[Bounded]) -> Bounded:
+        """A square root is rounded correctly, which the bound for functions does not assume."""
+        result = super()._apply(op, dtype, args)
+        if op not in ("sqrt", "rsqrt"):
+            return result
+        spread = np.abs(REAL_FUNCTIONS[op](args[0].value - args[0].error) - result.value)
+        return result._replace(error=np.minimum(result.error, spread + 3 * FLOATS[dtype].unit * result.mass))
+
+    def matmul(self, a: Tensor, b: Tensor) -> Bounded:
+        def norm(left: Any, right: Any) -> Any:
+            if not (np.any(left) and np.any(right)):
+                return 0.0
+            return np.sqrt(np.broadcast_to(left**2, a.shape) @ np.broadcast_to(right**2, b.shape))
+
+        worst, x, y = super().matmul(a, b), a.data, b.data
+        if not np.any(worst.error):
+            return worst
+        carried = np.hypot(norm(x.error, y.value), norm(x.value, y.error))
+        if np.any(carried):
+            sizes = np.broadcast_to(np.abs(x.value), a.shape) @ np.broadcast_to(np.abs(y.value), b.shape)
+            mass = np.minimum(worst.mass, np.maximum(sizes, norm(x.mass, y.mass)))
+            worst = worst._replace(mass=np.where(worst.error > 0, mass, worst.mass))
+        return _likely(worst, norm(x.value, y.value), carried, a.shape[-1])
+
+    def reduce(self, op: str, x: Tensor) -> Bounded:
+        worst = super().reduce(op, x)
+        size, carried = (np.linalg.norm(np.broadcast_to(each, x.shape), axis=-1) for each in x.data[1:3])
+        return _likely(worst, size, carried, x.shape[-1])
+
+
+def _likely(worst: Bounded, norm: Any, carried: Any, count: int) -> Bounded:
+    """A sum of `count` terms of this Euclidean norm, which have `carried` an error into it."""
+    kind, size = FLOATS[worst.dtype], np.maximum(norm, np.abs(worst.value))
+    error = np.hypot(carried, LIKELY_UNITS * kind.unit * math.sqrt(count / 2 + 1) * size)
+    error = np.minimum(error, LARGEST_ROUNDING * size) + count * kind.smallest
+    return worst._replace(error=np.where(np.isfinite(worst.error), np.minimum(worst.error, error), np.inf))
 
 
 @dataclass(slots=True, eq=False)
@@ -33,6 +85,7 @@ class Folded:
     `mass` adds up the sizes of the products, and `lost` those that hold a constant which went away. All are
     multiples of `grain`. `least` is the smallest product, and `peak` the largest constant in any.
     `steps` bounds the roundings in one product, `terms` counts the products, and `floor` is for underflow.
+    `spread` adds up, as squares, how far each rounding on the way can move the value, in units of rounding.
     """
 
     value: Any
@@ -42,6 +95,7 @@ class Folded:
     grain: float
     least: float
     peak: float
+    spread: float
     steps: int = 0
     terms: int = 1
     floor: float = 0.0
@@ -62,18 +116,23 @@ class Folded:
     def gamma(self, roundings: int) -> float:
         return min(1.07 * roundings * self.kind.unit, LARGEST_ROUNDING)
 
+    def allowance(self, roundings: int) -> float:
+        share = min(LIKELY_UNITS * self.kind.unit, LARGEST_ROUNDING / math.sqrt(max(roundings, 1)))
+        return min(self.gamma(roundings) * self.lost, share * self.spread)
+
     def _narrower(self, other: "Folded") -> FloatType:
         return self.kind if self.kind.precision <= other.kind.precision else other.kind
 
     def __add__(self, other: "Folded") -> "Folded":
         return Folded(
-            self.value + other.value,
+            value := self.value + other.value,
             self._narrower(other),
             self.mass + other.mass,
             self.lost + other.lost,
             min(self.grain, other.grain),
             min(self.least, other.least),
             max(self.peak, other.peak),
+            math.hypot(self.spread, other.spread, _as_float(value)),
             max(self.steps, other.steps),
             self.terms + other.terms,
             self.floor + other.floor,
@@ -88,6 +147,7 @@ class Folded:
         floor = self.floor * other.mass + other.floor * self.mass
         if mass < kind.smallest_normal and grain < kind.smallest:
             floor += kind.smallest
+        left, right = float(self), float(other)
         return Folded(
             self.value * other.value,
             kind,
@@ -96,23 +156,21 @@ class Folded:
             grain,
             self.least * other.least,
             max(self.peak, other.peak),
+            math.hypot(self.spread * right, other.spread * left, left * right),
             self.steps + self.terms + other.steps + other.terms - 1,
             1,
             floor,
         )
 
     def __neg__(self) -> "Folded":
-        sizes = self.mass, self.lost, self.grain, self.least, self.peak
+        sizes = self.mass, self.lost, self.grain, self.least, self.peak, self.spread
         return Folded(-self.value, self.kind, *sizes, self.steps, self.terms, self.floor)
 
     def __bool__(self) -> bool:
         return bool(self.value) or not self.exact
 
     def __float__(self) -> float:
-        try:
-            return float(self.value)
-        except OverflowError:
-            return math.inf if self.value > 0 else -math.inf
+        return _as_float(self.value)
 
     def __eq__(self, other: object) -> bool:
         return bool(self.value == _value(other))
@@ -122,6 +180,13 @@ class Folded:
 
     def __gt__(self, other: object) -> bool:
         return bool(self.value > _value(other))
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
 
 
 def _value(number: Any) -> Any:
@@ -149,7 +214,9 @@ class FoldedPolynomials(Polynomials):
             return value
         numerator, denominator = value.as_integer_ratio()
         grain, size = (numerator & -numerator) / denominator, abs(value)
-        return Folded(rational(value), FLOATS[dtype], size, size * (size in self._lost), grain, size, size)
+        return Folded(
+            rational(value), FLOATS[dtype], size, size * (size in self._lost), grain, size, size, size
+        )
 
     def exact_terms(self, p: Poly) -> Sum:
         return {m: _value(c) for m, c in p.terms.items() if _value(c)}
@@ -159,7 +226,9 @@ class FoldedPolynomials(Polynomials):
         size, error = abs(float(value)), source.gamma(source.roundings) * source.lost
         inherited = error * sensitivity / (size * source.kind.unit) if size else 0
         steps = 2 + math.ceil(min(inherited, 1e9))
-        return Folded(value, source.kind, size, size * bool(source.lost), 0.0, size, size, steps)
+        return Folded(
+            value, source.kind, size, size * bool(source.lost), 0.0, size, size, size * steps, steps
+        )
 
     def reciprocal(self, coefficient: Any) -> Any:
         if not coefficient.value:
@@ -167,7 +236,9 @@ class FoldedPolynomials(Polynomials):
         value = super().reciprocal(coefficient.value)
         if coefficient.mass == coefficient.grain:
             size = 1 / coefficient.mass
-            return Folded(value, coefficient.kind, size, size * bool(coefficient.lost), size, size, size)
+            return Folded(
+                value, coefficient.kind, size, size * bool(coefficient.lost), size, size, size, size
+            )
         return self._derived(value, coefficient, float(value) * float(value))
 
     def function(self, op: str, dtype: str, args: Sequence[Poly]) -> Poly:
@@ -226,7 +297,7 @@ class FoldedPolynomials(Polynomials):
             self.gap = max(self.gap, 0 if new is None else abs(float(new)))
             return math.inf if new is not None and new.value else 0.0
         roundings = max(old.roundings, min(new.roundings, STEPS_OF_AFTER) if new is not None else 0)
-        allowance = old.gamma(roundings) * old.lost
+        allowance = old.allowance(roundings)
         self.rounds |= allowance > 0
         if not (gap := old.value - (0 if new is None else new.value)):
             return 0.0
@@ -236,7 +307,7 @@ class FoldedPolynomials(Polynomials):
             return math.inf
         if old.peak >= old.large and abs(float(old)) < min(old.peak / old.large, allowance * LARGE):
             return math.inf  # It has cancelled within this coefficient.
-        size = abs(float(replace(old, value=gap)))
+        size = abs(_as_float(gap))
         is_explained = (
             old.lost and 0 < size <= allowance + old.floor * (new is not None) and old.mass < math.inf
         )

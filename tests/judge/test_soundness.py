@@ -1,5 +1,7 @@
 """Each kind of false proof and false alarm, on other cases than the labelled pairs."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 import tvm
@@ -14,6 +16,9 @@ from fusionverify.adapters.subject import capture
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.build import cast, op
 from fusionverify.judge.effort import Effort
+from fusionverify.judge.ladder import judge
+from fusionverify.judge.pair import Pair
+from fusionverify.judge.unrolled import Unrolled
 from fusionverify.trial.comparison import Comparison
 from fusionverify.workers import Worker
 
@@ -93,7 +98,8 @@ def test_folded_weights_are_matched_under_each_of_many_absolute_values():
     signature, (a, b, c) = "(float[1, 8] x) => (float[1, 8] y)", (normal(8, 8, seed=k) for k in range(3))
     before = model(signature, "p = MatMul(x, a) q = MatMul(p, b) r = Abs(q) y = MatMul(r, c)", a=a, b=b, c=c)
     after = model(signature, "q = MatMul(x, w) r = Abs(q) y = MatMul(r, c)", w=a @ b, c=c)
-    assert "canonical forms are equal" in without_backend(before, after).detail
+    pair = Pair(*(compiler("onnx").lift(each) for each in (before, after)), {})
+    assert "canonical forms are equal" in Unrolled(pair, Effort()).decide().detail
 
 
 @pytest.mark.parametrize(
@@ -112,6 +118,31 @@ def test_a_constant_that_cancels_hides_no_bias(dtype, large, old, new):
         return model(signature, f"{start} t = Add(w, b) y = Mul(t, s)", **constants)
 
     assert without_backend(scaled(old, 1.7), scaled(new or old, 1.75)).verdict == "refuted"
+
+
+def chain_and_product(dtype, width, layers, factor):
+    weights = list(
+        (np.random.default_rng(1).standard_normal((layers, width, width)) / width**0.5).astype(dtype)
+    )
+    return fv.linear_chain(weights), fv.linear_chain([(reduce(np.matmul, weights) * factor).astype(dtype)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "layers", "slightly"),
+    [
+        ("float32", 4, 40, 1.001),
+        ("float32", 32, 40, 1.001),
+        ("float32", 1024, 2, 1.001),
+        ("float16", 128, 4, 1.05),
+    ],
+)
+def test_many_products_excuse_no_wrong_weight(dtype, width, layers, slightly):
+    right, off, negated = (
+        judge(*chain_and_product(dtype, width, layers, factor), None, Effort()).verdict
+        for factor in (1, slightly, -1)
+    )
+    assert (right, negated) == ("proved", "refuted")
+    assert off != "proved"
 
 
 def test_a_mask_hides_no_change_of_a_factor():

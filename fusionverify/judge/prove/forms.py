@@ -20,7 +20,7 @@ _CHUNK = 50
 # Elements that share much of their work are quicker to expand together than to tell apart.
 _MOST_OVERLAP = 8
 # Coefficients that carry their rounding make expanding this much dearer.
-_FOLDING_COST = 8
+FOLDING_COST = 8
 
 
 class Forms:
@@ -124,7 +124,7 @@ class Prover:
         terms = self._pair.terms
         share = len(terms.pattern(roots[0], shared)) / len(terms.nodes)
         has_rows = share < 1  # Where one element reaches all the work, no other repeats it.
-        return share * len(roots) <= _MOST_OVERLAP * (_FOLDING_COST if self.folded and has_rows else 1)
+        return share * len(roots) <= _MOST_OVERLAP * (FOLDING_COST if self.folded and has_rows else 1)
 
     @cached_property
     def _has_infinity(self) -> bool:

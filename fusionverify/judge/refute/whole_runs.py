@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusionverify.ir.backend import BackendFailure
+from fusionverify.ir.backend import Backend, BackendFailure
 from fusionverify.ir.dtypes import FLOATS, Array, widest
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.refute.noise import least_noise, noise
 from fusionverify.judge.refute.probe import Candidate, is_defined
-from fusionverify.judge.runs import Runs, gap_between, most_different
+from fusionverify.judge.runs import MachineBackend, Runs, gap_between, most_different
 from fusionverify.judge.verdict import Verdict
 from fusionverify.semantics.bounds import UNDEFINED, Bounded
 from fusionverify.semantics.domain import Element
@@ -186,6 +186,18 @@ class WholeRuns:
                 and (share := float(gap.max(initial=0)) / scale) > 256 * FLOATS[values.dtype.name].unit
             ):
                 self.largest = max(self.largest, (share, port.name))
+
+
+def screened(
+    pair: Pair, backend: Backend | None, effort: Effort, draws: Iterable[list[Array]]
+) -> Verdict | None:
+    """A gross difference, if a run shows one. Our own evaluator is slow, and gets only the first input."""
+    if not backend and pair.gap:
+        return None
+    runs = Runs(pair, backend or MachineBackend(pair.before, pair.after), effort)
+    search = WholeRuns(pair, runs, effort, pair.is_coarser, may_be_undefined=False)
+    found = search.screen(itertools.islice(draws, None if backend else 1))
+    return found if found and found.failed else None
 
 
 def _first(outputs: Sequence[Array]) -> Element:
