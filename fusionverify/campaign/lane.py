@@ -296,7 +296,8 @@ class _Hunt(Examiner):
     def _is_repeat(self, look: Look, is_known: bool) -> bool:
         """If it is not, the result is fetched, since it may never come again."""
         if not is_known and look.attempt:
-            look.attempt.hold()
+            with suppress(RuntimeError):  # Explaining the failure meets the same error, and reports it.
+                look.attempt.hold()
             is_known = bool({(BY_HISTORY,), (BY_CHANCE,)} & set(self._known)) and not all(
                 self._fails_after(look, ()) for _ in range(3)
             )

@@ -69,6 +69,13 @@ def test_a_run_that_is_mostly_undecided_is_not_green(cli):
     assert "Inconclusive" in Path("out/summary.md").read_text()
 
 
+def test_an_error_of_ours_in_fetching_a_result_does_not_end_the_run(cli, monkeypatch):
+    monkeypatch.setattr("fusionverify.trial.rewriter.Rewriter._recall", lambda *_: 1 / 0)
+    result = cli("fuzz", "tvm.fuse_reduction_epilogue", "--examples", 40, "--seed", 1, "--jobs", 1, "--json")
+    verdicts = result.json["targets"][0]["verdicts"]
+    assert verdicts["unknown"] and sum(verdicts.values()) == 40
+
+
 def test_every_case_of_a_quick_backend_is_run(cli):
     (target,) = cli("fuzz", "onnx.onnxruntime", "--trait", "layout", "--examples", 60, "--json").json[
         "targets"
