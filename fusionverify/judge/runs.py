@@ -91,6 +91,11 @@ class Runs:
             if (old.shape, old.dtype) != (new.shape, new.dtype):
                 a, b = (show_element(each.dtype.name, each.shape) for each in (old, new))
                 raise Malformed("interface", f"when run, {port.name} changes from {a} to {b}")
+            if port.dtype and old.shape != port.shape and self._pair.gap:
+                self.obstacle = (
+                    f"the shape of {port.name} is {old.shape} on the drawn input, and not {port.shape}"
+                )
+                return None
             if port.dtype and old.shape != port.shape:
                 self.fault = (
                     f"{port.name} has the shape {old.shape} on the backend and {port.shape} in the evaluator"

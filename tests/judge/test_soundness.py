@@ -188,6 +188,14 @@ def test_nothing_is_proved_of_a_program_that_always_divides_by_zero():
     assert without_backend(before, after).reason == "never-defined"
 
 
+def test_a_shape_that_an_input_sets_is_no_fault_of_the_backend():
+    before, after = (
+        model("(int32 n) => (float[10] y)", f"y = HannWindow<periodic = {flag}>(n)") for flag in (0, 1)
+    )
+    assert "give --shape or --inputs" in fv.check(before, after).detail
+    assert fv.check(before, after, inputs={"n": np.int32(10)}).verdict == "refuted"
+
+
 def test_a_resize_that_may_exclude_its_only_sample_is_not_modelled():
     before, after = (
         model(
