@@ -27,6 +27,8 @@ _ROUNDINGS = 8
 _APPROXIMATED = re.compile(r"sigmoid|tanh|erf|(?<!r)elu|softplus|mish|swish|log|sin|cos", re.IGNORECASE)
 # The largest deviation in a tensor counts for all its elements, unless it is that of one this much above the median.
 _OUTLIER = 1e4
+# In float32, the product of two such numbers has no digits after the point.
+_HUGE = 2.0**12
 
 
 def _spread(values: Array, deviation: Array) -> Array:
@@ -155,6 +157,13 @@ def _shaken_runs(
         ]
         yield backend(side, inputs)
         yield from (backend(side, [engine.shaken(x, 4 * _ROUNDINGS) for x in inputs]) for _ in range(_RUNS))
+
+
+def is_measurable(backend: Backend, program: Program, inputs: Sequence[Array]) -> bool:
+    """Disturbing only the inputs does not show what a huge product absorbs inside an operator without a model."""
+    if backend.shows_values or not (isinstance(program, Graph) and program.typing.gap):
+        return True
+    return all(np.abs(widest(x)).max(initial=0) < _HUGE for x in inputs if x.dtype.name in FLOATS)
 
 
 def noise(backend: Backend, side: Side, program: Program, inputs: Sequence[Array]) -> list[Array]:

@@ -11,7 +11,7 @@ from fusionverify.ir.backend import Backend, BackendFailure
 from fusionverify.ir.dtypes import FLOATS, Array, widest
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.pair import Pair
-from fusionverify.judge.refute.noise import least_noise, noise
+from fusionverify.judge.refute.noise import is_measurable, least_noise, noise
 from fusionverify.judge.refute.probe import Candidate, is_defined
 from fusionverify.judge.runs import MachineBackend, Runs, gap_between, most_different
 from fusionverify.judge.verdict import Verdict
@@ -145,7 +145,12 @@ class WholeRuns:
     ) -> Verdict | None:
         backend, pair = self.runs.backend, self.pair
         assert backend is not None
-        if not self.may_be_undefined and not self.coarser and any(np.isinf(gap).any() for gap in gaps):
+        is_lost = any(np.isinf(gap).any() for gap in gaps)
+        if is_lost and not self.may_be_undefined and not self.coarser:
+            return None
+        sides = (pair.before, pair.after)
+        if not (is_lost or self.coarser or all(is_measurable(backend, each, inputs) for each in sides)):
+            self._note_size(old, gaps)
             return None
         try:
             old_noise = noise(backend, "before", pair.before, inputs)
