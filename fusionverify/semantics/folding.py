@@ -34,6 +34,11 @@ LIKELY_UNITS = 6
 _CANDIDATES = 3
 
 
+def coarsest(kind: FloatType) -> float:
+    """However often its terms cancel, a folded value must keep about half of its digits."""
+    return max(math.sqrt(kind.unit), 64 * kind.unit)
+
+
 class FoldingBounds(BoundsEngine):
     """Tensors of constants, each with the error that is allowed for folding it. That is less than the worst."""
 
@@ -86,6 +91,7 @@ class Folded:
     multiples of `grain`. `least` is the smallest product, and `peak` the largest constant in any.
     `steps` bounds the roundings in one product, `terms` counts the products, and `floor` is for underflow.
     `spread` adds up, as squares, how far each rounding on the way can move the value, in units of rounding.
+    `top` is the largest term or partial result of the last sum, which unlike the others cannot compound.
     """
 
     value: Any
@@ -96,6 +102,7 @@ class Folded:
     least: float
     peak: float
     spread: float
+    top: float
     steps: int = 0
     terms: int = 1
     floor: float = 0.0
@@ -118,21 +125,27 @@ class Folded:
 
     def allowance(self, roundings: int) -> float:
         share = min(LIKELY_UNITS * self.kind.unit, LARGEST_ROUNDING / math.sqrt(max(roundings, 1)))
-        return min(self.gamma(roundings) * self.lost, share * self.spread)
+        return min(self.gamma(roundings) * self.lost, share * self.spread, coarsest(self.kind) * self.top)
 
     def _narrower(self, other: "Folded") -> FloatType:
         return self.kind if self.kind.precision <= other.kind.precision else other.kind
 
+    def _as_term(self) -> float:
+        return self.top if self.terms > 1 else abs(float(self))
+
     def __add__(self, other: "Folded") -> "Folded":
+        value = self.value + other.value
+        size = abs(_as_float(value))
         return Folded(
-            value := self.value + other.value,
+            value,
             self._narrower(other),
             self.mass + other.mass,
             self.lost + other.lost,
             min(self.grain, other.grain),
             min(self.least, other.least),
             max(self.peak, other.peak),
-            math.hypot(self.spread, other.spread, _as_float(value)),
+            math.hypot(self.spread, other.spread, size),
+            max(self._as_term(), other._as_term(), size),
             max(self.steps, other.steps),
             self.terms + other.terms,
             self.floor + other.floor,
@@ -147,7 +160,7 @@ class Folded:
         floor = self.floor * other.mass + other.floor * self.mass
         if mass < kind.smallest_normal and grain < kind.smallest:
             floor += kind.smallest
-        left, right = float(self), float(other)
+        left, right = abs(float(self)), abs(float(other))
         return Folded(
             self.value * other.value,
             kind,
@@ -157,13 +170,14 @@ class Folded:
             self.least * other.least,
             max(self.peak, other.peak),
             math.hypot(self.spread * right, other.spread * left, left * right),
+            max(self.top * right, other.top * left),
             self.steps + self.terms + other.steps + other.terms - 1,
             1,
             floor,
         )
 
     def __neg__(self) -> "Folded":
-        sizes = self.mass, self.lost, self.grain, self.least, self.peak, self.spread
+        sizes = self.mass, self.lost, self.grain, self.least, self.peak, self.spread, self.top
         return Folded(-self.value, self.kind, *sizes, self.steps, self.terms, self.floor)
 
     def __bool__(self) -> bool:
@@ -180,6 +194,10 @@ class Folded:
 
     def __gt__(self, other: object) -> bool:
         return bool(self.value > _value(other))
+
+
+def _single(value: Any, kind: FloatType, size: float, is_lost: bool, grain: float, steps: int = 0) -> Folded:
+    return Folded(value, kind, size, size * is_lost, grain, size, size, size * max(steps, 1), size, steps)
 
 
 def _as_float(value: Any) -> float:
@@ -214,9 +232,7 @@ class FoldedPolynomials(Polynomials):
             return value
         numerator, denominator = value.as_integer_ratio()
         grain, size = (numerator & -numerator) / denominator, abs(value)
-        return Folded(
-            rational(value), FLOATS[dtype], size, size * (size in self._lost), grain, size, size, size
-        )
+        return _single(rational(value), FLOATS[dtype], size, size in self._lost, grain)
 
     def exact_terms(self, p: Poly) -> Sum:
         return {m: _value(c) for m, c in p.terms.items() if _value(c)}
@@ -226,9 +242,7 @@ class FoldedPolynomials(Polynomials):
         size, error = abs(float(value)), source.gamma(source.roundings) * source.lost
         inherited = error * sensitivity / (size * source.kind.unit) if size else 0
         steps = 2 + math.ceil(min(inherited, 1e9))
-        return Folded(
-            value, source.kind, size, size * bool(source.lost), 0.0, size, size, size * steps, steps
-        )
+        return _single(value, source.kind, size, bool(source.lost), 0.0, steps)
 
     def reciprocal(self, coefficient: Any) -> Any:
         if not coefficient.value:
@@ -236,9 +250,7 @@ class FoldedPolynomials(Polynomials):
         value = super().reciprocal(coefficient.value)
         if coefficient.mass == coefficient.grain:
             size = 1 / coefficient.mass
-            return Folded(
-                value, coefficient.kind, size, size * bool(coefficient.lost), size, size, size, size
-            )
+            return _single(value, coefficient.kind, size, bool(coefficient.lost), size)
         return self._derived(value, coefficient, float(value) * float(value))
 
     def function(self, op: str, dtype: str, args: Sequence[Poly]) -> Poly:

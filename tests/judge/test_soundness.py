@@ -145,6 +145,18 @@ def test_many_products_excuse_no_wrong_weight(dtype, width, layers, slightly):
     assert off != "proved"
 
 
+@pytest.mark.parametrize(("start", "size"), [("x", 3), ("c", 3), ("c", 4000)])
+def test_terms_that_cancel_again_and_again_excuse_no_wrong_factor(start, size):
+    signature, a, b = f"(float[{size}] x) => (float[{size}] y)", f32(2.7), f32(1.6)
+    steps = "".join(f"p{k} = Mul(h{k}, a) q{k} = Mul(h{k}, b) h{k + 1} = Sub(p{k}, q{k}) " for k in range(24))
+    last = "Identity(h24)" if start == "x" else "Mul(x, h24)"
+    before = model(signature, f"h0 = Identity({start}) {steps} y = {last}", a=a, b=b, c=f32(1e-13))
+    factor = (a - b) ** 24 * (1 if start == "x" else 1e-13)
+    right, wrong = (model(signature, "y = Mul(x, k)", k=f32(factor * off)) for off in (1, 1.002))
+    assert without_backend(before, right).verdict == "proved"
+    assert without_backend(before, wrong).verdict != "proved"
+
+
 def test_a_mask_hides_no_change_of_a_factor():
     def scaled(gain):
         return masked(
