@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from fusionverify.adapters.onnx.running import reference
 from fusionverify.ir.dtypes import FLOATS, Array, numpy_type, widest
@@ -71,6 +71,10 @@ def _in_double(model: Any, narrow: set[int], largest: float) -> Run:
     wide.CopyFrom(model)
     graph, attributes = wide.graph, [each for node in wide.graph.node for each in node.attribute]
     graph.ClearField("value_info")
+    for attribute in attributes:
+        if attribute.name in ("value_float", "value_floats") and TensorProto.FLOAT in narrow:
+            values = np.array(helper.get_attribute_value(attribute), np.float32)
+            attribute.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(values)))
     for tensor in (*graph.initializer, *(each.t for each in attributes if each.HasField("t"))):
         if tensor.data_type in narrow:
             values = numpy_helper.to_array(tensor).astype(np.float64)

@@ -10,7 +10,7 @@ from onnx import helper
 from onnx_helpers import model, normal, saved
 
 import fusionverify as fv
-from benchmarks.soundness import mutants, standard
+from benchmarks.soundness import mutants, oracle, standard
 from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.subject import capture
 from fusionverify.ir.assembly import Assembly
@@ -384,3 +384,12 @@ def test_the_evaluator_and_the_judge_on_the_node_tests_of_the_standard():
     assert [each for each in held if each.fault] == []
     assert min(sum(each.verdict.verdict == name for each in held) for name in ("proved", "refuted")) > 10
     assert any(each.by_reference and each.verdict.verdict == "refuted" for each in held)
+
+
+@pytest.mark.parametrize("constant", ["value_float = 3e38", "value_floats = [3e38, 3e38]"])
+@pytest.mark.parametrize(("result", "agrees"), [("Sub(s, p)", True), ("Add(s, p)", False)])
+def test_the_benchmark_tells_an_overflow_from_a_wrong_result(constant, result, agrees):
+    signature = "(float[2] x) => (float[2] y)"
+    after = model(signature, f"c = Constant<{constant}>()  p = Mul(x, c)  s = Add(p, x)  y = {result}")
+    trials = [{"x": f32([41, 82])}]
+    assert oracle.agree_in_double(model(signature, "y = Identity(x)"), after, trials, False) is agrees
