@@ -14,6 +14,7 @@ from fusionverify.findings.folders import finding_folders, read_finding
 from fusionverify.findings.recorder import Recorder
 from fusionverify.findings.run import CheckedPair, Entry, Run, TargetRun, merged
 from fusionverify.ir import storage
+from fusionverify.ir.destinations import check_destination
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.files import UNFINISHED, write_file, write_folder
 from fusionverify.ir.graph import Graph
@@ -134,6 +135,7 @@ def write_index(run: Run, out: Path) -> None:
     """The folder that shows each bug best, and a table of them."""
     from fusionverify.report.summary import render_index
 
+    check_destination(out / "README.md")
     copy_findings(run, out, {bug.findings[0] for bug in run.bugs})
     write_file(out / "README.md", render_index(run))
 

@@ -8,17 +8,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from fusionverify.ir.destinations import check_destination, naming_errors
 from fusionverify.ir.errors import UsageError
 
 UNFINISHED = ".unfinished-"
-
-
-@contextmanager
-def naming_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 @contextmanager
@@ -41,6 +34,7 @@ def _write(path: Path, content: str | bytes) -> None:
 
 def write_file(path: Path, content: str | bytes) -> None:
     """It writes through a symbolic link, and the file keeps its permissions."""
+    check_destination(path)
     real = Path(os.path.realpath(path)) if os.path.islink(path) else path
     with _scratch(real) as scratch:
         _write(scratch / "new", content)
@@ -50,6 +44,7 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 
 def write_folder(path: Path, files: Mapping[str, str | bytes]) -> None:
+    check_destination(path)
     with _scratch(path) as scratch:
         (scratch / "new").mkdir()
         for name, content in files.items():

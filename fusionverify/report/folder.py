@@ -1,31 +1,21 @@
 """The folder that a run writes to, which never shows an earlier run's reports and keeps the user's own files."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fusionverify.ir.destinations import check_destination, naming_errors
 from fusionverify.ir.errors import UsageError
-from fusionverify.ir.files import exclusive, naming_errors, write_file
+from fusionverify.ir.files import exclusive, write_file
 
-_REPORTS = {
-    "summary.md": rb"\A\W*## fusionverify\s",
-    "junit.xml": rb'<testsuites name="fusionverify"',
-    "report.html": rb"<title>[^<]*fusionverify",
-}
-_RECORDS = dict.fromkeys(("run.json", "state.json"), rb'\A\W*"format": \d')
+_REPORTS = ("summary.md", "junit.xml", "report.html")
+_RECORDS = ("run.json", "state.json")
 
 
 def check_ours(out: Path) -> None:
-    for name, mark in (_REPORTS | _RECORDS).items():
-        with naming_errors(out / name):
-            if (out / name).is_file():
-                with (out / name).open("rb") as file:
-                    start = file.read(4096)
-                if start and not re.search(mark, start):
-                    raise UsageError(
-                        f"{out / name}: was not written by fusionverify, and would be lost; choose another folder"
-                    )
+    """Refuse the folder before anything in it has changed."""
+    for name in (*_REPORTS, *_RECORDS):
+        check_destination(out / name)
 
 
 def withdraw_reports(out: Path) -> dict[Path, bytes]:
