@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fusionverify.ir.errors import UsageError
@@ -12,6 +12,7 @@ _NAMED = re.compile(
     r"(?P<layer>.*?)[./]?(?P<role>weight|kernel|bias|running_mean|running_var|num_batches_tracked)(:\d+)?"
 )
 _PROJECTION = re.compile(r"(?<![a-z])([qkvo]|query|key|value|attn|attention|experts)(?![a-z])", re.IGNORECASE)
+_LIST = re.compile(r"(s|list|layer|linear|fc|hidden|dense)\.\d+$", re.IGNORECASE)
 
 
 class NamedLayers(NamedTuple):
@@ -41,6 +42,18 @@ def is_kernel(name: str) -> bool:
 
 def bias_name(weight: str) -> str:
     return re.sub(r"(weight|kernel)(?=(:\d+)?$)", "bias", weight)
+
+
+def _numbers_every_step(keys: Sequence[str]) -> bool:
+    """Whether an activation would have taken a number, as it does in a Sequential.
+
+    `fc1` and `fc2` are attributes, between which `forward` may call anything. So are the items of a ModuleList,
+    which is saved as a Sequential is: a name such as `layers` is taken for one unless a number is skipped.
+    """
+    if not all(key.rpartition(".")[2].isdigit() for key in keys):
+        return False
+    first, last = (_numbers(key)[-1] for key in (keys[0], keys[-1]))
+    return last - first >= len(keys) or not _LIST.search(keys[0])
 
 
 def _numbers(name: str) -> tuple[int, ...]:
@@ -101,13 +114,14 @@ def named_layers(shapes: Mapping[str, tuple[int, ...]], is_declared: bool) -> Na
         )
     # A norm that is numbered apart from the layers, as bn1 is from fc1, may stand anywhere.
     anywhere = any(re.sub(r"\d+", "#", key) not in patterns for key in norms)
+    is_counted = plain or (_numbers_every_step(keys) and not anywhere)
     gaps = []
     for a, b in itertools.pairwise(keys):
         (*outer, last), following = _numbers(a) or (0,), _numbers(b)
         is_next = following == (*outer, last + 1)
         if plain and not is_next:
             raise UsageError(f"W{last + 1} is missing between {layers[a]['w']!r} and {layers[b]['w']!r}")
-        gaps.append(not is_next or anywhere or is_inside_blocks or is_kernel(layers[a]["w"]))
+        gaps.append(not is_next or not is_counted or is_kernel(layers[a]["w"]))
     return NamedLayers(
         [[layers[key][role] for role in "wb" if role in layers[key]] for key in keys],
         gaps,

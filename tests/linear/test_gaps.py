@@ -34,6 +34,25 @@ def test_fuse_joins_only_one_side_and_keeps_the_numbers(cli, flags):
     assert facts.guaranteed("nonlinear") is (True if flags else None)
 
 
+@pytest.mark.parametrize("name", ["fc{}", "linear_{}", "mlp.dense{}", "w{}", "layers.{}", "net.fcs.{}"])
+def test_attributes_and_lists_say_nothing_of_activations(cli, name):
+    before = saved("m.safetensors", [name.format(1), name.format(2)], [4, 2, 4])
+    assert fv.analyze("m.safetensors").guaranteed(RANK_BOUND) is None
+    assert "--activations" in cli("fuse", "m.safetensors", "-o", "f.safetensors").out
+    assert load_file("f.safetensors").keys() == before.keys()
+    assert cli("fuse", "m.safetensors", "-o", "f.safetensors", "--activations", "none").code == 0
+    assert len(load_file("f.safetensors")) == 2
+
+
+@pytest.mark.parametrize(
+    ("names", "left"), [([0, 1], 1), (["net.0", "net.1"], 1), (["layers.0", "layers.1", "layers.3"], 2)]
+)
+def test_the_indices_of_a_sequential_do(cli, names, left):
+    saved("m.safetensors", names, [4, 2, 4, 3][: len(names) + 1])
+    assert cli("fuse", "m.safetensors", "-o", "f.safetensors").code == 0
+    assert len(load_file("f.safetensors")) == 2 * left
+
+
 def test_none_closes_the_gap(cli):
     saved("m.safetensors", [0, 1, 3], [4, 2, 4, 3])
     assert cli("fuse", "m.safetensors", "-o", "f.safetensors", "--activations", "none").code == 0
