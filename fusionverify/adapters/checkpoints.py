@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -17,9 +18,10 @@ from fusionverify.ir import storage
 from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import UsageError, one_line
 
-STATE_DICTS = (".pt", ".pth", ".bin")
+STATE_DICTS = (".pt", ".pth", ".bin", ".ckpt")
 SUFFIXES = (".safetensors", ".npz", *STATE_DICTS)
 _INDEX = ".index.json"
+_SHARD = re.compile(r"(?P<stem>.*?)(?P<number>\d{1,6})(?P<rest>-of-(?P<count>\d{1,6})\D*)")
 _USUAL = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -57,6 +59,18 @@ class Checkpoint(Mapping[str, Array]):
         beside = self.path.with_name("config.json")
         return _read_json(beside, dict[str, Any]) if beside.exists() else {}
 
+    @property
+    def unread_shards(self) -> str | None:
+        """If this is one file of several, a sentence that says so, and which of the others are missing."""
+        shard = _SHARD.fullmatch(self.path.name)
+        if not shard or int(shard["count"]) < 2:
+            return None
+        return f"{self.path.name} is one shard of {int(shard['count'])}, and {_other_shards(self.path)}"
+
+    def require_all_shards(self) -> None:
+        if self.unread_shards:
+            raise UsageError(f"{self.path}: is not the whole model: {self.unread_shards}")
+
     def __getitem__(self, name: str) -> Array:
         return self._tensors[name].read()
 
@@ -84,6 +98,27 @@ def _read_json(path: Path, kind: Any) -> Any:
         return convert(json.loads(storage.read_text(path)), kind)
     except (json.JSONDecodeError, ValidationError, RecursionError) as error:
         raise UsageError(f"{path}: not valid: {error}") from None
+
+
+def _missing_shards(path: Path) -> list[str]:
+    if not (shard := _SHARD.fullmatch(path.name)):
+        return []
+    first = 0 if path.with_name(_shard_name(shard, 0)).exists() else 1
+    names = (_shard_name(shard, number) for number in range(first, first + int(shard["count"])))
+    return [name for name in names if not path.with_name(name).exists()]
+
+
+def _shard_name(shard: re.Match[str], number: int) -> str:
+    return shard["stem"] + str(number).zfill(len(shard["number"])) + shard["rest"]
+
+
+def _other_shards(path: Path) -> str:
+    missing = _missing_shards(path)
+    if not missing:
+        return "the others are read only through their folder and its index"
+    if len(missing) == 1:
+        return f"the shard {missing[0]} is missing"
+    return f"the shard {missing[0]} and {len(missing) - 1} more are missing"
 
 
 def holds_weights(path: Path) -> bool:
@@ -118,6 +153,8 @@ def _main_file(folder: Path) -> Path:
         return folder / usual
     for ending in (f".safetensors{_INDEX}", ".safetensors", _INDEX, SUFFIXES):
         found = [name for name in names if name.lower().endswith(ending) and name != "training_args.bin"]
+        if len(found) > 1 and _missing_shards(folder / found[0]):
+            raise UsageError(f"{folder}: {_other_shards(folder / found[0])}")
         if len(found) > 1:
             raise UsageError(
                 f"{folder}: holds {', '.join(found[:4])} and no one index of them; name one file"

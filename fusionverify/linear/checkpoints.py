@@ -20,6 +20,7 @@ def stored_chains(path: Path) -> tuple[Iterator[Chain], list[str]] | None:
     if not holds_weights(path):
         return None
     checkpoint, notes = open_checkpoint(path), list[str]()
+    notes += filter(None, [checkpoint.unread_shards])
     blocks = attention_blocks(checkpoint)
     if not blocks and (not factor_names(checkpoint) or lone_factors(list(checkpoint))):
         return None
@@ -29,14 +30,23 @@ def stored_chains(path: Path) -> tuple[Iterator[Chain], list[str]] | None:
 def _chains(checkpoint: Checkpoint, blocks: list[AttentionBlock], notes: list[str]) -> Iterator[Chain]:
     config, groups = checkpoint.config if blocks else {}, factor_names(checkpoint)
     unread: dict[str, list[str]] = {}
+    guessed = []
     for block in blocks:
         try:
-            yield from chains_of_heads(checkpoint, config, block)
+            chains = chains_of_heads(checkpoint, config, block)
         except UsageError as error:
             unread.setdefault(str(error), []).append(block.name)
+            continue
+        guessed += [block.name] if chains[0].is_guess else []
+        yield from chains
     if len(blocks) > sum(map(len, unread.values())):
         notes.append(
             "the heads are found by name, and their spectra leave out biases, norms and the scale of the scores"
+        )
+    if guessed:
+        notes.append(
+            f"{_listed(guessed)} split into heads by a guess from the names, so no width there is guaranteed; "
+            "analyze an export of the model for that"
         )
     formulas = []
     for layer, group in groups.items():
@@ -51,6 +61,7 @@ def _chains(checkpoint: Checkpoint, blocks: list[AttentionBlock], notes: list[st
     notes += [f"factors are read as in {formula}" for formula in formulas[:1]]
     failures = [f"{_listed(names)} not read: {reason}" for reason, names in unread.items()]
     if len(blocks) + len(groups) == sum(map(len, unread.values())):
+        checkpoint.require_all_shards()
         raise UsageError(f"{checkpoint.path}: {failures[0]}")
     notes += failures
     taken = {name for group in groups.values() for name in group.values()}

@@ -11,6 +11,7 @@ from fusionverify.ir.errors import UsageError
 
 Level: TypeAlias = Literal["guaranteed", "possible", "observed"]
 RANK_BOUND = "structural_matrix_rank_upper_bound"
+GUESSED = "if the model splits its heads as the names of its tensors suggest"
 
 Bound: TypeAlias = "int | str | tuple[Any, ...]"
 """A number, the name of a value for its width, `("fused", name)`, or `("min" | "max" | "sum", *bounds)`."""
@@ -39,6 +40,7 @@ class Chain(NamedTuple):
 
     `kind` is `layers`, `update` for a low-rank change to a weight, or the `query-key` form or `value-output`
     product of one attention head. `steps` are the values of a graph at which the matrices are applied.
+    With `is_guess`, only names suggest that the model multiplies them, so nothing is guaranteed.
     """
 
     kind: str
@@ -46,6 +48,7 @@ class Chain(NamedTuple):
     output: str
     matrices: Sequence[Array]
     steps: tuple[str, ...] = ()
+    is_guess: bool = False
 
     @property
     def widths(self) -> list[int]:

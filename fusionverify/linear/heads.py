@@ -1,7 +1,7 @@
 """The attention heads of a checkpoint, from the names of its tensors and its config."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +29,23 @@ _FAMILIES = (
     ("in_proj", "out_proj"),
     ("Wqkv", "Wo"),
 )
-# These store `query_key_value` head by head. Other models order the same shape differently.
-_INTERLEAVED = ("gpt_neox", "bloom", "persimmon")
+# The model types whose heads tests/pytorch/test_head_layouts.py holds against transformers' own modules, by the
+# first name of their family. The heads of any other are a guess.
+HELD = {
+    "q_proj": (
+        *("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi", "opt"),
+        *("bart", "whisper", "clip", "clip_text_model", "clip_vision_model", "llava", "lfm2"),
+    ),
+    "self.query": ("bert", "roberta", "xlm-roberta", "electra"),
+    "self.query_proj": ("deberta-v2",),
+    "attention.query": ("vit",),
+    "q_lin": ("distilbert",),
+    "q": ("t5", "mpnet"),
+    "c_attn": ("gpt2", "gpt_bigcode"),
+    "query_key_value": ("gpt_neox", "bloom", "persimmon"),
+    "qkv_proj": ("phi3",),
+    "Wqkv": ("modernbert",),
+}
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "nhead")
 _SHARED = ("num_key_value_heads", "num_kv_heads", "n_kv_heads")
 _WEIGHT = re.compile(r"(?P<layer>.+?)([._]weight|[./]kernel(:\d+)?)")
@@ -61,7 +76,9 @@ def attention_blocks(checkpoint: Checkpoint) -> list[AttentionBlock]:
             prefix = layer.removesuffix(family[0])
             if f".{layer}".endswith(f".{family[0]}") and all(prefix + each in layers for each in family):
                 tensors = tuple(layers[prefix + each] for each in family)
-                blocks.append(AttentionBlock(prefix.rstrip(".") or "attention", family, tensors))
+                # nn.MultiheadAttention has `in_proj_weight`. A layer `in_proj` starts a convolution or a scan.
+                if family[0] != "in_proj" or tensors[0].endswith("_weight"):
+                    blocks.append(AttentionBlock(prefix.rstrip(".") or "attention", family, tensors))
     return blocks
 
 
@@ -88,7 +105,23 @@ def _section(config: Mapping[str, Any], block: str) -> Mapping[str, Any]:
                 return _section(part, block)
         elif stem != key and re.search(_PARTS.get(stem, re.escape(stem)), block):
             return _section(part, block)
+    if "text_config" not in parts:
+        for key, part in parts.items():
+            if key.endswith("backbone_config") and any(part.get(name) for name in _HEADS):
+                raise UsageError(
+                    f"config.json counts heads in {key} too, and the names do not say whose these are"
+                )
     return parts.get("text_config", config)
+
+
+def _is_held(config: Mapping[str, Any], block: AttentionBlock) -> bool:
+    """Code that comes with a model may use a known model type for another layout."""
+    if config.get("auto_map") or config.get("pruned_heads") or "kernel" in block.tensors[0]:
+        return False
+    if block.family[0] == "in_proj":
+        return "model_type" not in config and "nhead" in config
+    held = HELD.get(block.family[0], ())
+    return all(part.get("model_type") in held for part in (config, _section(config, block.name)))
 
 
 def _side(block: str) -> str | None:
@@ -138,11 +171,11 @@ def _unpacked(fused: Array, layout: _HeadLayout, is_interleaved: bool) -> list[A
     return np.split(fused, [heads * width, (heads + shared) * width], axis=1)
 
 
-def chains_of_heads(
-    checkpoint: Checkpoint, config: Mapping[str, Any], block: AttentionBlock
-) -> Iterator[Chain]:
-    """Raises `UsageError`, before it gives any chain, if the block and the config do not fit each other."""
-    config = _section(config, block.name)
+def chains_of_heads(checkpoint: Checkpoint, config: Mapping[str, Any], block: AttentionBlock) -> list[Chain]:
+    """Raises `UsageError` if the block and the config do not fit each other."""
+    if any(name.startswith(f"{block.name}.lambda_") for name in checkpoint):
+        raise UsageError("differential attention, which pairs its heads, is not modelled")
+    is_guess, config = not _is_held(config, block), _section(config, block.name)
     heads, shared, width = _head_counts(config, block.name)
     *inputs, out = _matrices(checkpoint, block)
     if config.get("pruned_heads"):
@@ -150,7 +183,8 @@ def chains_of_heads(
         heads = shared = max(1, len(out) // width)
     if len(inputs) == 1:
         kind, is_packed = config.get("model_type"), block.family[0] == "query_key_value"
-        if is_packed and kind not in _INTERLEAVED:
+        # The held types store it head by head. Others order the same shape differently.
+        if is_packed and kind not in HELD["query_key_value"]:
             raise UsageError(f"the order within query_key_value is not known for the model type {kind!r}")
         is_interleaved = is_packed or (kind == "gpt_bigcode" and shared != 1)
         layout = _HeadLayout(heads, shared or heads, width or len(out) // heads)
@@ -166,9 +200,12 @@ def chains_of_heads(
         )
     queries, keys, values = np.split(query, heads, 1), np.split(key, shared, 1), np.split(value, shared, 1)
     group, source = heads // shared, f"the input of {block.name}"
-    for h in range(heads):
-        yield Chain(
-            "query-key", source, f"{block.name}, scores of head {h}", [queries[h], keys[h // group].T]
-        )
-    for h, rows in enumerate(np.split(out, heads)):
-        yield Chain("value-output", source, f"{block.name}, head {h}", [values[h // group], rows])
+    scores = [
+        Chain("query-key", source, f"{block.name}, scores of head {h}", [queries[h], keys[h // group].T])
+        for h in range(heads)
+    ]
+    writes = [
+        Chain("value-output", source, f"{block.name}, head {h}", [values[h // group], rows])
+        for h, rows in enumerate(np.split(out, heads))
+    ]
+    return [chain._replace(is_guess=is_guess) for chain in (*scores, *writes)]

@@ -10,7 +10,7 @@ from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.graph import Graph
 from fusionverify.linear.checks import Check
 from fusionverify.linear.clock import OUT_OF_TIME
-from fusionverify.linear.facts import RANK_BOUND, Analysis
+from fusionverify.linear.facts import GUESSED, RANK_BOUND, Analysis
 from fusionverify.linear.gaps import types_across_gaps
 
 _LARGEST_LISTED = 4096
@@ -99,7 +99,8 @@ def study_of(
 class FoundChain(Struct):
     """Only layers that can be fused as they stand, or were, have a `study`, and then its facts and checks.
 
-    `kind` is that of a `Chain`. `flops_saved` is that of the best grouping. A single layer has no `rank`.
+    `kind` and `is_guess` are those of a `Chain`. `flops_saved` is that of the best grouping. A single layer has
+    no `rank`.
     """
 
     input: str
@@ -113,12 +114,15 @@ class FoundChain(Struct):
     rank: int | None = None
     singular_values: list[float] = []
     checks: list[CheckRecord] = []
+    is_guess: bool = False
 
     @property
     def facts(self) -> dict[str, FactRecord]:
         if self.study:
             return self.study.facts
         facts = {RANK_BOUND: FactRecord(self.bottleneck, "guaranteed", "the least width")}
+        if self.is_guess:
+            facts[RANK_BOUND] = FactRecord(self.bottleneck, "possible", GUESSED)
         if self.rank is not None:
             facts["matrix_rank"] = FactRecord(self.rank, "observed", "from the SVD of the factors in float64")
             facts["singular_values"] = FactRecord(self.singular_values, "observed", "up to the bound")

@@ -32,7 +32,9 @@ from fusionverify.trial.supplied import Supplied
 
 def examined(chain: Chain, deadline: float = float("inf")) -> FoundChain:
     """Past the deadline, only its bound is given."""
-    found = FoundChain(chain.input, chain.output, chain.widths, min(chain.widths), kind=chain.kind)
+    found = FoundChain(
+        chain.input, chain.output, chain.widths, min(chain.widths), kind=chain.kind, is_guess=chain.is_guess
+    )
     try:
         with until(deadline):
             facts = facts_of_chain(chain)

@@ -43,6 +43,7 @@ def read_weights(path: Path, activations: Sequence[str] = ()) -> WeightsFile:
     text = arrays.metadata.get(METADATA)
     remembered = storage.loads(text, _Remembered, f"{path}: {METADATA}") if text else None
     try:
+        arrays.require_all_shards()
         if group := lone_factors(list(arrays)):
             return _read_factors(arrays, group, activations)
         if attention_blocks(arrays) or factor_names(arrays):
@@ -105,18 +106,15 @@ def _notes(names: NamedLayers, between: Sequence[str], is_declared: bool) -> lis
         if name == UNKNOWN
     ]
     if places:
-        why = (
-            "Keras and Flax weights record no activations" if is_kernel(weights[0]) else "the file has a gap"
-        )
         more = f", and in {len(places) - 1} more place{'s' * (len(places) > 2)}" * (len(places) > 1)
         notes.append(
-            f"{why}, so an unknown function stands between {places[0]}{more}; "
+            f"the file does not say what stood between {places[0]}{more}; "
             "nothing is fused across it until --activations names it, or says none"
         )
     if not is_declared and "none" in between:
         notes.append(
-            "a weights file does not record activations, so a plain chain is assumed"
-            f"{' elsewhere' * bool(places)}; name any with --activations"
+            "the layers are numbered one after another, so a plain chain is assumed"
+            f"{' elsewhere' * bool(places)}; name any activation with --activations"
         )
     if names.left_out:
         notes.append(f"{names.left_out[0]} belongs to no Linear layer, and its layer is not modelled")

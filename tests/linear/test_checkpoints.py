@@ -85,7 +85,7 @@ def test_linked_shards_in_bfloat16(cli, tmp_path):
         where[name] = f"model-{k}.safetensors"
         (folder / where[name]).symlink_to(tmp_path / f"blob{k}")
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": where}))
-    (folder / "config.json").write_text(json.dumps(HEADS | {"limit": float("inf")}))
+    (folder / "config.json").write_text(json.dumps(HEADS | {"model_type": "llama", "limit": float("inf")}))
     result = cli("analyze", folder, "--json")
     assert result.code == 0
     assert [chain["bottleneck"] for chain in json.loads(result.out)["chains"]] == [2] * 8
@@ -109,6 +109,27 @@ def test_linked_shards_in_bfloat16(cli, tmp_path):
 def test_nothing_is_guessed(tmp_path, arrays, config, cause):
     with pytest.raises(UsageError, match=cause):
         fv.analyze(write(tmp_path, arrays, config))
+
+
+@pytest.mark.parametrize(
+    "config", [{}, {"model_type": "new"}, {"model_type": "llama", "auto_map": {"a": "b"}}]
+)
+def test_a_layout_that_no_test_holds_is_not_guaranteed(cli, tmp_path, config):
+    folder = write(tmp_path, separate("attn", LLAMA), HEADS | config)
+    assert fv.analyze(folder)[f"attn, head 0/{RANK_BOUND}"][:2] == (2, "possible")
+    found = cli("analyze", folder, "--json").json
+    assert {fact["level"] for fact in found["facts"].values()} == {"possible", "observed"}
+    assert any("guess" in note for note in found["notes"])
+
+
+def test_a_missing_shard_is_named_without_an_index(cli, tmp_path):
+    write(tmp_path, separate("attn", LLAMA), HEADS)
+    shard = (tmp_path / "model.safetensors").rename(tmp_path / "model-00001-of-00002.safetensors")
+    for path in (tmp_path, shard):
+        assert "model-00002-of-00002.safetensors is missing" in cli("analyze", path).out
+    save_file({"W1": np.eye(2), "W2": np.eye(2)}, shard)
+    result = cli("fuse", shard, "-o", "f.npz")
+    assert (result.code, "model-00002-of-00002.safetensors is missing" in result.err) == (2, True)
 
 
 def test_a_note_names_what_was_not_read(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fusionverify.ir.dtypes import Array
-from fusionverify.linear.facts import RANK_BOUND, Chain, Fact
+from fusionverify.linear.facts import GUESSED, RANK_BOUND, Chain, Fact
 
 
 def _spectrum(chain: Chain) -> Array:
@@ -25,6 +25,8 @@ def facts_of_chain(chain: Chain) -> dict[str, Fact]:
     widths, bound = chain.widths, min(chain.widths)
     what = {"layers": "the chain", "update": "the update"}.get(chain.kind, "the head")
     facts = {RANK_BOUND: Fact(bound, "guaranteed", f"{what} narrows to {bound}")}
+    if chain.is_guess:
+        facts[RANK_BOUND] = Fact(bound, "possible", GUESSED)
     with np.errstate(all="ignore"):
         sigma = _spectrum(chain)
     if sigma.size:
