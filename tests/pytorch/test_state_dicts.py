@@ -1,6 +1,9 @@
 """State dicts as `torch.save` writes them."""
 
+import argparse
+import collections
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +14,29 @@ from torch import nn
 import fusionverify as fv
 from fusionverify.ir.errors import UsageError
 
+
+class Settings(dict):
+    """As Lightning's AttributeDict."""
+
+
+class Touch:
+    def __reduce__(self):
+        return open, ("touched", "w")
+
+
+def training_checkpoint(model, path):
+    settings = Settings(args=argparse.Namespace(rate=0.1), root=Path("data"), best=np.float64(0.5))
+    callbacks = {Settings: collections.defaultdict(list, seen=[np.arange(3)]), "on_load": Touch()}
+    optimizer = {"state": {0: {"exp_avg": torch.ones(2, 4)}}}
+    parts = {"hyper_parameters": settings, "callbacks": callbacks, "optimizer_states": [optimizer]}
+    torch.save({"epoch": 3, "state_dict": model.state_dict(), **parts}, path)
+
+
 SAVERS = {
+    "lightning.ckpt": training_checkpoint,
+    "nested.ckpt": lambda m, path: torch.save(
+        {"model": {"state_dict": m.state_dict(), "step": torch.ones(1)}}, path
+    ),
     "plain.pt": lambda m, path: torch.save(m.state_dict(), path),
     "training.pth": lambda m, path: torch.save({"epoch": 3, "model_state_dict": m.state_dict()}, path),
     "parameters.bin": lambda m, path: torch.save(dict(m.named_parameters()), path),
@@ -28,6 +53,7 @@ def test_the_fused_file_loads_into_a_sequential(cli, name):
     fused.load_state_dict(load_file("f.safetensors"))
     x = torch.randn(16, 4)
     assert torch.allclose(fused(x), model(x), atol=1e-5)
+    assert not Path("touched").exists()
 
 
 def test_heads_in_bfloat16(tmp_path):
@@ -40,7 +66,12 @@ def test_heads_in_bfloat16(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("saved", "cause"), [(nn.Linear(2, 2), "pickled module"), (torch.eye(2), "not a state dict")]
+    ("saved", "cause"),
+    [
+        (nn.Linear(2, 2), "pickled module"),
+        ({"model": nn.Linear(2, 2)}, "pickled module"),
+        (torch.eye(2), "not a state dict"),
+    ],
 )
 def test_other_pickles_are_refused(tmp_path, saved, cause):
     torch.save(saved, tmp_path / "m.pt")

@@ -3,9 +3,11 @@
 import pickle
 import warnings
 import zipfile
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +19,52 @@ from fusionverify.ir.errors import UsageError, one_line
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "module", "net")
 
 
+class _StandIn:
+    """Takes the place of each class or function that a file names and `weights_only` does not allow.
+
+    It keeps nothing. The unpickler puts items only into a real dict, so a call that may have made one, such
+    as `defaultdict(list)`, gives one.
+    """
+
+    def __new__(cls, *arguments: object) -> Any:
+        is_mapping = all(isinstance(each, type) for each in arguments)
+        return OrderedDict() if is_mapping else super().__new__(cls)
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def _load(path: Path) -> object:
+    """A training checkpoint keeps settings and callbacks beside its weights. Those are skipped, never made."""
+    is_zip = zipfile.is_zipfile(path)
+    try:
+        return torch.load(path, "cpu", weights_only=True, mmap=is_zip)
+    except pickle.UnpicklingError:
+        if not is_zip:
+            raise
+        named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        with torch.serialization.safe_globals([(_StandIn, name) for name in named]):
+            state = torch.load(path, "cpu", weights_only=True, mmap=True)
+        weights = _unwrapped(state)
+        if not isinstance(weights, Mapping) or not weights:
+            raise
+        if not all(isinstance(each, torch.Tensor) for each in weights.values()):
+            raise
+        return weights
+
+
+def _unwrapped(state: object) -> object:
+    for key in _WRAPPERS:
+        if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
+            return _unwrapped(state[key])
+    return state
+
+
 def open_state_dict(path: Path) -> dict[str, tuple[tuple[int, ...], Callable[[], Array]]]:
     """The shape of each tensor, and a function that reads it. Only the zip format can be mapped."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            state = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            state = _unwrapped(_load(path))
     except pickle.UnpicklingError:
         raise UsageError(
             f"{path}: holds more than tensors, such as a whole pickled module, or is not a PyTorch file; "
@@ -31,7 +74,6 @@ def open_state_dict(path: Path) -> dict[str, tuple[tuple[int, ...], Callable[[],
         raise UsageError(f"{path}: truncated or not a state dict: {one_line(error)}") from None
     if not isinstance(state, Mapping):
         raise UsageError(f"{path}: holds a {type(state).__name__}, not a state dict")
-    state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state)
     return {name: (tuple(t.shape), partial(_array, path, name, t)) for name, t in _tensors(state, "")}
 
 
