@@ -79,8 +79,7 @@ def fuse_adapter(source: str | None, adapter: Path, out: Path, json: bool) -> in
             }
         )
     else:
-        if merge.weights:
-            say(harmless(_summary(merge)))
+        say(harmless(_summary(merge)))
         show(str(out), verdict, json)
     return exit_code([verdict.verdict])
 
@@ -89,10 +88,12 @@ def check_adapter(paths: Sequence[str], adapter: Path, json: bool) -> int:
     from fusionverify.cli.check import show
     from fusionverify.judge.verdict import exit_code
     from fusionverify.linear.checks.merges import check_merge
-    from fusionverify.linear.placing import place
+    from fusionverify.linear.placing import open_model, place
 
     if len(paths) != 2:
         raise UsageError("with --adapter, give two checkpoints: BASE MERGED")
-    verdict = check_merge(place(Path(paths[0]), adapter), Path(paths[1]))
+    base, merged = map(Path, paths)
+    classes = open_model(merged).config.get("architectures")
+    verdict = check_merge(place(base, adapter, classes if isinstance(classes, list) else ()), merged)
     show(paths[1], verdict, json)
     return exit_code([verdict.verdict])

@@ -36,11 +36,11 @@ _OPTIONS = {
     "trainable_token_indices": "training single tokens",
 }
 # Options that choose the layers or steer the training. Any other that is set may change what the update is.
-_IDLE = {"task_type", "auto_mapping", "peft_version", "base_model_name_or_path", "revision", "inference_mode"}
-_IDLE |= {"target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "modules_to_save"}
+_IDLE = {"peft_version", "base_model_name_or_path", "revision", "inference_mode"}
+_IDLE |= {"target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"}
 _IDLE |= {"lora_dropout", "bias", "lora_bias", "megatron_core", "qalora_group_size", "runtime_config"}
 _IDLE |= {"eva_config", "velora_config", "loftq_config", "corda_config", "astra_config", "lora_ga_config"}
-_IDLE |= {"peft_type", "init_lora_weights", "ensure_weight_tying", "merge_weights"}
+_IDLE |= {"peft_type", "init_lora_weights", "merge_weights"}
 _KEEP_THE_BASE = ("gaussian", "eva", "orthogonal", "mica")
 
 
@@ -51,6 +51,10 @@ class LoraSettings(Struct):
     fan_in_fan_out: bool = False
     rank_pattern: dict[str, int] = {}
     alpha_pattern: dict[str, float] = {}
+    modules_to_save: list[str] = []
+    ensure_weight_tying: bool = False
+    task_type: str | None = None
+    auto_mapping: dict[str, Any] = {}
 
 
 class LoraUpdate(NamedTuple):
@@ -72,6 +76,16 @@ class LoraAdapter(NamedTuple):
     settings: LoraSettings
     updates: list[LoraUpdate]
     whole: dict[str, str]
+
+    @property
+    def trained_class(self) -> str | None:
+        """peft records it only for an adapter without a `task_type`."""
+        name = self.settings.auto_mapping.get("base_model_class")
+        return name if isinstance(name, str) else None
+
+    def is_copied(self, name: str) -> bool:
+        """Whether this whole tensor belongs to a copy of its layer, which shares no weight with another."""
+        return any(f".{module}." in f".{name}" for module in self.settings.modules_to_save)
 
     def finite(self, name: str) -> Array:
         values = self.tensors[name]
@@ -142,7 +156,9 @@ def _for_module(patterns: Mapping[str, float], module: str, otherwise: float) ->
     return patterns.get(module, otherwise)
 
 
-def _update(module: str, parts: Mapping[str, str], tensors: Checkpoint, settings: LoraSettings) -> LoraUpdate:
+def _update(path: str, parts: Mapping[str, str], tensors: Checkpoint, settings: LoraSettings) -> LoraUpdate:
+    # The output layer inside a wrapped nn.MultiheadAttention has the rank and the alpha of the whole.
+    module, target = _WRAPPERS.sub("", path), path.partition(".base_layer.")[0]
     if missing := next((side for side in "AB" if side not in parts), None):
         raise UsageError(f"{tensors.path}: {module} has no lora_{missing}")
     down, up = tensors.shapes[parts["A"]], tensors.shapes[parts["B"]]
@@ -150,9 +166,9 @@ def _update(module: str, parts: Mapping[str, str], tensors: Checkpoint, settings
         raise UsageError(
             f"{tensors.path}: the factors of {module} have the shapes {down} and {up}, which do not multiply"
         )
-    if (rank := _for_module(settings.rank_pattern, module, settings.r)) != down[0]:
+    if (rank := _for_module(settings.rank_pattern, target, settings.r)) != down[0]:
         raise UsageError(f"{tensors.path}: {module} has rank {down[0]}, and {CONFIG} gives it {rank}")
-    alpha = _for_module(settings.alpha_pattern, module, settings.lora_alpha)
+    alpha = _for_module(settings.alpha_pattern, target, settings.lora_alpha)
     scale = alpha / (math.sqrt(rank) if settings.use_rslora else rank)
     is_embedding = parts["A"].endswith("lora_embedding_A")
     return LoraUpdate(module, parts["A"], parts["B"], parts.get("B.bias"), down[0], scale, is_embedding)

@@ -3,18 +3,36 @@
 The names, layouts and scales come from the `Placement`. None of the merge's arithmetic or writing is used.
 """
 
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from fusionverify.adapters.checkpoints import Checkpoint
 from fusionverify.ir.dtypes import FLOATS, Array
+from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.printing import show_element
 from fusionverify.judge.verdict import Difference, Verdict, proved
+from fusionverify.linear.parameters import Parameters
 from fusionverify.linear.placing import Placement, open_model
 
+MOST_LOST = 0.9
+"""The share of an update's norm past which what rounding leaves of it is no merge."""
+
 _ELEMENTS = 2**20
+# Settings that say how a model was saved, or how it is called, and not what it computes.
+_IDLE = re.compile(
+    r"(^|\.)(_|architectures|id2label|label2id|problem_type|use_cache|output_|return_dict)|(dtype|_version|_token_id)$"
+)
 _SINGLE, _DOUBLE = FLOATS["float32"].unit, FLOATS["float64"].unit
+
+
+@dataclass
+class _Loss:
+    """Squared norms, over all weights: of the update, and of what the stored change differs from it by."""
+
+    update: float = 0.0
+    error: float = 0.0
 
 
 def _wide(values: Array) -> Array:
@@ -47,7 +65,9 @@ def _refuted(name: str, index: tuple[int, ...], exact: float, got: Array, slack:
     return Verdict("refuted", "values", detail, difference=difference)
 
 
-def _check_updated(plan: Placement, name: str, start: Array, got: Array, once: bool) -> Verdict | None:
+def _check_updated(
+    plan: Placement, name: str, start: Array, got: Array, once: bool, loss: _Loss
+) -> Verdict | None:
     update, tensors = plan.weights.get(name) or plan.biases[name], plan.adapter.tensors
     if name in plan.biases:
         a, b = np.ones((1, 1)), plan.adapter.finite(str(update.bias))[:, None]
@@ -71,6 +91,9 @@ def _check_updated(plan: Placement, name: str, start: Array, got: Array, once: b
         slack = of_terms * abs(update.scale) * (abs(part) @ abs(columns)) + of_start * abs(before) + floor
         along += float(np.vdot(_wide(after) - before, product))
         length += float(np.vdot(product, product))
+        if name in plan.weights:
+            loss.update += update.scale**2 * float(np.vdot(product, product))
+            loss.error += float(np.square(_wide(after) - before - update.scale * product).sum())
         if (wrong := _outside(after, exact, slack)).any():
             gaps = np.where(wrong, np.nan_to_num(abs(_wide(after) - exact), nan=np.inf), -1)
             at = int(gaps.argmax())
@@ -106,31 +129,83 @@ def _check_kept(name: str, start: Array, got: Array) -> Verdict | None:
     )
 
 
-def _counterparts(names: list[str], merged: Checkpoint) -> dict[str, str]:
-    """Saving a model with its head puts the body under a prefix, which the base's file may lack."""
-    prefixes = ["", *sorted({name.partition(".")[0] + "." for name in merged})]
-    found = ({name: prefix + name for name in names if prefix + name in merged} for prefix in prefixes)
-    return max(found, key=len) | {name: name for name in names if name in merged}
+def _loaded(plan: Placement, path: Path) -> tuple[Parameters, Parameters]:
+    """The base and the merged model, with the same conversions made in both."""
+    checkpoint, base = open_model(path), plan.base
+    config, model = checkpoint.config, base.architecture
+    # A config beside a file may belong to something else.
+    if path.is_dir() and "model_type" in config:
+        model = model.with_config(config)
+    conversions = Parameters(checkpoint, model).reading.conversions
+    unlike = [each for each in conversions if not base.stored.keys() >= set(each.sources)]
+    merged = Parameters(checkpoint, model, {name for each in unlike for name in each.targets})
+    wanted = {*base.converted, *merged.converted, *merged.reading.stored}
+    return Parameters(base.checkpoint, base.architecture, wanted), merged
+
+
+def _check_names(plan: Placement, base: Parameters, merged: Parameters, is_ours: bool) -> Verdict | None:
+    model = base.architecture
+    needed = [
+        name for name in (*plan.whole, *base) if is_ours or not (name in base.spare or model.is_unused(name))
+    ]
+    missing = [name for name in needed if name not in merged]
+    # Where the parameters are known, the loader is known to ignore any other tensor.
+    extra = [] if model.name else sorted(merged.spare)
+    if not missing and not extra:
+        return None
+    detail = (
+        f"the merged model has no {missing[0]}"
+        if missing
+        else f"{extra[0]} is in neither the base model nor the adapter"
+    )
+    if doubt := model.doubt(missing, extra):
+        return Verdict(
+            "unknown", "not-modelled", f"{detail}, which may or may not matter to a loader; {doubt}"
+        )
+    return Verdict("invalid", "interface", detail)
+
+
+def _check_config(base: Parameters, merged: Parameters) -> Verdict | None:
+    ours, theirs = base.architecture.settings, merged.architecture.settings
+    for key in ours:
+        if (
+            key in theirs
+            and repr(ours[key]) != repr(theirs[key])
+            and ours[key] != theirs[key]
+            and not _IDLE.search(key)
+        ):
+            detail = (
+                f"{key} in config.json is {theirs[key]!r}, and was {ours[key]!r}, which may change the model"
+            )
+            return Verdict("unknown", "not-modelled", f"the tensors are right, but {detail}")
+    return None
 
 
 def check_merge(plan: Placement, path: Path, rounded_once: bool = False) -> Verdict:
     """With `rounded_once`, each sum must be the exact one rounded to the base's type, and nothing may be absent."""
-    merged, base = open_model(path), plan.base
-    names = list(dict.fromkeys((*plan.weights, *plan.biases, *plan.whole, *base)))
-    found, notes = _counterparts(names, merged), list(plan.notes)
-    failures, unit, retyped = list[Verdict](), 0.0, list[str]()
-    if extra := sorted(merged.keys() - found.values()):
-        return Verdict("invalid", "interface", f"{extra[0]} is in neither the base model nor the adapter")
+    try:
+        base, merged = _loaded(plan, path)
+    except Unsupported as gap:
+        return Verdict("invalid", "interface", str(gap))
+    if any(name not in base for name in plan.weights):
+        return Verdict(
+            "unknown", "not-modelled", "the merged model joins or splits the layers that are updated"
+        )
+    misnamed = _check_names(plan, base, merged, rounded_once)
+    if misnamed and misnamed.failed:
+        return misnamed
+    names = [n for n in dict.fromkeys((*plan.weights, *plan.biases, *plan.whole, *base)) if n in merged]
+    names = [name for name in names if rounded_once or not base.architecture.is_unused(name)]
+    failures, unit, retyped, loss = list[Verdict](), 0.0, list[str](), _Loss()
     for name in names:
-        if name not in found:
-            return Verdict("invalid", "interface", f"the merged model has no {name}")
-        got, is_updated = merged[found[name]], name in plan.weights or name in plan.biases
-        original = base[name] if name in base else plan.adapter.tensors[plan.whole[name]]
+        got, is_updated = merged[name], name in plan.weights or name in plan.biases
+        start = plan.start(name) if name in plan.whole else base[name]
+        original = base[name] if name in base and name in plan.whole else start
         if got.dtype != original.dtype:
             retyped.append(f"{name} is {got.dtype}, and was {original.dtype}")
         are_floats = {got.dtype.name, original.dtype.name} <= FLOATS.keys()
-        if got.shape != original.shape:
-            return Verdict("invalid", "interface", f"{name} has the shape {got.shape}, not {original.shape}")
+        if got.shape != start.shape:
+            return Verdict("invalid", "interface", f"{name} has the shape {got.shape}, not {start.shape}")
         if got.dtype != original.dtype and (rounded_once or not are_floats):
             return Verdict("invalid", "interface", retyped[-1])
         if is_updated and not are_floats:
@@ -138,18 +213,22 @@ def check_merge(plan: Placement, path: Path, rounded_once: bool = False) -> Verd
                 "unknown", "not-modelled", f"{name} holds {got.dtype}, and quantizing is not modelled"
             )
         with np.errstate(all="ignore"):
-            got, start = _as_stored(got, original), original
+            got = _as_stored(got, original)
             if name in plan.whole:
-                start = plan.adapter.tensors[plan.whole[name]].astype(got.dtype)
-            failure = (
-                _check_updated(plan, name, start, got, rounded_once)
-                if is_updated
-                else _check_kept(name, start, got)
-            )
+                start = start.astype(got.dtype)
+            if is_updated:
+                failure = _check_updated(plan, name, start, got, rounded_once, loss)
+                unit = max(unit, FLOATS[got.dtype.name].unit)
+            else:
+                failure = _check_kept(name, start, got)
+        if failure and name in merged.shared:
+            failure = failure.noting(f"the merged model ties {name} to {merged.shared[name]}")
         failures += [failure] if failure else []
-        unit = max(unit, FLOATS[got.dtype.name].unit) if is_updated else unit
-    notes += [f"{len(retyped)} tensors have another type: {retyped[0]}"] if retyped else []
+    notes = plan.notes + [f"{len(retyped)} tensors have another type: {each}" for each in retyped[:1]]
     if failures:
         return failures[0].noting(f"{len(failures)} of {len(names)} tensors differ", *notes)
+    if loss.error > MOST_LOST**2 * loss.update:
+        detail = "rounding explains the whole update, so this merge cannot be told from the base model"
+        return Verdict("unknown", "insensitive", detail).noting(*notes)
     detail = f"every element of {len(names)} tensors was compared, {len(plan.weights)} of them with W + s·A·B"
-    return proved(detail, unit).noting(*notes)
+    return (misnamed or _check_config(base, merged) or proved(detail, unit)).noting(*notes)
