@@ -1,5 +1,8 @@
 """Each layout whose head widths are guaranteed, held against the module that really computes it."""
 
+# Configs read best as keywords.
+# ruff: noqa: C408
+
 import json
 
 import numpy as np
