@@ -192,7 +192,7 @@ def check_merge(plan: Placement, path: Path, rounded_once: bool = False) -> Verd
             "unknown", "not-modelled", "the merged model joins or splits the layers that are updated"
         )
     misnamed = _check_names(plan, base, merged, rounded_once)
-    if misnamed and misnamed.failed:
+    if misnamed is not None and misnamed.failed:
         return misnamed
     names = [n for n in dict.fromkeys((*plan.weights, *plan.biases, *plan.whole, *base)) if n in merged]
     names = [name for name in names if rounded_once or not base.architecture.is_unused(name)]
@@ -221,9 +221,11 @@ def check_merge(plan: Placement, path: Path, rounded_once: bool = False) -> Verd
                 unit = max(unit, FLOATS[got.dtype.name].unit)
             else:
                 failure = _check_kept(name, start, got)
-        if failure and name in merged.shared:
+        if failure is None:
+            continue
+        if name in merged.shared:
             failure = failure.noting(f"the merged model ties {name} to {merged.shared[name]}")
-        failures += [failure] if failure else []
+        failures.append(failure)
     notes = plan.notes + [f"{len(retyped)} tensors have another type: {each}" for each in retyped[:1]]
     if failures:
         return failures[0].noting(f"{len(failures)} of {len(names)} tensors differ", *notes)
@@ -231,4 +233,7 @@ def check_merge(plan: Placement, path: Path, rounded_once: bool = False) -> Verd
         detail = "rounding explains the whole update, so this merge cannot be told from the base model"
         return Verdict("unknown", "insensitive", detail).noting(*notes)
     detail = f"every element of {len(names)} tensors was compared, {len(plan.weights)} of them with W + s·A·B"
-    return (misnamed or _check_config(base, merged) or proved(detail, unit)).noting(*notes)
+    for doubt in (misnamed, _check_config(base, merged)):
+        if doubt is not None:
+            return doubt.noting(*notes)
+    return proved(detail, unit).noting(*notes)
