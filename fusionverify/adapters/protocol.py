@@ -13,7 +13,7 @@ from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.adapters.target import Target
 from fusionverify.ir.backend import Shaken
 from fusionverify.ir.dtypes import Array
-from fusionverify.ir.errors import UsageError
+from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.ops.schema import Schema
@@ -48,7 +48,7 @@ class LayerOutline(ABC):
 
     @abstractmethod
     def rebuilt(self, graph: Graph) -> Any:
-        """A new model of the same kind, with the layers that `graph` has changed."""
+        """A new model of the same kind, or a file's content, with the layers that `graph` has changed."""
 
 
 class Compiler(ABC):
@@ -92,6 +92,14 @@ class Compiler(ABC):
 
     def read(self, path: Path, entry: str | None = None) -> Native:
         return self.thaw(read_bytes(path))
+
+    def files(self, path: Path) -> list[Path]:
+        """The further files that `read` takes data from."""
+        return []
+
+    def write_as(self, native: Native, suffix: str) -> bytes:
+        """As `write`, for a file with one of the adapter's suffixes."""
+        return self.write(native)
 
     def show(self, native: Native) -> str:
         return self.write(native).decode(errors="replace")
@@ -144,6 +152,10 @@ class Compiler(ABC):
         """For a model that is not a program by itself, such as a module without example inputs."""
         return None
 
+    def file_outline(self, path: Path) -> LayerOutline | None:
+        """For a file that holds more than its native program, all of which `fuse` must keep."""
+        return None
+
     def layers(self, value: object) -> Graph | None:
         """What such a model computes, on inputs that fit its first layer, with the origins of its fused layers."""
         return None
@@ -178,6 +190,8 @@ class Adapter:
     compiler, of which `extra` installs the missing ones. `operators` are the modules that define its own.
     `watcher` is a context manager that takes a function to tell of each `Call`. With `whole_models`, a file
     holds a whole model, in which `analyze` looks for the Linear chains and `fuse` changes only those.
+    Findings are stored with `suffix`, and files with `other_suffixes` are read too. `mismatch` says why the
+    installed version of the compiler will not do, if it will not.
     """
 
     implementation: str | type[Compiler]
@@ -191,23 +205,50 @@ class Adapter:
     watcher: str = ""
     language: str = "text"
     whole_models: bool = False
+    other_suffixes: tuple[str, ...] = ()
+    mismatch: Callable[[], str | None] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.forms:
+            raise ValueError(f"the adapter for {self.suffix} needs at least one form")
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return (self.suffix, *self.other_suffixes)
 
     def missing(self, modules: Sequence[str] = ()) -> str | None:
-        """Why the compiler, or a target that needs these modules too, is unavailable."""
-        absent = [
-            name for module in (*self.packages, *modules) if not find_spec(name := module.partition(".")[0])
-        ]
-        advice = f": install fusionverify with its extra, as in pip install '.[{self.extra}]'" * bool(
-            self.extra
-        )
-        return f"needs {absent[0]}{advice}" if absent else None
+        """Why the compiler, or a target that needs these modules too, is unavailable. It imports neither."""
+        if isinstance(failure := vars(self).get("_loaded"), str):
+            return failure
+        try:
+            names = (module.partition(".")[0] for module in (*self.packages, *modules))
+            if absent := next((name for name in names if not find_spec(name)), None):
+                advice = f": install fusionverify with its extra, as in pip install '.[{self.extra}]'"
+                return f"needs {absent}{advice if self.extra else ''}"
+            return self.mismatch() if self.mismatch else None
+        except Exception as error:
+            return f"cannot be loaded: {one_line(error)}"
+
+    def failure(self) -> str | None:
+        """Why the compiler is unavailable. This loads it, and so also sees a broken installation."""
+        if why := self.missing():
+            return why
+        return self._loaded if isinstance(self._loaded, str) else None
+
+    @cached_property
+    def _loaded(self) -> Compiler | str:
+        """A failure is kept too, since a second import would meet the remains of the first."""
+        try:
+            given = self.implementation
+            made: Compiler = (load_object(given) if isinstance(given, str) else given)()
+        except UsageError as error:
+            return f"cannot be loaded: {error}"
+        except (Exception, SystemExit) as error:
+            return f"cannot be loaded: {one_line(error)}"
+        return made
 
     @cached_property
     def compiler(self) -> Compiler:
-        if why := self.missing():
-            raise UsageError(f"{next(iter(self.forms))} is unavailable: it {why}")
-        kind = (
-            load_object(self.implementation) if isinstance(self.implementation, str) else self.implementation
-        )
-        made: Compiler = kind()
-        return made
+        if isinstance(loaded := self.missing() or self._loaded, str):
+            raise UsageError(f"{next(iter(self.forms))} is unavailable: it {loaded}")
+        return loaded

@@ -19,7 +19,7 @@ def installed() -> dict[str, Adapter | str]:
     ):
         try:
             value = point.load()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             value = f"cannot be loaded: {one_line(error)}"
         found.setdefault(point.name, value if isinstance(value, Adapter | str) else "is not an Adapter")
     return found
@@ -34,7 +34,12 @@ def forms() -> list[str]:
 
 
 def suffixes() -> list[str]:
-    return [adapter.suffix for adapter in adapters()]
+    return [suffix for adapter in adapters() for suffix in adapter.suffixes]
+
+
+def _unloaded() -> str:
+    """The end of an error. What an adapter that did not load would have offered is not known."""
+    return "".join(f"; the adapter {name} {why}" for name, why in installed().items() if isinstance(why, str))
 
 
 @cache
@@ -42,7 +47,7 @@ def adapter_of(form: str) -> Adapter:
     for adapter in adapters():
         if form in adapter.forms:
             return adapter
-    raise UsageError(f"unknown form {form!r}: choose from {', '.join(forms())}")
+    raise UsageError(f"unknown form {form!r}: choose from {', '.join(forms())}{_unloaded()}")
 
 
 def compiler(form: str) -> Compiler:
@@ -52,20 +57,30 @@ def compiler(form: str) -> Compiler:
 def form_of_file(path: Path) -> str:
     """The first form of the file's adapter."""
     for adapter in adapters():
-        if path.suffix.lower() == adapter.suffix:
+        if path.suffix.lower() in adapter.suffixes:
             return next(iter(adapter.forms))
-    raise UsageError(f"{path}: not a program file: expected a name that ends in {', '.join(suffixes())}")
+    raise UsageError(
+        f"{path}: not a program file: expected a name that ends in {', '.join(suffixes())}{_unloaded()}"
+    )
+
+
+def _imported() -> list[Adapter]:
+    """A compiler that has not been imported cannot have made an object."""
+    return [each for each in adapters() if all(sys.modules.get(package) for package in each.packages[:1])]
 
 
 def loaded_compilers() -> list[Compiler]:
-    loaded = (each for each in adapters() if all(package in sys.modules for package in each.packages[:1]))
-    return [adapter.compiler for adapter in loaded if not adapter.missing()]
+    return [adapter.compiler for adapter in _imported() if not adapter.failure()]
 
 
 def form_of_object(value: object) -> str:
-    """A compiler that has not been imported cannot have made the object."""
-    for adapter in adapters():
-        is_loaded = all(package in sys.modules for package in adapter.packages[:1]) and not adapter.missing()
-        if is_loaded and (native := adapter.compiler.adopt(value)) is not None:
-            return adapter.compiler.form_of(native) or next(iter(adapter.forms))
-    raise UsageError(f"expected a program, a compiler's module or a path, and got {type(value).__name__}")
+    failures = ""
+    for adapter in _imported():
+        first = next(iter(adapter.forms))
+        if why := adapter.failure():
+            failures += f"; {first} is unavailable: it {why}"
+        elif (native := adapter.compiler.adopt(value)) is not None:
+            return adapter.compiler.form_of(native) or first
+    raise UsageError(
+        f"expected a program, a compiler's module or a path, and got {type(value).__name__}{failures}{_unloaded()}"
+    )

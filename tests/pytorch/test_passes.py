@@ -138,7 +138,27 @@ def test_a_module_without_inputs_and_a_damaged_file_say_what_is_wrong(cli, tmp_p
     assert done.code == 2 and "cut.pt2: truncated" in done.err
 
 
-def test_another_version_is_refused():
-    code = "import torch, fusionverify.cli as c; torch.__version__ = '2.9.1'; exit(c.main(['fuzz', 'torch.fx_fuse']))"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.returncode == 2 and "2.9.1 is not supported" in done.stderr
+ANOTHER_VERSION = """
+import numpy as np, pytest, torch
+torch.__version__ = "2.9.1"
+import fusionverify as fv
+from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.targets import resolve
+from fusionverify.cli import main
+from fusionverify.ir.ops import lookup
+
+chain = compiler("relax").emit(fv.linear_chain([np.eye(2, dtype="float32")] * 2))
+with fv.watch(out=None):
+    assert fv.analyze(fv.fuse_linear(chain)).guaranteed("affine")
+assert "torch" not in {target.form for target in resolve(["*"])} and lookup("torch.relu") is None
+with pytest.raises(fv.UsageError, match="2.9.1 is not supported"):
+    fv.fuse_linear(torch.nn.Linear(2, 2))
+exit(main(["fuzz", "torch.fx_fuse"]))
+"""
+
+
+def test_another_version_costs_only_what_needs_pytorch(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-c", ANOTHER_VERSION], capture_output=True, text=True, cwd=tmp_path
+    )
+    assert done.returncode == 2 and "2.9.1 is not supported" in done.stderr, done.stderr

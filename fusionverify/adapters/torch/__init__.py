@@ -2,6 +2,7 @@
 
 from fusionverify.adapters.protocol import Adapter
 from fusionverify.adapters.torch.targets import TARGETS
+from fusionverify.adapters.torch.versions import mismatch
 
 ADAPTER = Adapter(
     f"{__name__}.compiler:Torch",
@@ -14,4 +15,5 @@ ADAPTER = Adapter(
     targets=TARGETS,
     watcher=f"{__name__}.watch:watching",
     language="python",
+    mismatch=mismatch,
 )

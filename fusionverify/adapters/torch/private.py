@@ -1,4 +1,4 @@
-"""Every private interface of PyTorch that we use, and the versions that have them.
+"""Every private interface of PyTorch that we use.
 
 Inductor takes seconds to import, so each function imports what it needs. That also lets a repro copy it.
 """
@@ -12,25 +12,29 @@ from unittest import mock
 
 import torch
 
+from fusionverify.adapters.torch.versions import mismatch
 from fusionverify.ir.errors import UsageError
 
-SUPPORTED = ("2.13",)
-if ".".join(torch.__version__.split(".")[:2]) not in SUPPORTED:
-    raise UsageError(
-        f"PyTorch {torch.__version__} is not supported: fusionverify calls private interfaces of it, and knows "
-        f"those of {' and '.join(SUPPORTED)}. Install torch=={SUPPORTED[-1]}.0"
-    )
+if _why := mismatch():
+    raise UsageError(f"fusionverify {_why}")
 
 # What PyTorch imports on first use takes seconds, which each forked worker would spend again.
-import torch._dynamo  # noqa: E402
-import torch.export.pt2_archive._package  # noqa: E402
-from torch._decomp import decomposition_table  # noqa: E402
-from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
-from torch.utils._pytree import tree_leaves, tree_map  # noqa: E402
+import torch._dynamo
+import torch.export.pt2_archive._package
+from torch._decomp import decomposition_table
+from torch._export.serde import serialize
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
 
 __all__ = ["tree_leaves", "tree_map"]
 Overload, Packet = torch._ops.OpOverload, torch._ops.OpOverloadPacket
 OPT_IN = " (opt-in)"
+STORED_ENUMS = {
+    "as_scalar_type": serialize._SERIALIZE_TO_TORCH_DTYPE,
+    "as_layout": serialize._SERIALIZE_TO_TORCH_LAYOUT,
+    "as_memory_format": serialize._SERIALIZE_TO_TORCH_MEMORY_FORMAT,
+}
+"""What the numbers in a `.pt2` file stand for, by the kind of argument."""
 
 
 class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
@@ -53,6 +57,18 @@ def composite(op: Any) -> Any:
 def register_inductor_operators() -> None:
     """A graph that was watched holds some, and may be read in another process."""
     import torch._inductor.inductor_prims  # noqa: F401
+
+
+def packet(namespace: str, name: str) -> Any:
+    """None if there is no such operator."""
+    if namespace == "prims" and not hasattr(torch.ops.prims, name):
+        register_inductor_operators()
+    found = getattr(getattr(torch.ops, namespace, None), name, None)
+    return found if isinstance(found, Packet) else None
+
+
+def higher_order(name: str) -> Any:
+    return getattr(torch.ops.higher_order, name)
 
 
 def schema(op: Any) -> Any:

@@ -111,7 +111,7 @@ def load_all() -> None:
         try:
             for module in point.load().operators:
                 import_module(module)
-        except Exception:  # `fusionverify targets` reports a broken adapter.
+        except (Exception, SystemExit):  # `fusionverify targets` reports a broken adapter.
             continue
 
 
