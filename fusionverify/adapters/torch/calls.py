@@ -8,14 +8,13 @@ import inspect
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 from torch import nn
 
-from fusionverify.adapters.torch import private
+from fusionverify.adapters.torch import allowlist, private
 from fusionverify.adapters.torch.modules import Argument, eager, name_of
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.ops.schema import OPERATORS, Axes, Axis, ElementType, Maybe, Operator, Order
@@ -108,6 +107,10 @@ def decoded(value: Any) -> Any:
 
 def path_of(target: Any) -> str:
     """The name of an operator, but for the overload that a built-in function takes."""
+    return allowlist.admit(_path_of(target))
+
+
+def _path_of(target: Any) -> str:
     if isinstance(target, private.Overload):
         return "torch.ops." + "@".join(str(target).rsplit(".", 1))
     if isinstance(target, private.Packet):
@@ -123,16 +126,23 @@ def path_of(target: Any) -> str:
     raise Unsupported(f"a call of {name or target}")
 
 
-@cache
 def target_of(op: str) -> Any:
-    """None if there is no such thing."""
+    """None if there is no such thing, or if it may not be named. No other function turns a name into a callable."""
+    if not allowlist.is_allowed(op):
+        return None
     path, _, overload = op.partition("@")
     space, _, name = path.rpartition(".")
     if path.startswith("torch.ops."):
-        with suppress(AttributeError):
-            packet = operator.attrgetter(path.removeprefix("torch.ops."))(torch.ops)
-            return getattr(packet, overload) if overload else packet
-    return getattr if path == "torch.operator.getattr" else getattr(_NAMESPACES.get(space), name, None)
+        packet = private.packet(space.removeprefix("torch.ops."), name)
+        if not overload or packet is None:
+            return packet
+        return getattr(packet, overload) if overload in packet.overloads() else None
+    if overload:
+        packet = private.packet("aten", _SYMBOLS.get(name, name))
+        if packet is None or overload not in packet.overloads():
+            return None
+    found = getattr if path == "torch.operator.getattr" else getattr(_NAMESPACES.get(space), name, None)
+    return found if callable(found) else None
 
 
 def is_module(op: str) -> bool:
@@ -259,6 +269,8 @@ def call_of(
 ) -> tuple[Any, Any, Any]:
     """The target of a function or method, and its arguments. `written` counts the positional ones, or is `*`."""
     target, listed = target_of(op), parameters(op)
+    if target is getattr and (len(operands) != 1 or attrs.get("arg1") not in allowlist.TENSOR_ATTRIBUTES):
+        raise Unsupported(f"the attribute {attrs.get('arg1')!r} of a tensor")
     if listed is None:
         placed = {
             int(key[3:]): decoded(value) for key, value in attrs.items() if re.fullmatch(r"arg\d+", key)

@@ -15,6 +15,9 @@ from fusionverify.adapters.protocol import Compiler, Feed, LayerOutline, Native,
 from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.adapters.torch import emit as emitting
 from fusionverify.adapters.torch import layers, modules, private, repro
+from fusionverify.adapters.torch.archive import CALLS, ORIGINS, Archive, open_archive, reading
+from fusionverify.adapters.torch.archive_layers import ArchiveOutline
+from fusionverify.adapters.torch.exported import module_in
 from fusionverify.adapters.torch.lift import lift
 from fusionverify.adapters.torch.modules import Argument, argument_for, declare, eager, listing, placeholders
 from fusionverify.adapters.torch.transcript import transcribed
@@ -22,12 +25,9 @@ from fusionverify.ir import storage
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, UsageError, one_line
 from fusionverify.ir.graph import Graph
-from fusionverify.ir.layers import as_layers, with_known_origins
-from fusionverify.ir.limits import MAX_BINARY_BYTES
+from fusionverify.ir.layers import as_layers, with_known_origins, with_origins
 from fusionverify.ir.programs import Program
 
-# A .pt2 holds ATen operators alone, so the calls as they were written lie beside them.
-_CALLS = "fusionverify.json"
 _PLACES = ("stack_trace", "from_node", "source_fn_stack", "torch_fn", "nn_module_stack", "custom")
 _NO_EXAMPLE = "a PyTorch module or function needs example inputs: give the pair (module, inputs)"
 
@@ -92,7 +92,8 @@ class Torch(Compiler):
         return None
 
     def lift(self, native: Native, entry: str = "main") -> Graph:
-        return lift(native)
+        graph, ranks = lift(native), native.meta.get(modules.RANKS)
+        return with_origins(graph, ranks) if ranks and not graph.opaque else graph
 
     def outline(self, value: object) -> LayerOutline | None:
         if (found := layers.split(value)) is None:
@@ -101,6 +102,10 @@ class Torch(Compiler):
         with suppress(*[UsageError] * has_inputs):
             return layers.ModuleOutline(module)
         return None
+
+    def file_outline(self, path: Path) -> LayerOutline:
+        with reading(path):
+            return ArchiveOutline(open_archive(path))
 
     def layers(self, value: object) -> Graph | None:
         if (found := layers.split(value)) is None:
@@ -146,15 +151,21 @@ class Torch(Compiler):
         return repro.script(failure)
 
     def read(self, path: Path, entry: str | None = None) -> Native:
-        content, extra = storage.read_bytes(path, MAX_BINARY_BYTES), {_CALLS: ""}
-        try:
-            with eager():
-                program = torch.export.load(io.BytesIO(content), extra_files=extra)
-        except Exception as error:
-            raise UsageError(
-                f"{path}: truncated, or not a file of torch.export.save that this PyTorch reads: {one_line(error)}"
-            ) from None
-        return self.emit(storage.loads(extra[_CALLS], Graph, path)) if extra[_CALLS] else self.adopt(program)
+        with reading(path), eager():
+            archive = open_archive(path)
+            stored = module_in(archive)
+            native = self._as_written(archive.extra(CALLS), stored, path) or stored
+            native.meta[modules.RANKS] = archive.extra(ORIGINS)
+        return native
+
+    def _as_written(self, description: str, stored: Native, path: Path) -> Native | None:
+        """The module that the description gives, but only if saving that gives the stored graph and weights."""
+        with suppress(Exception):
+            written = self.emit(storage.loads(description, Graph, path))
+            a, b = listing(stored), listing(module_in(Archive(self.write(written), path)))
+            if a.arguments == b.arguments == modules.arguments(written) and modules.are_same(a, b):
+                return written
+        return None
 
     def write(self, native: Native) -> bytes:
         """Without the stack traces and the pickled inputs that a default save holds. Empty if export refuses."""
@@ -168,7 +179,9 @@ class Torch(Compiler):
             calls = (n for n in native.graph.nodes if n.op.startswith("call_") and n.name[:7] != "getitem")
             if not all(isinstance(node.target, private.Overload) for node in calls):
                 with suppress(Unsupported):
-                    extra[_CALLS] = storage.dumps(transcribed(native), indent=None)
+                    extra[CALLS] = storage.dumps(transcribed(native), indent=None)
+            if ranks := native.meta.get(modules.RANKS):
+                extra[ORIGINS] = ranks
             torch.export.save(program, buffer, extra_files=extra)
             return buffer.getvalue()
         return b""

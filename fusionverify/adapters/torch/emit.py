@@ -1,5 +1,6 @@
 """From a graph of calls, or of our own operators, to a module; and the edits that only PyTorch has."""
 
+import keyword
 import operator
 import re
 from collections.abc import Callable
@@ -11,15 +12,23 @@ from msgspec.structs import replace
 from torch import fx, nn
 
 from fusionverify.adapters.spelling import in_others, spelt
-from fusionverify.adapters.torch import calls
-from fusionverify.adapters.torch.modules import Argument, declare, module_of, tensor_of
+from fusionverify.adapters.torch import allowlist, calls
+from fusionverify.adapters.torch.modules import (
+    RANKS,
+    Argument,
+    declare,
+    identifier,
+    module_of,
+    name_of,
+    tensor_of,
+)
 from fusionverify.adapters.torch.transcript import BARE, EFFECT, ORDER, WRITTEN
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Graph, Node
+from fusionverify.ir.layers import dump_origins
 from fusionverify.ir.ops import lookup
 from fusionverify.ir.scalars import COMPARISONS, FUNCTIONS
-from fusionverify.ir.walk import fresh
 
 _NAMES = {
     **{
@@ -55,12 +64,13 @@ class _ModuleWriter:
         self._weights |= {
             n: nn.Parameter(x, False) for n, x in self._weights.items() if x.is_floating_point()
         }
+        self._taken: set[str] = set()
         self._values = {each.name: self.graph.placeholder(self._name(each.name)) for each in graph.inputs}
         self._modules: dict[object, str] = {}
 
     def _name(self, name: str) -> str:
-        plain = re.sub(r"\W|^(?=\d)", "_", name)
-        return fresh(plain, {*self.state, "self", "torch", *_TAKEN})
+        self._taken.add(plain := identifier(name, self._taken))
+        return plain
 
     def _stored(self, name: str, value: Any) -> str:
         self.state[target := self._name(name)] = value
@@ -74,6 +84,9 @@ class _ModuleWriter:
     def add(self, node: Node) -> None:
         if node.program or node.body:
             raise Unsupported(f"the operator {node.op}")
+        for name, value in node.attrs:
+            if not (_is_keyword(name) and _is_literal(value)):
+                raise Unsupported(f"the attribute {name!r} of {node.op}")
         made = self._theirs(node) if node.op.startswith("torch.") else self._ours(node)
         if not node.more and not _gives_list(node):
             self._values[node.output] = made
@@ -92,6 +105,8 @@ class _ModuleWriter:
         )
 
     def _theirs(self, node: Node) -> Any:
+        if not allowlist.is_allowed(node.op):
+            raise Unsupported(f"the operator {node.op}, which is not on the list of tensor operators,")
         if lookup(node.op) is None:
             raise Unsupported(f"the operator {node.op}")
         if calls.is_module(node.op):
@@ -138,9 +153,9 @@ class _ModuleWriter:
         )
         match node.op:
             case "cast" if self._is_aten:
-                return self._function("_to_copy", x, dtype=getattr(torch, attrs["dtype"]))
+                return self._function("_to_copy", x, dtype=_dtype(attrs["dtype"]))
             case "cast":
-                return self.graph.call_method("to", (x, getattr(torch, attrs["dtype"])))
+                return self.graph.call_method("to", (x, _dtype(attrs["dtype"])))
             case "slice":
                 part = attrs["start"], attrs.get("stop"), attrs.get("step", 1)
                 if self._is_aten:
@@ -170,7 +185,19 @@ class _ModuleWriter:
         raise Unsupported(f"the operator {node.op}")
 
 
-_TAKEN = frozenset(dir(nn.Module)) | {"graph", "code", "meta", "training"}
+def _is_keyword(name: str) -> bool:
+    """FX writes the keyword of an argument into source code as it is, and the value by its `repr`."""
+    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+
+
+def _is_literal(value: object) -> bool:
+    return all(map(_is_literal, value)) if isinstance(value, tuple) else isinstance(value, int | float | str)
+
+
+def _dtype(name: object) -> Any:
+    if not isinstance(found := vars(torch).get(str(name)), torch.dtype):
+        raise Unsupported(f"the type {name!r}")
+    return found
 
 
 def _gives_list(node: Node) -> bool:
@@ -195,10 +222,12 @@ def emit(graph: Graph) -> Any:
     given = []
     for each in graph.inputs:
         order = tuple(map(int, habits.get(ORDER + each.name, "").split()))
-        given.append(
-            Argument(tuple(map(int, each.shape)), each.dtype, order if len(order) == len(each.shape) else ())
-        )
-    return declare(module_of(emitter.graph, emitter.state), given)
+        shape, dtype = tuple(map(int, each.shape)), name_of(_dtype(each.dtype))
+        given.append(Argument(shape, dtype, order if sorted(order) == list(range(len(shape))) else ()))
+    gm = declare(module_of(emitter.graph, emitter.state), given)
+    if graph.origins():
+        gm.meta[RANKS] = dump_origins(graph)
+    return gm
 
 
 def _in_place(graph: Graph, name: str, overload: str) -> str:

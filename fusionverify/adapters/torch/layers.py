@@ -100,7 +100,7 @@ class ModuleOutline(LayerOutline):
                 }
             self._values[node] = node.name
         unused = (name for name, node in self._nodes.items() if not node.users)
-        self.graph = _past_identities(self._parts.graph(*unused))
+        self.graph = past_identities(self._parts.graph(*unused))
 
     def _afresh(self, node: Any, old: str) -> str:
         name = self._parts.node("torch.call", old, name=node.name)
@@ -180,7 +180,7 @@ class ModuleOutline(LayerOutline):
         return made
 
 
-def _past_identities(graph: Graph) -> Graph:
+def past_identities(graph: Graph) -> Graph:
     """A layer after an `identity` reads its operand, so that the layers on both sides of it form a run."""
     same: dict[str, str] = {}
     nodes = []

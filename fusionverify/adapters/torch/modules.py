@@ -2,12 +2,14 @@
 
 import copy
 import io
+import keyword
 import logging
 import operator
 import os
 import pickle
+import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
@@ -19,10 +21,16 @@ from torch import fx
 from fusionverify.adapters.torch import private
 from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.walk import fresh
 from fusionverify.workers import AFTER_FORK
 
 _KEY, _FIRST_PROCESS = "fusionverify_input", os.getpid()
+RANKS = "fusionverify_origins"
+"""The key in a module's `meta` of the rank metadata of its fused layers."""
 AFTER_FORK.append(lambda: torch.set_num_threads(1))
+# The attributes of a module, and the names that its code or a repro uses.
+_RESERVED = {*dir(torch.nn.Module()), *dir(fx.GraphModule), "meta", "self", "torch", "operator", "math"}
+_RESERVED |= {"_graph", "_code", "getattr", "slice", "os", "sys", "np"}
 
 
 class Argument(NamedTuple):
@@ -48,6 +56,12 @@ class Argument(NamedTuple):
 
 def name_of(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def identifier(stored: str, taken: Collection[str]) -> str:
+    """FX writes the names of inputs and weights into source code as they are, so a stored name must not be code."""
+    plain = re.sub(r"\W|^(?=\d)|^$", "_", stored, flags=re.ASCII)
+    return fresh(f"{plain}_" if keyword.iskeyword(plain) else plain, {*taken, *_RESERVED})
 
 
 def argument_for(value: Any) -> Argument:
@@ -202,6 +216,7 @@ class Listing(NamedTuple):
     nodes: list[tuple[str, str, Any, Any, Any]]
     state: dict[str, Any]
     arguments: list[Argument | None]
+    ranks: str = ""
 
 
 def listing(gm: Any) -> Listing:
@@ -210,7 +225,8 @@ def listing(gm: Any) -> Listing:
         (n.name, n.op, n.target, *fx.node.map_arg((n.args, n.kwargs), uses.__getitem__))
         for n in gm.graph.nodes
     ]
-    return Listing(nodes, _detached(state_of(gm)), [known_argument(node) for node in placeholders(gm)])
+    known = [known_argument(node) for node in placeholders(gm)]
+    return Listing(nodes, _detached(state_of(gm)), known, gm.meta.get(RANKS, ""))
 
 
 def _linked(value: Any, made: Sequence[Any]) -> Any:
@@ -236,6 +252,7 @@ def assembled(parts: Listing) -> Any:
     for name, op, target, args, kwargs in parts.nodes:
         made.append(graph.create_node(op, target, _linked(args, made), _linked(kwargs, made), name))
     gm = module_of(graph, parts.state)
+    gm.meta[RANKS] = parts.ranks
     for node, argument in zip(placeholders(gm), parts.arguments, strict=True):
         node.meta |= {_KEY: argument} if argument else {}
     return gm

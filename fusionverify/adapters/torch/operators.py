@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, Literal
 
 import numpy as np
 
+from fusionverify.adapters.torch import ADAPTER, allowlist
 from fusionverify.adapters.torch.moving import Ints
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.errors import Unsupported
@@ -51,8 +51,14 @@ PROMOTING = {
 PROMOTING |= {"hardtanh", "leaky_relu", "gelu", "constant_pad_nd", "slice_scatter", "select_scatter"}
 """Like the pointwise ones, these first convert their operands to the type of the result."""
 
-if find_spec("torch"):
-    RESOLVERS["torch."] = lambda name: import_module(f"{__package__}.calls").register(name)
+
+def _register_call(op: str) -> None:
+    """Any other name stays an unknown operator, which nothing runs."""
+    if allowlist.is_allowed(op) and not ADAPTER.failure():
+        import_module(f"{__package__}.calls").register(op)
+
+
+RESOLVERS["torch."] = _register_call
 
 
 def aten(*names: str) -> Callable[[Callable[..., Any]], Any]:

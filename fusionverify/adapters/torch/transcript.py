@@ -9,7 +9,7 @@ import torch
 from msgspec.structs import replace
 from torch import fx
 
-from fusionverify.adapters.torch import calls, private
+from fusionverify.adapters.torch import allowlist, calls, private
 from fusionverify.adapters.torch.calls import Parameter, encoded
 from fusionverify.adapters.torch.modules import (
     arguments,
@@ -155,7 +155,8 @@ class _Transcript:
             names = ("" if x is None else self._weight(x, f"{node.name}_{key}") for key, x in weights.items())
             operands = [*args, *kwargs.values(), *names]
         else:
-            path = f"torch.Tensor.{node.target}" if node.op == "call_method" else calls.path_of(node.target)
+            is_method = node.op == "call_method"
+            path = allowlist.admit(f"torch.Tensor.{node.target}") if is_method else calls.path_of(node.target)
             for op in calls.spellings_of(path):
                 with suppress(ValueError):
                     operands, attrs, written = _bind(op, args, kwargs)
