@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
+from fusionverify.adapters.checkpoints import holds_weights, open_checkpoint
 from fusionverify.adapters.protocol import Native
-from fusionverify.adapters.registry import compiler, form_of_file, form_of_object, suffixes
+from fusionverify.adapters.registry import adapter_of, compiler, form_of_file, form_of_object, suffixes
 from fusionverify.adapters.subject import Obstacle, Subject, capture, completed
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.limits import check_limits, too_deep
@@ -24,6 +25,9 @@ def pair_in(folder: Path) -> tuple[Path, Path]:
         files = sorted(
             p for p in folder.iterdir() if p.stem.lower() == side and p.suffix.lower() in suffixes()
         )
+        if len({form_of_file(file) for file in files}) == 1:  # A model may have a copy as text beside it.
+            main = adapter_of(form_of_file(files[0])).suffix
+            files = [file for file in files if file.suffix.lower() == main] or files
         if len(files) != 1:
             listed = f"several: {', '.join(p.name for p in files)}" if files else "none"
             raise UsageError(
@@ -48,6 +52,16 @@ def read(source: object) -> tuple[str, Native]:
     tool = compiler(form)
     native = tool.read(*split_entry(source)) if isinstance(source, str | os.PathLike) else tool.adopt(source)
     return tool.form_of(native) or form, native
+
+
+def files_of(source: str) -> list[Path]:
+    """All that reading a program or a checkpoint opens. A folder stands for the files in it."""
+    path = split_entry(source)[0]
+    if not holds_weights(path):
+        return [path, *compiler(form_of(source)).files(path)]
+    checkpoint = open_checkpoint(path)
+    beside = checkpoint.path.with_name("config.json")
+    return list(dict.fromkeys([path, checkpoint.path, beside, *checkpoint.files.values()]))
 
 
 def load(source: object, whole: bool = True) -> Subject:

@@ -6,10 +6,12 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from fusionverify import epilogue as epilogue_fusion
-from fusionverify.adapters.registry import compiler, form_of_object, loaded_compilers
+from fusionverify.adapters.protocol import Compiler
+from fusionverify.adapters.registry import adapters, compiler, form_of_file, form_of_object, loaded_compilers
 from fusionverify.adapters.sources import form_of, split_entry
 from fusionverify.ir.errors import Declined, Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.layers import as_layers
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
 from fusionverify.judge.effort import Effort
@@ -23,6 +25,7 @@ from fusionverify.linear.models import check_modelled, encode, read_model, write
 from fusionverify.linear.study import as_graph
 from fusionverify.trial.isolated import check_pair
 from fusionverify.trial.outcome import Limits
+from fusionverify.trial.supplied import Supplied
 
 
 def _lifted(program: object, partial: bool = False) -> Program:
@@ -74,6 +77,41 @@ def write_fused_loops(
     native = compiler(form_of(source)).read(*split_entry(source))
     fused = fuse_reduction_epilogue(native, *epilogue_fusion.block_names(program, reduction, epilogue))
     return write_verified(encode(fused, out), out, lambda draft: check_pair(source, draft, Limits()).verdict)
+
+
+def keeps_the_rest(source: str | None, out: Path) -> bool:
+    """Whether both are files of one compiler that can change the layers of a model and nothing else."""
+    for adapter in adapters():
+        if {Path(source or "").suffix.lower(), out.suffix.lower()} <= set(adapter.suffixes):
+            return adapter.whole_models or type(adapter.compiler).file_outline is not Compiler.file_outline
+    return False
+
+
+def write_fused_model(
+    source: Path, graph: Graph, out: Path, when: Literal["always", "pays"], batch: int, given: Supplied
+) -> Verdict:
+    """Every node outside the fused chains is kept as it is. With nothing to fuse, the model is copied."""
+    tool = compiler(form_of_file(source))
+    outline = tool.file_outline(source)
+    layers = outline.graph if outline else as_layers(graph)
+    fused = fuse_layers(layers, when, batch)
+    if outline:
+        content = outline.rebuilt(fused)
+    else:
+        original = tool.read(source)
+        content = encode(original if fused is layers else tool.replace_entry(original, fused), out)
+
+    def verify(draft: Path) -> Verdict:
+        if fused is layers:
+            why = "no two Linear layers follow one another" if when == "always" else "no fusion pays"
+            return Verdict("declined", "unchanged", why)
+        stored = tool.file_outline(draft)
+        read_back = stored.graph if stored else as_graph(read_model(draft, partial=True).program)
+        if read_back.origins() != fused.origins():
+            return Verdict("invalid", "interface", "the rank metadata is lost")
+        return check_pair(source, draft, Limits(check=600, supplied=given)).verdict
+
+    return write_verified(content, out, verify)
 
 
 def write_fused_graph(fused: Graph, out: Path) -> None:

@@ -20,7 +20,7 @@ from fusionverify.cli.models import (
 )
 from fusionverify.cli.options import Json, Shapes, shapes
 from fusionverify.cli.output import say
-from fusionverify.ir.errors import Declined, UsageError
+from fusionverify.ir.errors import Declined
 
 if TYPE_CHECKING:
     from fusionverify.linear.models import Model
@@ -42,10 +42,11 @@ def _fuse_model(
     measure: bool,
     json: bool,
 ) -> int:
+    from fusionverify.api.fusing import write_fused_model
     from fusionverify.cli.check import show
     from fusionverify.judge.verdict import Verdict, exit_code
     from fusionverify.linear.study import as_graph
-    from fusionverify.linear.survey import survey, write_fused_model
+    from fusionverify.linear.survey import survey
 
     graph = as_graph(model.program)
     chains = survey(source, model, when, batch, given.inputs or None, measure)
@@ -87,12 +88,12 @@ def fuse(
 ) -> int:
     """Fuse Linear layers, or a reduction and its epilogue, and verify the file before it is written."""
     from fusionverify.adapters.arrays import read_arrays
-    from fusionverify.adapters.sources import split_entry
+    from fusionverify.adapters.sources import files_of
     from fusionverify.api import fusing
     from fusionverify.cli.check import show
+    from fusionverify.ir.destinations import check_destination
     from fusionverify.ir.loops import Loops
     from fusionverify.judge.verdict import Verdict, exit_code
-    from fusionverify.linear.models import read_model
     from fusionverify.linear.study import study
     from fusionverify.trial.supplied import Supplied
 
@@ -100,10 +101,10 @@ def fuse(
         refuse_beside_adapter(dims=dims, activations=activations, when=when, shape=shape, inputs=inputs)
         refuse_beside_adapter(reduction=reduction, epilogue=epilogue, measure=measure)
         return fuse_adapter(source, adapter, out, json)
-    for read in filter(None, (split_entry(source)[0] if source else None, inputs)):
-        if out.exists() and read.exists() and out.samefile(read):
-            raise UsageError(f"{out}: is the input too, which would be lost; choose another name")
-    model = given_model(source, dims, activations)
+    reads = [*(files_of(source) if source and out.exists() else ()), *([inputs] if inputs else ())]
+    check_destination(out, reads)
+    keeps_the_rest = fusing.keeps_the_rest(source, out)
+    model = given_model(source, dims, activations, partial=keeps_the_rest)
     if isinstance(model.program, Loops):
         try:
             verdict = fusing.write_fused_loops(str(source), model.program, reduction, epilogue, out)
@@ -113,12 +114,10 @@ def fuse(
         return exit_code([verdict.verdict])
     arrays = read_arrays(inputs)[0] if inputs else None
     policy: Literal["always", "pays"] = when.value if when else "pays" if is_whole_model(source) else "always"
-    if source is not None and is_whole_model(source) and Path(source).suffix.lower() == out.suffix.lower():
+    if source is not None and keeps_the_rest:
         return _fuse_model(
             source, model, out, policy, batch, Supplied(shapes(shape or ()), arrays or {}), measure, json
         )
-    if is_whole_model(source):
-        model = read_model(source)
     fused, result = study(source or "--dims", model, policy, batch, arrays, measure)
     if result.exit_code == 0:
         fusing.write_fused_graph(fused, out)

@@ -21,7 +21,7 @@ Source = Annotated[
     str | None,
     Argument(
         metavar="MODEL",
-        help="An .onnx model, a Relax function, our .json, a weights file, or a checkpoint's folder.",
+        help="An ONNX model, a .pt2, a Relax function, our .json, a weights file, or a checkpoint's folder.",
     ),
 ]
 Dims = Annotated[str | None, Option(metavar="4,2,4", help="The widths of a chain, instead of MODEL.")]
@@ -51,7 +51,7 @@ def given_model(
     if (source is None) == (dims is None):
         raise UsageError("give either a MODEL or --dims")
     if dims is None:
-        return read_model(source, gaps, partial or is_whole_model(source))
+        return read_model(source, gaps, partial)
     parts = re.split(r"\s*(?:,|x|×|→|->|\s)\s*", dims.strip())
     if len(parts) < 2 or not all(part.isdecimal() and len(part) < 12 and int(part) for part in parts):
         raise UsageError(f"--dims: expected two or more positive widths such as 4,2,4, and got {dims!r}")
@@ -66,7 +66,7 @@ def given_model(
 def is_whole_model(path: object) -> bool:
     from fusionverify.adapters.registry import adapters
 
-    return any(each.whole_models and str(path).lower().endswith(each.suffix) for each in adapters())
+    return any(each.whole_models and str(path).lower().endswith(each.suffixes) for each in adapters())
 
 
 def show_result(

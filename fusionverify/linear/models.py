@@ -113,9 +113,13 @@ def encode(program: Any, path: Path) -> bytes:
         )
     tool = compiler(form_of_file(path))
     try:
-        return tool.write(native if tool is source else tool.emit(source.lift(native)))
+        made = native if tool is source else tool.emit(source.lift(native))
+        content = tool.write_as(made, path.suffix.lower())
     except Unsupported as gap:
         raise UsageError(f"{path}: {gap} cannot be written in this format") from None
+    if not content:
+        raise UsageError(f"{path}: the compiler cannot save this program")
+    return content
 
 
 def save(program: Any, path: str | os.PathLike[str]) -> None:

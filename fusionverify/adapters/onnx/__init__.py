@@ -14,4 +14,5 @@ ADAPTER = Adapter(
     targets=TARGETS,
     watcher=f"{__name__}.watch:watching",
     whole_models=True,
+    other_suffixes=(".onnxtxt", ".onnxtext", ".textproto", ".txtpb", ".pbtxt", ".prototxt", ".onnxjson"),
 )

@@ -1,7 +1,7 @@
 """The adapter for ONNX models."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import onnx
 from onnx import external_data_helper
 
 from fusionverify.adapters.onnx import emit as emitting
-from fusionverify.adapters.onnx import habits, repro
+from fusionverify.adapters.onnx import habits, repro, text
 from fusionverify.adapters.onnx import lift as lifting
 from fusionverify.adapters.onnx.probing import noise_feed, probed
 from fusionverify.adapters.onnx.running import Session, in_onnxruntime, parse, reference
@@ -52,6 +52,31 @@ def _data_file(path: Path, tensor: Any) -> Path:
     if not real.is_file():
         raise UsageError(f"{what} is missing: no file {location!r}")
     return real
+
+
+def _parsed(path: Path) -> Any:
+    """Without its external data."""
+    if text.is_text(path.suffix):
+        return text.read_text_model(path)
+    content = read_bytes(path, MAX_BINARY_BYTES)
+    try:
+        return parse(content)
+    except Exception:
+        raise UsageError(f"{path}: truncated, or not an ONNX model") from None
+
+
+def _external_tensors(model: Any) -> Iterator[Any]:
+    """Also those of subgraphs and functions."""
+    graphs, nodes = [model.graph], [node for function in model.functions for node in function.node]
+    while graphs or nodes:
+        if graphs:
+            tensors = list((graph := graphs.pop()).initializer)
+            nodes += graph.node
+        else:
+            attributes = nodes.pop().attribute
+            tensors = [tensor for each in attributes for tensor in (each.t, *each.tensors)]
+            graphs += (graph for each in attributes for graph in (each.g, *each.graphs))
+        yield from filter(external_data_helper.uses_external_data, tensors)
 
 
 # A model that the checker rejects can make onnxruntime abort.
@@ -104,11 +129,7 @@ class Onnx(Compiler):
         return value if isinstance(value, onnx.ModelProto) else None
 
     def read(self, path: Path, entry: str | None = None) -> Any:
-        content = read_bytes(path, MAX_BINARY_BYTES)
-        try:
-            model = parse(content)
-        except Exception:
-            raise UsageError(f"{path}: truncated, or not an ONNX model") from None
+        model = _parsed(path)
         if not model.graph.output or not model.opset_import:
             raise UsageError(
                 f"{path}: truncated, or not an ONNX model: it has no {'opset' if model.graph.output else 'outputs'}"
@@ -116,10 +137,7 @@ class Onnx(Compiler):
         check_count(len(model.graph.node), path)
         for tensor in model.graph.initializer:
             check_size(tensor.name, tuple(tensor.dims), path)
-        stored = (*model.graph.initializer, *(each.t for node in model.graph.node for each in node.attribute))
-        external = [
-            (each, _data_file(path, each)) for each in stored if external_data_helper.uses_external_data(each)
-        ]
+        external = [(each, _data_file(path, each)) for each in _external_tensors(model)]
         if sum(file.stat().st_size for file in {path, *(file for _, file in external)}) > MAX_BINARY_BYTES:
             raise UsageError(
                 f"{path}: with its external data, past the file size limit of {MAX_BINARY_BYTES // 2**20} MiB"
@@ -130,7 +148,6 @@ class Onnx(Compiler):
                 external_data_helper.load_external_data_for_tensor(tensor, str(file.parent))
                 tensor.ClearField("external_data")
                 tensor.ClearField("data_location")
-            external_data_helper.load_external_data_for_model(model, str(path.absolute().parent))
             for tensor in model.graph.initializer:
                 onnx.numpy_helper.to_array(tensor)
         except Exception as error:
@@ -141,6 +158,12 @@ class Onnx(Compiler):
 
     def write(self, native: Native) -> bytes:
         return bytes(native.SerializeToString())
+
+    def write_as(self, native: Native, suffix: str) -> bytes:
+        return text.text_file(native, suffix) if text.is_text(suffix) else self.write(native)
+
+    def files(self, path: Path) -> list[Path]:
+        return list(dict.fromkeys(_data_file(path, each) for each in _external_tensors(_parsed(path))))
 
     def show(self, native: Native) -> str:
         if native.ByteSize() > _LARGEST_SHOWN:
