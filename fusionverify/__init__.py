@@ -3,8 +3,12 @@
 The names load on first use, so importing the package imports no compiler and no solver.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+# onnxruntime reads this as it starts, wherever it is imported. The optimisers and our workers start it too.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from fusionverify.adapters.target import Target as Target

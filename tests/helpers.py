@@ -3,9 +3,11 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import hypothesis
+import psutil
 import pytest
 
 from fusionverify import strategies
@@ -122,3 +124,18 @@ def run_examples(page, tmp_path):
         command = ["bash", "-ec", code] if kind == "sh" else python
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, code + done.stdout + done.stderr
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def eventually(condition):
+    """The limit only keeps a failing test from hanging."""
+    limit = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < limit
+        time.sleep(0.05)

@@ -1,14 +1,13 @@
 """Running batches on a Dask cluster. Its workers need fusionverify installed, and share no disk with us."""
 
 import pickle
-import tempfile
 import threading
 import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from fusionverify.campaign.batch import Batch, Harvest, Job
 from fusionverify.campaign.executors import lost
 from fusionverify.campaign.lane import Lane
 from fusionverify.ir.errors import UsageError, one_line
+from fusionverify.ir.scratch import scratch_folder
 from fusionverify.ir.storage import read_bytes
 from fusionverify.workers import Worker, WorkerDied
 
@@ -27,7 +27,7 @@ _FIELDS = ("rewrite", "strategy", "fusion")
 DESERTED, _IDLE = 30.0, 60.0
 _MOST_CANCELLED = 3
 _CLOSED: set[str] = set()
-_LANES: dict[tuple[str, int], tuple[Worker[Batch, Harvest], tempfile.TemporaryDirectory[str]]] = {}
+_LANES: dict[tuple[str, int], tuple[Worker[Batch, Harvest], ExitStack]] = {}
 
 
 def _file_of(spec: object) -> str | None:
@@ -55,8 +55,9 @@ def _run_batch(token: str, job: Job, files: Mapping[str, bytes], batch: Batch) -
     if token in _CLOSED:
         return b""
     if key not in _LANES:
-        folder = tempfile.TemporaryDirectory()
-        _LANES[key] = Worker(Lane(_unpacked(job, files, Path(folder.name))), idle=_IDLE), folder
+        held = ExitStack()
+        folder = held.enter_context(scratch_folder())
+        _LANES[key] = Worker(Lane(_unpacked(job, files, folder)), idle=_IDLE), held
     try:
         return pickle.dumps(_LANES[key][0](batch))
     except WorkerDied as death:
@@ -69,9 +70,9 @@ def _close_lanes(token: str) -> None:
     """A lane that is at work belongs to another thread, which sees it die."""
     _CLOSED.add(token)
     for key in [key for key in _LANES if key[0] == token]:
-        worker, folder = _LANES.pop(key)
+        worker, held = _LANES.pop(key)
         worker.kill()
-        folder.cleanup()
+        held.close()
 
 
 class _Sealed:

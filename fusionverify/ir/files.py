@@ -3,26 +3,21 @@
 import fcntl
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from fusionverify.ir.destinations import check_destination, naming_errors
 from fusionverify.ir.errors import UsageError
-
-UNFINISHED = ".unfinished-"
+from fusionverify.ir.scratch import UNFINISHED, scratch_folder
 
 
 @contextmanager
 def _scratch(path: Path) -> Iterator[Path]:
     with naming_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=UNFINISHED, dir=path.parent))
-        try:
+        with scratch_folder(path.parent) as scratch:
             yield scratch
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _write(path: Path, content: str | bytes) -> None:

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.files import write_file
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program, check_program
+from fusionverify.ir.scratch import scratch_folder
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear import weights as weight_files
 from fusionverify.linear.gaps import chain_with_gaps, has_gaps, pieces
@@ -129,7 +129,7 @@ def save(program: Any, path: str | os.PathLike[str]) -> None:
 
 def write_verified(content: bytes, out: Path, verify: Callable[[Path], Verdict]) -> Verdict:
     """Judge the very bytes that will be written, and write them only if they pass."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         draft = Path(scratch) / f"fused{out.suffix}"
         write_file(draft, content)
         verdict = verify(draft)

@@ -33,7 +33,7 @@ def isolated(work: Callable[[float], T], seconds: float, name: str) -> T | Outco
             raise too_deep(name) from None
 
     try:
-        with Worker(run) as worker:
+        with Worker(run, guarded=True) as worker:
             return worker(None, seconds + _OVERRUN)
     except (WorkerTimedOut, OutOfTime) as late:
         why = f": {late}" if isinstance(late, OutOfTime) and late.args else ""

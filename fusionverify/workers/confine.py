@@ -1,4 +1,4 @@
-"""What a freshly forked child does to stay out of its parent's way."""
+"""What a freshly forked child does to stay out of its parent's way, and to leave nothing behind."""
 
 import contextlib
 import ctypes
@@ -6,6 +6,7 @@ import faulthandler
 import gc
 import os
 import resource
+import secrets
 import signal
 import sys
 import threading
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from fusionverify.ir.limits import RECURSION_LIMIT
+from fusionverify.ir.scratch import SWEEPER
 
 _PR_SET_PDEATHSIG = 1
 
@@ -62,7 +64,8 @@ def _die_with(parent: int) -> None:
 def _guard_children() -> None:
     """Nothing can be done at our own SIGKILL, so a second process waits for it and then kills our group."""
     os.setpgid(0, 0)
-    guarded = os.getpid()
+    guarded, mark = os.getpid(), f"FUSIONVERIFY_WORKER_{secrets.token_hex(8)}"
+    os.environ[mark] = "1"
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         if os.fork():
             return
@@ -72,18 +75,28 @@ def _guard_children() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGHUP)
         while os.getppid() == guarded:
             signal.sigwait([signal.SIGHUP]) if sys.platform == "linux" else time.sleep(0.2)
+        _kill_marked(mark)
     finally:
         os.killpg(0, signal.SIGKILL)
 
 
+def _kill_marked(mark: str) -> None:
+    """A program that was started in a session of its own is in no group of ours, but has our environment."""
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if mark.encode() in environment.read_bytes():
+                os.kill(int(environment.parent.name), signal.SIGKILL)
+
+
 def kill_descendants(pid: int) -> None:
-    """Also those that have left its process group."""
+    """Also those that have left its process group. A sweeper is left to do its work."""
     import psutil
 
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                process.kill()
+                if SWEEPER not in process.cmdline():
+                    process.kill()
 
 
 def _limit_growth(memory: int) -> None:

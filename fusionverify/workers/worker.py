@@ -16,12 +16,15 @@ from multiprocessing.connection import Connection
 from select import POLLIN, poll
 from typing import IO, Any, Generic, NamedTuple, Self, TypeVar
 
+from threadpoolctl import ThreadpoolController
+
 from fusionverify.ir.errors import located
 from fusionverify.workers.confine import confine, kill_descendants
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
+_OMP_PAUSE_SOFT = 1
 _children_seconds = [0.0]
 _forking = threading.Lock()
 AFTER_FORK: list[Callable[[], object]] = []
@@ -162,6 +165,7 @@ class Worker(Generic[Request, Reply]):
     def _start(self) -> tuple[int, Connection, IO[bytes]]:
         log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the child
         parent, pickled = os.getpid(), pickle.dumps((self._handler, self._terms)) if self._fresh else b""
+        _stop_openmp_threads()
         # If another thread forked in between, its child would hold our child's end open, and hide its death.
         with _forking, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             ours, theirs = Pipe()
@@ -181,6 +185,13 @@ class Worker(Generic[Request, Reply]):
         if self._fresh:
             ours.send_bytes(pickled)
         return pid, ours, log
+
+
+def _stop_openmp_threads() -> None:
+    """A child would wait for ever for the pool that PyTorch or NumPy had started here. It starts again when needed."""
+    for runtime in ThreadpoolController().select(user_api="openmp").lib_controllers:
+        if pause := getattr(runtime.dynlib, "omp_pause_resource_all", None):  # New in OpenMP 5.0.
+            pause(_OMP_PAUSE_SOFT)
 
 
 def _become_fresh(parent: int, connection: Connection, log: IO[bytes]) -> None:

@@ -27,9 +27,10 @@ def with_onnxruntime(model: Any, without: tuple[str, ...] = ()) -> Any:
 
     levels = onnxruntime.GraphOptimizationLevel
     in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) and model.ByteSize() < 2**20 else None
-    with tempfile.NamedTemporaryFile(suffix=".onnx", dir=in_memory) as file:
+    # The file has no name, so nothing stays behind if onnxruntime crashes.
+    with tempfile.TemporaryFile(dir=in_memory) as file:
         try:
-            load(levels.ORT_ENABLE_EXTENDED, file.name)
+            load(levels.ORT_ENABLE_EXTENDED, f"/dev/fd/{file.fileno()}")
         except Exception as error:
             if "NOT_IMPLEMENTED" not in str(error):
                 raise
@@ -37,6 +38,7 @@ def with_onnxruntime(model: Any, without: tuple[str, ...] = ()) -> Any:
             load(levels.ORT_DISABLE_ALL)
             missing = str(error).partition("NOT_IMPLEMENTED : ")[2]
             raise RuntimeError(f"the model loads only without optimisation: {missing}") from None
+        file.seek(0)
         return onnx.load_from_string(file.read())
 
 

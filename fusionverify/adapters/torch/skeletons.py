@@ -7,7 +7,6 @@ import copy
 import inspect
 import json
 import re
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -29,13 +28,14 @@ from fusionverify.adapters.architectures import (
     Architecture,
     Config,
     Conversion,
-    Layer,
+    ModelLayer,
     Reading,
     Shapes,
     flattened,
 )
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, UsageError, one_line
+from fusionverify.ir.scratch import scratch_folder
 
 # The classes for each `task_type` of peft, by model type.
 _HEADS = {
@@ -81,7 +81,7 @@ def _data_only(value: Any) -> Any:
 
 def _built(kind: Any, config: Config) -> Any:
     """The config goes through a file, since only that reader finds one tower's part of it."""
-    with tempfile.TemporaryDirectory() as folder, _offline_and_quiet():
+    with scratch_folder() as folder, _offline_and_quiet():
         Path(folder, "config.json").write_text(json.dumps(_data_only(config)))
         try:
             settings = kind.config_class.from_pretrained(folder, local_files_only=True)
@@ -226,9 +226,9 @@ class Skeleton(Architecture):
         parameter, pattern = self._renamed(name, self._transforms)
         return parameter if pattern is None and parameter in self._state else None
 
-    def layer(self, weight: str) -> Layer:
+    def layer(self, weight: str) -> ModelLayer:
         if weight not in self._state:
-            return Layer(None)
+            return ModelLayer(None)
         path = weight.rpartition(".")[0]
         above, _, name = path.rpartition(".")
         layer, parent = self._model.get_submodule(path), self._model.get_submodule(above)
@@ -236,7 +236,7 @@ class Skeleton(Architecture):
         if obstacle is None and _is_only_read(parent, name):
             obstacle = f"{type(parent).__name__} reads its weight, and so passes the unmerged update by"
         by_input = isinstance(layer, Conv1D | torch.nn.Embedding)
-        return Layer(by_input, obstacle, is_bypassed=isinstance(parent, torch.nn.MultiheadAttention))
+        return ModelLayer(by_input, obstacle, is_bypassed=isinstance(parent, torch.nn.MultiheadAttention))
 
     def is_unused(self, parameter: str) -> bool:
         """An encoder and a decoder each have an embedding, and their model keeps a third only to tie them to."""

@@ -4,7 +4,6 @@ import ast
 import re
 import runpy
 import sys
-import tempfile
 import textwrap
 from contextlib import redirect_stdout
 from operator import attrgetter
@@ -18,6 +17,7 @@ from fusionverify.adapters.loading import load_object
 from fusionverify.adapters.tvm.running import parse_script
 from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.ir.limits import MAX_DEPTH, check_count, too_deep
+from fusionverify.ir.scratch import scratch_folder
 from fusionverify.ir.storage import read_text
 
 # What older versions of TVM, and so most bug reports, call things.
@@ -99,7 +99,7 @@ def _program(path: Path, text: str, entry: str | None) -> Any:
 
 def _executed(path: Path, text: str, name: str) -> Any:
     """TVM's decorators read their source from a file, and a printed program has its imports only as comments."""
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         (copy := Path(folder, path.name)).write_text(text, encoding="utf-8")
         sys.path.append(str(path.resolve().parent))
         try:
