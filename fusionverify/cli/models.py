@@ -78,6 +78,12 @@ def show_result(
 
     if json:
         data = storage.plain(result) if isinstance(result, Study) else as_json(result)
-        say_json({"format": storage.FORMAT, **data, **({"verdict": verdict.verdict} if verdict else {})})
+        say_json(
+            {
+                "format": storage.FORMAT,
+                **data,
+                **({"verdict": verdict.verdict} if verdict is not None else {}),
+            }
+        )
     else:
         say(show_study(result, verbose) if isinstance(result, Study) else show_survey(result, verbose))

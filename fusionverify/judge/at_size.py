@@ -56,17 +56,22 @@ class AtSize:
             self._known = prove_by_fingerprint(
                 pair, self._effort.share(0.85 if isinstance(pair.before, Loops) else 0.6)
             )
-        if self._known and isinstance(pair.before, Loops) and isinstance(pair.after, Loops):
+        if self._known is not None and isinstance(pair.before, Loops) and isinstance(pair.after, Loops):
             self._check_accesses(pair.before, pair.after)
         return self._known is not None
 
     def decide(self) -> Verdict:
         before, after = self._pair.before, self._pair.after
-        if not self._known and isinstance(before, Loops) and isinstance(after, Loops) and not self._pair.gap:
+        if (
+            self._known is None
+            and isinstance(before, Loops)
+            and isinstance(after, Loops)
+            and not self._pair.gap
+        ):
             self._known = self._loops(before, after)
-        elif not self._known and isinstance(before, Graph) and isinstance(after, Graph):
+        elif self._known is None and isinstance(before, Graph) and isinstance(after, Graph):
             self._known = self._graphs(before, after)
-        if self._known:
+        if self._known is not None:
             return self._known
         if self._backend is None and not self._pair.gap:
             return self.confirm(Runs(self._pair, None, self._effort))
@@ -78,13 +83,13 @@ class AtSize:
             return None
         found = screened(pair, self._backend, effort, self._draws()) if pair.work > _WORTH_SCREENING else None
         if effort.cut is None:
-            sample = replace_fields(
-                effort.share(0.2 if found else 0.7), inputs=(found and found.witness) or effort.inputs
-            )
+            sample = effort.share(0.7)
+            if found is not None:
+                sample = replace_fields(effort.share(0.2), inputs=found.witness or effort.inputs)
             self._regions = Regions.of(pair, self._backend, sample, self._decide_part)
-        if found:
+        if found is not None:
             return self._regions.blamed(found) if self._regions else found
-        if self._regions and not pair.gap and (proof := self._regions.proof()):
+        if self._regions and not pair.gap and (proof := self._regions.proof()) is not None:
             return proof
         if pair.gap or (self._regions and self._regions.is_whole):
             return None
@@ -115,7 +120,7 @@ class AtSize:
 
     def _loops(self, before: Loops, after: Loops) -> Verdict | None:
         pair, effort = self._pair, self._effort
-        if proof := prove_for_all_extents(before, after, effort):
+        if (proof := prove_for_all_extents(before, after, effort)) is not None:
             return proof
         if race := race_in(before) or race_in(after):
             raise Unsupported(race)
@@ -143,7 +148,7 @@ class AtSize:
 
     def confirm(self, runs: Runs) -> Verdict:
         pair, regions, known = self._pair, self._regions, self._known
-        if known and not (known := self._scalars.settle(runs) if self._scalars else known).passed:
+        if known is not None and not (known := self._scalars.settle(runs) if self._scalars else known).passed:
             return known
         is_proved = known is not None and known.verdict == "proved" and self._scalars is None
         if not runs.backend and not is_proved and not pair.gap:
@@ -155,9 +160,10 @@ class AtSize:
             *(regions.hints() if regions else (pair.is_coarser and not is_proved, not is_proved)),
         )
         is_dear = pair.work > _QUICK_RUN and isinstance(pair.before, Loops)
-        if found := search.search(
+        found = search.search(
             self._draws(), 1 + len(self._hints) if is_dear else _RUNS_OF_A_PROOF if is_proved else 99
-        ):
+        )
+        if found is not None:
             if (
                 found.failed
                 and is_proved
@@ -169,7 +175,7 @@ class AtSize:
                 )
                 return Verdict("unknown", "backend-disagrees", detail)
             return regions.blamed(found) if regions else found
-        verdict = known if known and is_proved else self._unrun(search)
+        verdict = known if known is not None and is_proved else self._unrun(search)
         share, name = search.largest
         note = f"{name} differs by up to {share:.2g} of its largest value, which the rounding of the two may explain"
         return verdict.noting(note) if share else verdict
@@ -179,7 +185,7 @@ class AtSize:
         pair, regions = self._pair, self._regions
         tried = [regions.summary] if regions else list(self._tried)
         gap = f"{pair.gap} is not modelled" if pair.gap else ""
-        if regions and (differing := regions.unshown(search.count if search else 0)):
+        if regions and (differing := regions.unshown(search.count if search else 0)) is not None:
             verdict = differing
         elif search and search.doubt:
             verdict = Verdict("unknown", "not-shown", search.doubt)
@@ -204,7 +210,7 @@ class AtSize:
         before, after = self._pair.before, self._pair.after
         if not self._regions and isinstance(before, Graph) and isinstance(after, Graph):
             return as_one_region(verdict, before, after)
-        return self._scalars.explain(verdict, runs) if self._scalars and self._known else verdict
+        return self._scalars.explain(verdict, runs) if self._scalars and self._known is not None else verdict
 
 
 def _tiled(values: Array, shape: tuple[int, ...]) -> Array:

@@ -23,7 +23,7 @@ from fusionverify.judge.refute.ieee import special_difference
 from fusionverify.judge.refute.stability import instability
 from fusionverify.judge.runs import Runs
 from fusionverify.judge.unrolled import Unrolled
-from fusionverify.judge.verdict import Verdict, unproved
+from fusionverify.judge.verdict import Verdict, otherwise, unproved
 
 _LARGE_SETTINGS, _WORTH_A_FINGERPRINT = 2, 3000
 
@@ -49,9 +49,9 @@ class _Hearing:
 
     def _strictly(self, verdict: Verdict, runs: Runs) -> Verdict:
         if verdict.passed and self._effort.strict_ieee:
-            verdict = special_difference(self.pair, runs, exhaustive=True) or verdict
+            verdict = otherwise(special_difference(self.pair, runs, exhaustive=True), verdict)
         if verdict.passed and self._effort.strict_stability:
-            verdict = instability(self.pair, runs, self._effort) or verdict
+            verdict = otherwise(instability(self.pair, runs, self._effort), verdict)
         return verdict
 
     def confirm(self) -> None:
@@ -68,14 +68,14 @@ class _Hearing:
         verdict = self.verdict = self._rungs.explain(self.verdict, self._runs)
         if verdict.passed and not self._effort.strict_ieee and self.pair.complete:
             special = special_difference(self.pair, self._runs, exhaustive=False)
-            if special and special.failed:
+            if special is not None and special.failed:
                 self.verdict = verdict.noting(
                     f"at NaN, infinity or a signed zero, {special.detail} (a finding under --strict-ieee)"
                 )
         if (
             verdict.passed
             and not self._effort.strict_stability
-            and (unstable := instability(self.pair, self._runs, self._effort))
+            and (unstable := instability(self.pair, self._runs, self._effort)) is not None
         ):
             noted = self.verdict.noting(f"{unstable.detail} (a finding under --strict-stability)")
             self.verdict = replace(noted, witness=unstable.witness)
@@ -137,7 +137,7 @@ class Inquiry:
         before, after = self._before, self._after
         try:
             with np.errstate(all="ignore"):
-                verdict = self._final or step()
+                verdict = step() if self._final is None else self._final
         except Malformed as defect:
             verdict = self._final = Verdict("invalid", defect.reason, defect.detail)
         except Unsupported as gap:
@@ -220,7 +220,7 @@ class Inquiry:
             else:
                 results[at] = verdict
                 large += [largest] * (isinstance(found, _Hearing) and not found.pair.is_small)
-                if len(results) == 2 and verdict.passed and (proof := self._generalised()):
+                if len(results) == 2 and verdict.passed and (proof := self._generalised()) is not None:
                     return proof.noting(*verdict.notes)
         if not results:
             if verdicts := [each for each in excuses if isinstance(each, Verdict)]:
@@ -236,9 +236,8 @@ class Inquiry:
         return hearing.verdict
 
     def _generalised(self) -> Verdict | None:
-        self._for_all_extents = self._for_all_extents or prove_for_all_extents(
-            self._before, self._after, self._effort
-        )
+        if self._for_all_extents is None:
+            self._for_all_extents = prove_for_all_extents(self._before, self._after, self._effort)
         return self._for_all_extents
 
     def _explain(self) -> Verdict:
@@ -252,7 +251,7 @@ class Inquiry:
             is_plain = verdict.passed and verdict.scope != "all-extents" and not verdict.modulo
             if is_plain and not self._open and heard[0].pair.is_small and not heard[0].pair.unread:
                 proof = prove_for_all_extents(heard[0].pair.before, heard[0].pair.after, self._effort)
-                return proof.noting(*verdict.notes) if proof else verdict
+                return verdict if proof is None else proof.noting(*verdict.notes)
         return verdict
 
 

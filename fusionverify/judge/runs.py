@@ -216,7 +216,8 @@ class Runs:
             elements = list(
                 dict.fromkeys([*most_different(old, new, _ELEMENTS // 2), *traced[:1], *traced[-1:]])
             )
-            if verdict := self.held_against(inputs, old, new, self._pair.bounds(inputs, elements, domain())):
+            verdict = self.held_against(inputs, old, new, self._pair.bounds(inputs, elements, domain()))
+            if verdict is not None:
                 return verdict
         if self.obstacle and not compared:
             self.notes.append(self.obstacle)

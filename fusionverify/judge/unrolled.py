@@ -18,7 +18,7 @@ from fusionverify.judge.refute.whole_inputs import whole_inputs
 from fusionverify.judge.refute.whole_runs import screened
 from fusionverify.judge.regions import as_one_region
 from fusionverify.judge.runs import Runs
-from fusionverify.judge.verdict import Verdict, proved, unproved
+from fusionverify.judge.verdict import Verdict, otherwise, proved, unproved
 from fusionverify.semantics.domain import Element
 
 
@@ -38,7 +38,7 @@ class Scalars:
 
     def settle(self, runs: Runs) -> Verdict:
         while isinstance(self._current, Lead):
-            if verdict := runs.confirm(self._current.candidate()):
+            if (verdict := runs.confirm(self._current.candidate())) is not None:
                 return self._with_reason(verdict)
             self._unconfirmed, self._current = True, next(self._steps)
         return self._current
@@ -58,7 +58,7 @@ class Scalars:
         ):
             return verdict
         candidate = self._current.simplified().candidate()
-        if simpler := runs.confirm(candidate):
+        if (simpler := runs.confirm(candidate)) is not None:
             verdict = replace(
                 self._with_reason(simpler), notes=verdict.notes, backend_fault=verdict.backend_fault
             )
@@ -140,7 +140,7 @@ class Unrolled:
     def _settle(self, runs: Runs) -> Verdict:
         pair, verdict = self._pair, self._scalars.settle(runs)
         if verdict.reason == "not-shown" and self._scalars.has_gap:
-            verdict = self._grossly_different(runs) or verdict
+            verdict = otherwise(self._grossly_different(runs), verdict)
         if (
             pair.uncovered and not verdict.failed
         ):  # A wrong value is the plainer evidence, so this comes second.
@@ -161,7 +161,7 @@ class Unrolled:
         return (
             verdict
             if verdict.failed or not runs.backend
-            else runs.cross_check(is_proved=verdict.verdict == "proved") or verdict
+            else otherwise(runs.cross_check(is_proved=verdict.verdict == "proved"), verdict)
         )
 
     def explain(self, verdict: Verdict, runs: Runs) -> Verdict:

@@ -66,6 +66,10 @@ class Verdict(Struct, frozen=True):
     def passed(self) -> bool:
         return self.verdict in ("proved", "tested")
 
+    def __bool__(self) -> bool:
+        """So that `assert check(a, b)` holds only for a pass. Test an optional verdict with `is None`."""
+        return self.passed
+
     def noting(self, *notes: str) -> "Verdict":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes)))) if notes else self
 
@@ -80,6 +84,10 @@ class Verdict(Struct, frozen=True):
             + (f" ({qualifier})" if qualifier else "")
             + (f": {self.detail}" if self.detail else "")
         )
+
+
+def otherwise(found: Verdict | None, default: Verdict) -> Verdict:
+    return default if found is None else found
 
 
 def exit_code(verdicts: Iterable[str]) -> int:

@@ -98,7 +98,7 @@ class AuditTrial:
         if before.chains:
             return _conclude(check_chains(graph, before), graph), None
         checks = check_facts(as_layers(graph), before, effort)
-        fused = graph if _failure(checks, graph) else self._ask("fusion", graph, effort.deadline)
+        fused = graph if _failure(checks, graph) is not None else self._ask("fusion", graph, effort.deadline)
         if isinstance(fused, Verdict) and fused.failed:
             return fused, None
         if isinstance(fused, Verdict) or fused == graph:
@@ -134,7 +134,7 @@ def _failure(checks: list[Check], graph: Graph) -> Verdict | None:
 
 
 def _conclude(checks: list[Check], graph: Graph) -> Verdict:
-    if failure := _failure(checks, graph):
+    if (failure := _failure(checks, graph)) is not None:
         return failure
     doubt = next((check for check in checks if check.passed is None and check.name == "guarantees"), None)
     if doubt:

@@ -28,6 +28,11 @@ def test_a_witness_is_small_and_explained():
     assert verdict.difference.formulas == ("C[0, 0] + X[0, 0] + Σ…", "C[0, 0] + 5·X[0, 0] + Σ…")
 
 
+def test_a_verdict_is_true_only_if_it_passes():
+    assert fv.check(*sides("epilogue", "bias")) and not fv.check(*sides("epilogue", "subtract_bias"))
+    assert not any(map(fv.Verdict, ("declined", "invalid", "crashed", "unknown"))) and fv.Verdict("tested")
+
+
 def test_assert_equivalent_explains_itself():
     assert fv.assert_equivalent(*sides("epilogue", "bias")).verdict == "proved"
     with pytest.raises(AssertionError, match=r"D\[0, 0\] is -1 before and -5 after"):

@@ -40,9 +40,10 @@ def special_difference(pair: Pair, runs: Runs, exhaustive: bool) -> Verdict | No
     found = None
     for element in _of_each_pattern(pair, changed) if exhaustive else spread(changed, 2):
         cone = pair.terms.cone(pair.roots[element])
-        found = (_at(pair, runs, element, cone) if len(cone) <= _LARGEST_CONE else None) or found
-        if found and found.failed:
-            break
+        if len(cone) <= _LARGEST_CONE and (seen := _at(pair, runs, element, cone)) is not None:
+            found = seen
+            if found.failed:
+                break
     return found
 
 

@@ -49,7 +49,7 @@ class WholeRuns:
                 or (self.count and self.effort.remaining() < 3 * spent + 1)
             ):
                 break
-            if verdict := self._try(self.pair.pin(inputs)):
+            if (verdict := self._try(self.pair.pin(inputs))) is not None:
                 return verdict
         return None
 
@@ -90,7 +90,7 @@ class WholeRuns:
         is_exact = self.pair.work <= _CHEAP_BOUNDS and not any((widest(x) % 1).any() for x in inputs)
         if is_beyond or (is_exact and any(gap.any() for gap in gaps)):
             verdict, is_explained = self._by_bounds(inputs, old, new, gaps)
-            if verdict or is_explained or not is_beyond:
+            if verdict is not None or is_explained or not is_beyond:
                 return verdict
             return self._by_noise(inputs, old, new, gaps)
         return None
@@ -202,7 +202,7 @@ def screened(
     runs = Runs(pair, backend or MachineBackend(pair.before, pair.after), effort)
     search = WholeRuns(pair, runs, effort, pair.is_coarser, may_be_undefined=False)
     found = search.screen(itertools.islice(draws, None if backend else 1))
-    return found if found and found.failed else None
+    return found if found is not None and found.failed else None
 
 
 def _first(outputs: Sequence[Array]) -> Element:

@@ -36,7 +36,8 @@ def check_fused(graph: Graph, fused: Graph, effort: Effort) -> Check:
     if terms > _FEW_TERMS and not (symbolic_sizes(graph) or graph.unread):
         with suppress(Malformed, Unsupported, BadBefore):
             verdict = prove_by_fingerprint(Pair(graph, fused, {}), effort)
-    verdict = verdict or judge(graph, fused, None, effort)
+    if verdict is None:
+        verdict = judge(graph, fused, None, effort)
     if verdict.reason == "timeout":
         raise OutOfTime
     return Check("numeric", None if verdict.verdict == "unknown" else not verdict.failed, str(verdict))
