@@ -51,6 +51,9 @@ from fusionverify.trial.outcome import Outcome, Trial
 from fusionverify.workers import cpu_seconds
 
 _PREPARED, _LONGEST_HISTORY = 30, 2000
+_MEMORY_ONCE = (
+    "the rewrite ran out of memory once, and not in a fresh process: earlier calls may have leaked it"
+)
 
 
 class Lane:
@@ -179,14 +182,20 @@ class _Hunt(Examiner):
                 for r, c in zip(chunk, cases, strict=True)
             ]
             self.trial.prepare(
-                [c for r, c, seen in rows if c is not None and not (seen or cause_within(r, self._known))]
+                [
+                    c
+                    for r, c, seen in rows
+                    if c is not None and seen is None and not cause_within(r, self._known)
+                ]
             )
             for recipe, case, seen in rows:
                 if case is None:
                     outcome, harvest.invalid = sweeps.INVALID, harvest.invalid + 1
                 else:
-                    verdict = seen or self._run_recipe(self._source.home(recipe), recipe, case)
-                    self._repeats.remember(None if seen else case, verdict)
+                    verdict = (
+                        self._run_recipe(self._source.home(recipe), recipe, case) if seen is None else seen
+                    )
+                    self._repeats.remember(case if seen is None else None, verdict)
                     harvest.tally.count(verdict, self._source.counted(recipe))
                     outcome = sweeps.DECLINED if verdict.verdict == "declined" else sweeps.FIRED
                 if len(recipe) < 2 and self._batch.recipes:
@@ -324,16 +333,17 @@ class _Hunt(Examiner):
             is_kept = self._keep(case, outcome, *shrunk[1:])
             why_not = f"{self._target.end_to_end} does not crash where the passes alone do"
             return look.verdict if is_kept else Verdict("unknown", "not-confirmed", why_not)
-        if look.verdict.reason not in COSTLY:
-            seen = self._guarded(lambda deadline: attempt.explain(), GRACE)
-            if not seen.verdict.failed:
-                return seen.verdict
+        if look.verdict.reason == "hang":  # A machine under load can make any call look like one.
+            return Verdict("unknown", "not-confirmed", "a hang did not recur in a fresh process")
+        seen = self._guarded(lambda deadline: attempt.explain(), GRACE)
+        if not seen.verdict.failed:
+            return seen.verdict
+        if look.verdict.reason in COSTLY:
+            why: Instability | None = Instability(BY_CHANCE, _MEMORY_ONCE)
+        else:
             why = investigate(look.case, attempt.history, partial(self._fails_after, look))
-            if why is None:
-                self._keep(look.case, seen, *whole[1:])
-                return seen.verdict
-            if why.recurs or seen.verdict.reason != "died":  # The machine may have killed it.
-                self._keep_unstable(look.case, seen, why)
-                return seen.verdict
-        detail = f"{look.verdict.verdict} ({look.verdict.reason}) did not recur in a fresh process"
-        return Verdict("unknown", "not-confirmed", detail)
+        if why is None:
+            self._keep(look.case, seen, *whole[1:])
+        else:
+            self._keep_unstable(look.case, seen, why)
+        return seen.verdict

@@ -15,7 +15,6 @@ class Instability(NamedTuple):
     cause: str
     note: str
     earlier: tuple[Case, ...] = ()
-    recurs: bool = True
 
 
 def investigate(
@@ -26,7 +25,7 @@ def investigate(
     def always(calls: Sequence[Case]) -> bool:
         return all(fails_after(calls) for _ in range(_REPEATS))
 
-    found, tries = Instability(BY_CHANCE, "", recurs=False), list[bool]()
+    found, tries = Instability(BY_CHANCE, ""), list[bool]()
     with suppress(OutOfTime):
         tries += (fails_after(()) for _ in range(_REPEATS))
         if all(tries):
@@ -43,7 +42,7 @@ def investigate(
     if found.earlier:
         return found
     note = f"the rewrite is not deterministic: it failed once, and then in {sum(tries)} of {len(tries)} fresh processes"
-    return Instability(BY_CHANCE, note, recurs=any(tries))
+    return Instability(BY_CHANCE, note)
 
 
 def _shorter(calls: Sequence[Case], fails_after: Callable[[Sequence[Case]], bool]) -> Sequence[Case]:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -79,3 +80,28 @@ def wrong_when_deep(graph):
         os.kill(os.getppid(), 9)
     fused = fv.fuse_linear(graph)
     return fused.with_weights({k: v + (len(graph.nodes) > 2) for k, v in fused.weights.items()})
+
+
+def _is_first_call():
+    is_first = not os.path.exists("called")
+    open("called", "w").close()
+    return is_first
+
+
+def segfaults_once(graph):
+    if _is_first_call():
+        os.kill(os.getpid(), signal.SIGSEGV)
+    return fv.fuse_linear(graph)
+
+
+def is_killed_once(graph):
+    """As the system does to a process that takes too much memory."""
+    if _is_first_call():
+        os.kill(os.getpid(), signal.SIGKILL)
+    return fv.fuse_linear(graph)
+
+
+def runs_out_of_memory_once(graph):
+    if _is_first_call():
+        bytearray(2**40)
+    return fv.fuse_linear(graph)

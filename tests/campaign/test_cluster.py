@@ -79,7 +79,7 @@ def test_workers_come_and_go_and_the_run_is_the_same(cli, dask):
     result = json.loads(run.communicate()[0])
     Path("hidden").rename("my.py")
     assert result["versions"]["onnxslim"].startswith("0.0.1")
-    assert cli("replay", "reports/latest").code == 1
+    assert cli("replay", "reports/latest", "--target", "my.py:wrong_when_deep").code == 1
     assert essentials(result) == essentials(cli(*arguments, "--jobs", 2).json)
 
     hanging = [*COMMAND, "fuzz", "my.py:hanging_tool", "--form", "graph", "--scheduler", dask.address]

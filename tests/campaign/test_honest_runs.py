@@ -3,13 +3,11 @@
 import json
 import signal
 import subprocess
-import time
 from pathlib import Path
 from xml.etree import ElementTree
 
-import psutil
 import pytest
-from helpers import COMMAND, ROOT, run_script, seeded
+from helpers import COMMAND, ROOT, eventually, is_gone, run_script, seeded
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,15 +28,6 @@ def only_finding():
     return folder, read_finding(folder)
 
 
-def is_gone(pid):
-    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie"
-
-
-def eventually(condition):
-    while not condition():
-        time.sleep(0.05)
-
-
 def test_a_stale_cache_is_reported_with_the_shortest_sequence(cli):
     few = ("--trait", "other-weights", "--examples", 2, "--jobs", 1)
     assert cli(*fuzz("stale_cache", *few)).code == 1
@@ -47,7 +36,7 @@ def test_a_stale_cache_is_reported_with_the_shortest_sequence(cli):
     assert finding.witness
     assert (
         cli("check", folder).code
-        == cli("replay", folder).code
+        == cli("replay", folder, "--target", finding.target).code
         == run_script(folder / "repro.py").returncode
         == 1
     )
@@ -60,7 +49,14 @@ def test_a_flaky_rewrite_is_reported_as_such(cli):
         cli(*fuzz("flaky", "--examples", 60, "--trait", "other-weights", "--trait", "free-widths")).code == 1
     )
     (folder,) = Path("out/findings").glob("*not-deterministic*")
-    assert cli("check", folder).code == cli("replay", folder).code == 1
+    assert cli("check", folder).code == cli("replay", folder, "--target", f"{TARGETS}:flaky").code == 1
+
+
+@pytest.mark.parametrize("name", ["segfaults_once", "is_killed_once", "runs_out_of_memory_once"])
+def test_a_death_that_does_not_recur_is_a_finding(cli, name):
+    assert cli(*fuzz(name, "--examples", 2, "--jobs", 1)).code == 1
+    _, finding = only_finding()
+    assert (finding.verdict, finding.cause) == ("crashed", ("not-deterministic",))
 
 
 def test_a_run_that_is_mostly_undecided_is_not_green(cli):
@@ -121,13 +117,12 @@ def test_a_signal_leaves_no_stale_report_and_no_process(cli, number):
     run.send_signal(number)
     assert run.wait() == (130 if number == signal.SIGTERM else -number)
     tools = list(map(int, Path("tools").read_text().split()))
-    eventually(lambda: is_gone(tools[0]))
+    eventually(lambda: all(map(is_gone, tools)))
     assert json.loads(Path("out/run.json").read_text())["interrupted"]
     if number == signal.SIGKILL:
-        psutil.Process(tools[1]).kill()
         assert not [*Path("out").glob("*.md"), *Path("out").glob("*ml")]
     else:
-        assert "Inconclusive" in Path("out/summary.md").read_text() and is_gone(tools[1])
+        assert "Inconclusive" in Path("out/summary.md").read_text()
         assert ElementTree.parse("out/junit.xml").getroot().attrib["errors"] == "1"
         assert "skipped" not in ElementTree.parse("out/junit.xml").getroot().attrib
 

@@ -181,7 +181,7 @@ def test_a_killed_run_resumes_and_no_other_run_gets_in(cli, tmp_path):
     assert "another run is using" in cli(*arguments, "out").err
     process.kill()
     process.wait()
-    assert cli("replay", "out").code == 1
+    assert cli("replay", "out", "--target", "my.py:fuse").code == 1
     assert "--examples" in cli(*FUZZ, "--examples", 7, "--out", "out", "--resume").err
     assert essentials(cli(*arguments, "out", "--resume").json) == essentials(
         cli(*arguments, "whole", "--seed", 3).json
