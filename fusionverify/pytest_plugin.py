@@ -10,6 +10,7 @@ from fusionverify.api import context
 
 _SETTINGS = ("profile", "seed", "report", "baseline", "timeout", "in_process", "strict_stability")
 _PLACE = pytest.StashKey[context.Context]()
+_BASELINE = pytest.StashKey[Any]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,7 +41,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--fusionverify-watch",
         action="store_const",
         const="on",
-        help="check every step of a compiler that the tests make",
+        help="check every step of a compiler that the tests make, and fail the run on a wrong one",
     )
     add(
         "--fusionverify-vary",
@@ -54,7 +55,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_const",
         const="strict",
         dest="fusionverify_watch",
-        help="and fail a test with a wrong one",
+        help="and fail the test that made it too",
     )
 
 
@@ -90,34 +91,39 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         item.nodeid, config.rootpath, lambda: _store(config), _overrides(config)
     )
     try:
-        vary = config.getoption("fusionverify_vary")
-        mode = config.getoption("fusionverify_watch") or vary
-        if not mode or getattr(getattr(item, "obj", None), "fusionverify_test", False):
+        if not _is_watching(config) or getattr(getattr(item, "obj", None), "fusionverify_test", False):
             return (yield)
-        return (yield from _watched(place, mode == "strict", vary))
+        return (yield from _watched(config, place))
     finally:
         context.current = outer
 
 
-def _watched(place: context.Context, strict: bool, vary: int) -> Generator[None, None, None]:
+def _is_watching(config: pytest.Config) -> bool:
+    return bool(config.getoption("fusionverify_watch") or config.getoption("fusionverify_vary"))
+
+
+def _watched(config: pytest.Config, place: context.Context) -> Generator[None, None, None]:
     from msgspec.structs import replace
 
     from fusionverify.api.settings import read_settings
     from fusionverify.api.watching import watching
+    from fusionverify.findings.baseline import Baseline
     from fusionverify.findings.run import Run
 
     __tracebackhide__ = True
     settings = read_settings(place.root, place.overrides)
     out = Path(settings.report) if settings.report else (store := place.store()) and store / "watched"
-    watch = None
+    if _BASELINE not in config.stash:
+        config.stash[_BASELINE] = Baseline(Path(settings.baseline) if settings.baseline else None)
+    watch, vary = None, config.getoption("fusionverify_vary")
     try:
-        with watching(place.test, out, settings.timeout, vary) as watch:
+        with watching(place.test, out, settings.timeout, vary, config.stash[_BASELINE]) as watch:
             yield
     finally:  # A watcher may judge its steps only as it ends.
         if watch:
             place.runs.append(Run(watched=True, targets=watch.recorder.run().targets))
             place.runs += (replace(run, watched=True, varied=True) for run in watch.varied)
-    if strict and watch.findings:
+    if config.getoption("fusionverify_watch") == "strict" and any(run.unexcused for run in place.runs):
         pytest.fail(str(watch), pytrace=False)
 
 
@@ -139,9 +145,21 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
 class _Summary:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._runs = config, list[str]()
+        self._failure: str | None = None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._runs += getattr(report, "fusionverify", ())
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        config = self._config
+        has_run_tests = not any(config.getoption(name, False) for name in ("collectonly", "setuponly"))
+        is_green = session.exitstatus == pytest.ExitCode.OK and session.testscollected and has_run_tests
+        if is_green and _is_watching(config) and not hasattr(config, "workerinput"):
+            from fusionverify.api.summary import watch_failure
+
+            self._failure = watch_failure(self._runs)
+            if self._failure:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._runs and not hasattr(self._config, "workerinput"):
@@ -150,3 +168,5 @@ class _Summary:
             terminalreporter.section("fusionverify")
             for line in close_session(self._runs, self._config.rootpath, _overrides(self._config)):
                 terminalreporter.line(line)
+        if self._failure:
+            terminalreporter.line(f"FAILED fusionverify: {self._failure}", red=True, bold=True)

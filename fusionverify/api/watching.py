@@ -4,21 +4,23 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from fusionverify.adapters.importing import once_imported
 from fusionverify.adapters.loading import load_object
 from fusionverify.adapters.protocol import Adapter, Call
 from fusionverify.adapters.registry import adapters
 from fusionverify.adapters.target import Target
+from fusionverify.findings.baseline import Baseline
 from fusionverify.findings.finding import Evidence, Finding, evidence
 from fusionverify.findings.recorder import Recorder
 from fusionverify.findings.run import Run, Tally
-from fusionverify.findings.text import harmless, show_finding
+from fusionverify.findings.text import as_line, show_finding
 from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.isolated import check_pair
@@ -34,10 +36,12 @@ class Watch:
     `varied` has a run for each program that was edited.
     """
 
-    def __init__(self, label: str, out: Path | None, timeout: float, vary: int = 0) -> None:
+    def __init__(
+        self, label: str, out: Path | None, timeout: float, vary: int = 0, baseline: Baseline | None = None
+    ) -> None:
         self._vary, self.varied = vary, list[Run]()
         self._of_edits: list[Finding] = []
-        self._label, self._limits, self.recorder = label, Limits(check=timeout), Recorder(out)
+        self._label, self._limits, self.recorder = label, Limits(check=timeout), Recorder(out, baseline)
 
     @property
     def findings(self) -> list[Finding]:
@@ -53,10 +57,19 @@ class Watch:
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in self.verdicts.items()) or "none"
-        reasons = (harmless(f"{count} undecided: {why}") for why, count in self.undecided.items())
+        reasons = (as_line(f"{count} undecided: {why}") for why, count in self.undecided.items())
         return "\n".join(
             [f"fusionverify watched these steps: {counts}", *reasons, *map(show_finding, self.findings)]
         )
+
+    def _watching(self, adapter: Adapter) -> AbstractContextManager[object]:
+        """A compiler that cannot be watched costs only its own steps, and the summary says why."""
+        stack, name = ExitStack(), next(iter(adapter.forms))
+        try:
+            stack.enter_context(load_object(adapter.watcher)(partial(self._see, adapter)))
+        except Exception as error:
+            self.recorder.target(name).add(Tally(undecided={f"{name} is not watched: {one_line(error)}": 1}))
+        return stack
 
     def _judge(self, adapter: Adapter, call: Call) -> Outcome:
         try:
@@ -110,24 +123,26 @@ class Watch:
             Target(f"{call.name} in {where}", example.form, again, near(example)), self._limits
         )
         fuzzing = Fuzzing(
-            job := Job((target,), 0, self._vary + 1, limits=self._limits), Recorder(self.recorder.out)
+            job := Job((target,), 0, self._vary + 1, limits=self._limits),
+            Recorder(self.recorder.out, self.recorder.baseline),
         )
         self.varied.append(fuzzing.run(Inline(job)))
         self._of_edits += fuzzing.findings.values()
 
 
 @contextmanager
-def watching(label: str, out: Path | None, timeout: float, vary: int = 0) -> Iterator[Watch]:
-    """A compiler that is an extra is watched only if it has been imported, since that can take seconds."""
-    result = Watch(label, out, timeout, vary)
+def watching(
+    label: str, out: Path | None, timeout: float, vary: int = 0, baseline: Baseline | None = None
+) -> Iterator[Watch]:
+    """Each compiler is watched from the moment that it is imported."""
+    result = Watch(label, out, timeout, vary, baseline)
     with ExitStack() as stack:
         for adapter in adapters():
-            if (
-                adapter.watcher
-                and not adapter.missing()
-                and (not adapter.extra or adapter.packages[0] in sys.modules)
-            ):
-                stack.enter_context(load_object(adapter.watcher)(partial(result._see, adapter)))
+            start = partial(result._watching, adapter)
+            if adapter.watcher and not adapter.missing():
+                stack.enter_context(
+                    once_imported(adapter.packages[0], start) if adapter.packages else start()
+                )
         yield result
 
 

@@ -152,8 +152,13 @@ class Run(Struct, kw_only=True):
         return min(statuses, key=_URGENCY.index, default="known")
 
     @property
+    def unexcused(self) -> list[Entry]:
+        """The findings that fail a run."""
+        return [entry for entry in self.entries if entry.status in ("new", "changed")]
+
+    @property
     def exit_code(self) -> int:
-        if any(entry.status in ("new", "changed") for entry in self.entries):
+        if self.unexcused:
             return 1
         return 3 if any(target.shows_nothing or target.is_mostly_undecided for target in self.targets) else 0
 

@@ -240,7 +240,7 @@ def test_a_test_suite_is_a_set_of_examples(tmp_path):
     )
     command = [sys.executable, "-m", "pytest", "-q", PLAIN, "--fusionverify-watch", "--fusionverify-vary=60"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and "watched 1 steps: 1 proved" in done.stdout
+    assert done.returncode == 1 and "watched 1 steps: 1 proved" in done.stdout
     assert "refuted: onnxscript.drop in test_rule.py::test_rule step 1/mul[1]:value" in done.stdout
 
 

@@ -1,13 +1,13 @@
 """Seeing the onnxscript rule sets that someone else's code applies."""
 
 import functools
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import onnx
 
+from fusionverify.adapters.importing import once_imported
 from fusionverify.adapters.protocol import Call
 
 
@@ -16,12 +16,13 @@ def _name(rules: Any) -> str:
     return f"onnxscript.{names[0] if len(names) == 1 else 'rules'}"
 
 
-@contextmanager
-def watching(report: Callable[[Call], None]) -> Iterator[None]:
+def watching(report: Callable[[Call], None]) -> AbstractContextManager[None]:
     """Tell `report` of each rule set that is applied. What the call returns or raises is untouched."""
-    if "onnxscript.rewriter" not in sys.modules:
-        yield
-        return
+    return once_imported("onnxscript.rewriter", functools.partial(_watching_rules, report))
+
+
+@contextmanager
+def _watching_rules(report: Callable[[Call], None]) -> Iterator[None]:
     from onnxscript import ir, rewriter
 
     apply, busy = rewriter.RewriteRuleSet.apply_to_model, [False]
