@@ -14,13 +14,16 @@ from fusionverify.ir.errors import UsageError
 def replay(
     folders: Annotated[list[Path], Argument(help="Finding folders, or folders that hold some.")],
     target: Annotated[
-        str | None, Option(metavar="T", help="Call this target instead of the recorded one.")
+        str | None,
+        Option(metavar="T", help="Call this target. Without it, only an installed target is called."),
+    ] = None,
+    fusion: Annotated[
+        str | None, Option(metavar="FILE.py:NAME", help="For a finding of `audit`: your own fusion.")
     ] = None,
     timeout: Timeout = "60s",
     json: Json = False,
 ) -> int:
     """Call the target again on stored findings. Exits 1 while any still fails."""
-    from fusionverify.adapters.targets import resolve_one
     from fusionverify.api import replaying
     from fusionverify.findings.folders import finding_folders, read_finding
     from fusionverify.judge.verdict import exit_code
@@ -42,7 +45,7 @@ def replay(
                 strict_stability=finding.reason == "stability",
             )
             verdict = replaying.replay(
-                finding, folder, resolve_one(target, finding.form) if target else None, limits
+                finding, folder, replaying.target_of(finding, folder, target, fusion), limits
             )
         except UsageError as error:
             bad_input = bool(complain(str(error)))

@@ -13,6 +13,14 @@ class Step(Data, frozen=True):
     args: tuple[Any, ...] = ()
     keywords: dict[str, Any] = {}
 
+    def __post_init__(self) -> None:
+        """A step may come from a file, and its names become calls, here and in a repro."""
+        for name in (self.name, *self.keywords):
+            if not name.isidentifier() or name.startswith("_"):
+                raise ValueError(f"{name!r} is not the name of a schedule primitive or of its argument")
+        if "pragma_import" in repr((self.args, self.keywords)):
+            raise ValueError("a step may not link code of its own into the program")
+
     def __str__(self) -> str:
         parts = [*map(_show, self.args), *(f"{key}={_show(value)}" for key, value in self.keywords.items())]
         return f"{self.name}({', '.join(parts)})"

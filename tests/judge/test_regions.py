@@ -116,4 +116,5 @@ def test_the_finding_on_a_large_model_stays_small_and_replays(cli, tmp_path):
     assert cli("check", "m.onnx", "--target", "mine.py:drop", "--out", "out").code == 1
     (folder,) = (tmp_path / "out" / "findings").iterdir()
     assert max((folder / name).stat().st_size for name in ("finding.json", "repro.py")) < 100_000
-    assert cli("replay", folder).code == run_script(folder / "repro.py").returncode == 1
+    assert cli("replay", folder, "--target", "mine.py:drop").code == 1
+    assert run_script(folder / "repro.py").returncode == 1

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import pytest
@@ -70,7 +71,8 @@ def by_cause(result):
 def test_a_false_or_lost_guarantee_is_shrunk(cli, arguments, cause, check, matrices):
     folder = Path(by_cause(cli("audit", *arguments, "--examples", 4, "--json"))[cause]["path"])
     assert [w.shape for w in fv.load(folder / "before.json").weights.values() if w.ndim == 2] == matrices
-    assert cli("replay", folder, "--json").json["reason"] == check
+    suggested = shlex.split(cli("replay", folder).err.partition("run: fusionverify ")[2])
+    assert cli(*suggested, "--json").json["reason"] == check
 
 
 def test_the_repro_of_an_audit_fails(cli):

@@ -90,7 +90,7 @@ def test_a_users_pass_is_refuted_from_one_example(cli, tmp_path):
     (entry,) = done.json["targets"][0]["findings"]
     assert (done.code, entry["id"]) == (1, "passes.py:fuse/add:alpha")
     (folder,) = (tmp_path / "run" / "findings").iterdir()
-    assert cli("replay", folder).code == 1
+    assert cli("replay", folder, "--target", "passes.py:fuse").code == 1
     assert cli("check", folder / "before.pt2", folder / "after.pt2").code == 1
     assert run_script(folder / "repro.py", env=without_fusionverify(tmp_path)).returncode == 1
     (tmp_path / "passes.py").write_text(PASS.replace("mm.default:", "mm.default and not node.kwargs:"))

@@ -66,6 +66,20 @@ def test_the_baseline_holds(cli):
     assert (result.code, statuses(result.json)) == (0, dict.fromkeys(IDS, "known"))
 
 
+def test_a_run_from_edits_replays_and_its_corpus_and_baseline_hold(cli):
+    Path("passes.py").write_text(Path("passes.py").read_text().replace("import torch", ""))
+    target = "passes.py:drop_second_activation"
+    assert f"--target {target}" in cli("replay", "run-edits").err
+    assert cli("replay", "run-edits", "--target", target, "--json").json["verdict"] == "refuted"
+    assert cli("report", "run-edits", "--out", "merged").code == 0
+    for stored, status in (
+        (("--corpus", "corpus-edits"), "new"),
+        (("--baseline", "baseline-bugs.toml"), "known"),
+    ):
+        result = cli("fuzz", target, "--from", "example.onnx", "--examples", 1, *stored, "--json")
+        assert statuses(result.json) == {f"{target}/relu:operator": status}
+
+
 def test_the_baseline_of_the_released_reports_opens(cli):
     result = cli(
         "fuzz", "onnx.onnxoptimizer", "--examples", 1, "--baseline", "reports-baseline.toml", "--json"

@@ -12,7 +12,7 @@ from tvm import relax
 
 from fusionverify.adapters.spelling import Speller, Spelling, in_others, spelt, take_in_range
 from fusionverify.adapters.tvm.emit_tir import emit_tir
-from fusionverify.adapters.tvm.relax_values import make_attributes, size_expr
+from fusionverify.adapters.tvm.relax_values import decoded, make_attributes, refuse_foreign_calls, size_expr
 from fusionverify.adapters.tvm.spellings import ARGUMENTS, CALL, NO_DATAFLOW, ORIGINS, PLAIN, REDUCTIONS
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Encoded, Graph, Node
@@ -85,7 +85,10 @@ class _Emitter:
         values |= {each.name: constant(each.array) for each in graph.constants}
         used = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs)}
         is_plain = (NO_DATAFLOW, "") in graph.habits
-        with builder.function(attrs.pop("global_symbol", "main"), params, attrs=attrs or None):
+        entry = attrs.pop("global_symbol", "main")
+        if not str(entry).isidentifier():  # TVM would print it as it is, and a printed program is code.
+            raise Unsupported(f"the function name {entry!r}")
+        with builder.function(entry, params, attrs=attrs or None):
             with nullcontext() if is_plain else builder.dataflow():
                 for node in graph.nodes:
                     made = builder.normalize(self._call(node, [values[name] for name in node.inputs]))
@@ -132,6 +135,7 @@ class _Emitter:
         )
 
     def _own(self, node: Node, tensors: list[Any]) -> Any:
+        refuse_foreign_calls(node.op)
         attrs, native = dict[str, Any](node.attrs), tvm.ir.Op.get(node.op)
         kinds, key = attrs.pop(CALL, "tensor " * len(tensors)).split(), str(native.attrs_type_key)
         key = kinds.pop() if kinds and "." in kinds[-1] else key
@@ -151,7 +155,7 @@ class _Emitter:
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Encoded):
-            return tvm.ir.load_json(value.data.decode())
+            return decoded(value)
         return (
             relax.Tuple([*map(self._argument, value)])
             if isinstance(value, tuple)

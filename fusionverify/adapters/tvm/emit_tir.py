@@ -60,6 +60,14 @@ def _constant_range(start: Number, extent: Number, dtype: str) -> Any:
     return tvm.ir.Range.from_min_extent(_constant(start, dtype), _constant(extent, dtype))
 
 
+def _annotations(stmt: For | Block) -> dict[str, Any]:
+    """A stored program is data, and these pragmas would link code of its own into the process that runs it."""
+    for key, _ in stmt.annotations:
+        if key.startswith("pragma_import"):
+            raise Unsupported(f"the annotation {key}")
+    return dict(stmt.annotations)
+
+
 class _TirEmitter:
     def __init__(self) -> None:
         self._buffers: dict[str, Any] = {}
@@ -129,9 +137,7 @@ class _TirEmitter:
             if kind == THREAD_BINDING
             else None
         )
-        return tirx.For(
-            var, start, extent, kind, self.body(loop.body), thread, dict(loop.annotations) or None
-        )
+        return tirx.For(var, start, extent, kind, self.body(loop.body), thread, _annotations(loop) or None)
 
     def _range(self, start: Expr, extent: Expr) -> Any:
         if isinstance(start, Const) and isinstance(extent, Const):
@@ -171,7 +177,7 @@ class _TirEmitter:
             init,
             allocs,
             None,
-            dict(block.annotations),
+            _annotations(block),
         )
         return SBlockRealize(values, where, native)
 

@@ -1,6 +1,8 @@
 """The parts of a Relax call that are not tensors: sizes, plain arguments and attributes, both ways."""
 
 import ast
+import json
+import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -15,6 +17,7 @@ from fusionverify.ir.graph import ANY_RANK, Attribute, Encoded, Type
 from fusionverify.ir.symbols import ARITHMETIC
 from fusionverify.ir.wellformed import check_dtype
 
+_FOREIGN_CALL = re.compile(r"ExternFunc|\b(?:relax|tirx?)\.(?:\w*call_|vm\.|builtin\.|invoke_)\w*")
 _SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "FloorDiv": "//", "FloorMod": "%"}
 
 
@@ -110,10 +113,23 @@ def attribute_types(key: str) -> dict[str, str]:
     return {field.name: str(field.ty) for field in info.fields}
 
 
+def refuse_foreign_calls(text: str) -> None:
+    """A stored program is data, and these would let it call any function of the process that runs it."""
+    if found := _FOREIGN_CALL.search(text):
+        raise Unsupported(f"{found[0]}, which calls code outside the program,")
+
+
+def decoded(value: Encoded) -> Any:
+    # Written again, the text has no escapes to hide a name behind.
+    text = json.dumps(json.loads(value.data))
+    refuse_foreign_calls(text)
+    return tvm.ir.load_json(text)
+
+
 def make_attributes(key: str, values: Mapping[str, Any]) -> Any:
     def native(value: Any, kind: str) -> Any:
         if isinstance(value, Encoded):
-            return tvm.ir.load_json(value.data.decode())
+            return decoded(value)
         if isinstance(value, tuple):
             return [native(each, kind) for each in value]
         if value is not None and "FloatImm" in kind:
