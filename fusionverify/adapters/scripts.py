@@ -193,22 +193,38 @@ def users_rewrite(spec: str, variable: str = "rewrite") -> tuple[list[str], str]
     source, _, name = spec.rpartition(":")
     if re.fullmatch(r"fusionverify(\.\w+)*:\w+", spec) and not source.endswith(".py"):
         return [f"import {source}"], f"{variable} = {source}.{name}"
-    root, path = Path(source), Path(source)
-    while source.endswith(".py") and (root.parent / "__init__.py").exists():
-        root = root.parent
-    if not source.endswith(".py"):
-        folder, load = "os.getcwd()", f"importlib.import_module({source!r})"
-    elif root == path:
-        folder, load = repr(str(path.parent)), f"types.SimpleNamespace(**runpy.run_path({source!r}))"
+    if source.endswith(".py"):
+        prelude, load = _users_file(Path(source), "fusion" if variable == "fusion" else "rewrite")
     else:
-        module = ".".join(path.with_suffix("").relative_to(root.parent).parts)
-        folder, load = repr(str(root.parent)), f"importlib.import_module({module!r})"
+        prelude, load = "sys.path.insert(0, os.getcwd())", f"importlib.import_module({source!r})"
     is_plain = all(part.isidentifier() for part in name.split("."))
     found = f"{load}.{name}" if is_plain else f"operator.attrgetter({name!r})({load})"
-    imports = [
-        f"import {each}" for each in ("importlib", "operator", "runpy", "types") if f"{each}." in found
-    ]
-    return imports, f"sys.path.insert(0, {folder})\n{variable} = {found}"
+    lines = f"{prelude}\n{variable} = {found}"
+    modules = ("contextlib", "importlib", "json", "operator", "runpy", "types")
+    return [f"import {each}" for each in modules if f"{each}." in lines], lines
+
+
+def _users_file(path: Path, key: str) -> tuple[str, str]:
+    """The lines that find it, and the expression that loads it.
+
+    A repro gets published, so the absolute path stays in the finding's record, under `key`. Where that is
+    missing or out of date, the file is looked for from the working folder.
+    """
+    root = path
+    while (root.parent / "__init__.py").exists() and root.parent != root:
+        root = root.parent
+    within = path.relative_to(root.parent)
+    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else within
+    prelude = (
+        f"source = {str(shown)!r}\n"
+        "with contextlib.suppress(OSError):  # The finding's record says where the file was.\n"
+        f"    record = json.load(open({beside('finding.json')}))\n"
+        f"    source = os.path.realpath(record[{key!r}].rpartition(':')[0], strict=True)\n"
+        f"sys.path.insert(0, os.path.abspath(os.path.join(source, {'../' * len(within.parts)!r})))"
+    )
+    if root == path:
+        return prelude, "types.SimpleNamespace(**runpy.run_path(source))"
+    return prelude, f"importlib.import_module({'.'.join(within.with_suffix('').parts)!r})"
 
 
 def users_call(arguments: str, *refusals: str) -> str:
@@ -274,9 +290,11 @@ def framed(script: Script, title: str, reason: str | None) -> str:
     imports = sorted(
         {*script.imports, *[f"import {module}"] * bool(module)}, key=lambda line: (line[0] == "f", line)
     )
+    may_start_onnxruntime = any("onnx" in line for line in imports)
+    quiet = 'os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")\n' * may_start_onnxruntime
     return (
         f'"""{summary}\n\nExits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""\n'
-        f"import os, sys\n{_GUARDS.get(reason or '', '')}"
+        f"import os, sys\n{quiet}{_GUARDS.get(reason or '', '')}"
         "sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))\n"
         + "\n".join(imports)
         + f"\n\n{script.setup.strip()}\n\n"

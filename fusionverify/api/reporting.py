@@ -1,6 +1,6 @@
 """Writing the reports of a run, and gathering those of several."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace as replace_fields
 from pathlib import Path
@@ -15,36 +15,45 @@ from fusionverify.findings.recorder import Recorder
 from fusionverify.findings.run import CheckedPair, Entry, Run, TargetRun, merged
 from fusionverify.ir import storage
 from fusionverify.ir.destinations import check_destination
-from fusionverify.ir.errors import Malformed, Unsupported, UsageError
-from fusionverify.ir.files import UNFINISHED, write_file, write_folder
+from fusionverify.ir.errors import UsageError
+from fusionverify.ir.files import write_file, write_folder
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.scratch import UNFINISHED
 from fusionverify.ir.walk import fresh
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear import analyzer as analysis
 from fusionverify.linear.cost import graph_cost
 from fusionverify.linear.records import Study, Survey, study_of
 from fusionverify.report.folder import check_ours
-from fusionverify.report.model import Report
+from fusionverify.report.model import Report, rendered
 from fusionverify.trial.outcome import Outcome
 
 
 def _chain_study(finding: Finding) -> Study | None:
-    if isinstance(graph := finding.program, Graph):
-        with suppress(UsageError, Malformed, Unsupported):
-            cost = graph_cost(graph, 1)._asdict()
-            return study_of(
-                finding.id,
-                graph,
-                graph,
-                analysis.analyze(graph),
-                [],
-                {"before": cost, "after": cost},
-                1,
-                {},
-                [],
-                True,
-            )
+    """None unless the program is a chain of known widths, which is what the charts can show."""
+    if not isinstance(graph := finding.program, Graph):
+        return None
+    with suppress(Exception):  # The finding is shown without its charts.
+        costs = dict.fromkeys(("before", "after"), graph_cost(graph, 1)._asdict())
+        study = study_of(finding.id, graph, graph, analysis.analyze(graph), [], costs, 1, {}, [], True)
+        if all(isinstance(width, int) for width in study.widths):
+            return study
     return None
+
+
+def _report_of(run: Run) -> tuple[Report, dict[str, str]]:
+    """With what is wrong with each finding that cannot be read."""
+    findings, repros, damaged = {}, {}, {}
+    for entry in run.entries:
+        try:
+            if entry.path:
+                findings[entry.id] = read_finding(Path(entry.path))
+            if entry.path and (repro := Path(entry.path, "repro.py")).is_file():
+                repros[entry.id] = storage.read_text(repro)
+        except UsageError as error:
+            damaged[entry.id] = str(error)
+    studies = {key: study for key, finding in findings.items() if (study := _chain_study(finding))}
+    return Report(run, findings, repros, studies), damaged
 
 
 def write_reports(run: Run, out: Path, studies: Mapping[str, Study] | Survey | None = None) -> None:
@@ -54,25 +63,18 @@ def write_reports(run: Run, out: Path, studies: Mapping[str, Study] | Survey | N
     from fusionverify.report.summary import render_summary
 
     check_ours(out)
-    folders = {entry.id: Path(entry.path) for entry in run.entries if entry.path}
-    findings = {key: read_finding(folder) for key, folder in folders.items()}
-    repros = {
-        key: storage.read_text(folder / "repro.py")
-        for key, folder in folders.items()
-        if (folder / "repro.py").is_file()
-    }
-    chains = {key: study for key, finding in findings.items() if (study := _chain_study(finding))}
+    report, damaged = _report_of(run)
     if isinstance(studies, Survey):
-        report = Report(run, findings, repros, {**chains, **studies.studies}, studies)
-    else:
-        report = Report(run, findings, repros, {**chains, **(studies or {})})
+        report = replace_fields(report, studies={**report.studies, **studies.studies}, survey=studies)
+    elif studies:
+        report = replace_fields(report, studies={**report.studies, **studies})
     write_file(out / "run.json", storage.dumps(run, indent=None))
     for name, render in (
         ("report.html", render_html),
         ("junit.xml", render_junit),
         ("summary.md", render_summary),
     ):
-        write_file(out / name, render(report))
+        write_file(out / name, rendered(render, report.without(damaged)))
 
 
 def record_check(
@@ -100,14 +102,26 @@ def _run_in(folder: Path) -> Run:
     for target in run.targets:
         places = [folder / "findings" / folder_name(entry.id) for entry in target.findings]
         target.findings = [
-            replace(e, path=str(p) if e.path and p.is_dir() else None)
+            replace(e, path=str(p) if e.path and p.is_dir() and not p.is_symlink() else None)
             for e, p in zip(target.findings, places, strict=True)
         ]
     return run
 
 
-def gather(roots: Sequence[Path], apart_from: Path | None = None) -> Run:
-    """All runs below these folders as one, with any findings that belong to no run."""
+def gather(roots: Sequence[Path], apart_from: Path | None = None) -> tuple[Run, list[UsageError]]:
+    """All runs below these folders as one, with any findings that belong to no run.
+
+    A finding that cannot be read is in no bug, and its error comes second.
+    """
+    errors: list[UsageError] = []
+
+    def read(places: Iterable[Path]) -> Iterator[tuple[Finding, Path]]:
+        for place in places:
+            try:
+                yield read_finding(place), place
+            except UsageError as error:
+                errors.append(error)
+
     folders = {folder.resolve(): folder for root in roots for folder in finding_folders(root)}
     records = (
         path for root in roots for path in sorted(root.rglob("run.json")) if UNFINISHED not in str(path)
@@ -115,20 +129,17 @@ def gather(roots: Sequence[Path], apart_from: Path | None = None) -> Run:
     homes = {path.parent.resolve(): path.parent for path in records}
     earlier = apart_from and apart_from.resolve()
     runs = [_run_in(home) for resolved, home in homes.items() if resolved != earlier]
-    for resolved, folder in folders.items():
-        if resolved.parent.parent not in homes:
-            finding = read_finding(folder)
-            runs.append(
-                Run(
-                    versions=finding.versions,
-                    targets=[TargetRun(name=finding.target, findings=[Entry.of(finding, folder)])],
-                )
-            )
+    loose = (folder for resolved, folder in folders.items() if resolved.parent.parent not in homes)
+    for finding, folder in read(loose):
+        target = TargetRun(name=finding.target, findings=[Entry.of(finding, folder)])
+        runs.append(Run(versions=finding.versions, targets=[target]))
+    if not runs and errors:
+        raise errors[0]
     if not runs:
         raise UsageError(f"no run.json and no finding.json in {', '.join(map(str, roots))}")
     run = merged(runs)
-    run.bugs = grouped(read_finding(Path(entry.path)) for entry in run.entries if entry.path)
-    return run
+    run.bugs = grouped(finding for finding, _ in read(Path(e.path) for e in run.entries if e.path))
+    return run, errors
 
 
 def write_index(run: Run, out: Path) -> None:

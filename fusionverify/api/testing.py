@@ -23,7 +23,7 @@ from fusionverify.findings.corpus import Corpus
 from fusionverify.findings.finding import Finding, folder_name
 from fusionverify.findings.recorder import Recorder
 from fusionverify.findings.run import Run
-from fusionverify.findings.text import harmless, indent, show_cause, show_finding, show_tensor
+from fusionverify.findings.text import as_line, harmless, indent, show_cause, show_finding, show_tensor
 from fusionverify.ir.errors import UsageError
 from fusionverify.linear.audit import OUR_FUSION
 from fusionverify.report.folder import withdraw_reports
@@ -120,7 +120,7 @@ def _verify(
         flags += " --fusionverify-strict-stability" * settings.strict_stability
         parts = [_show(run, bug, findings) for bug in failures] or [
             *caveats(result),
-            *result.refusals,
+            *map(as_line, result.refusals),
         ]
         title = f"about {len(failures)} bug{'s' * (len(failures) > 1)}" if failures else parts.pop(0)
         problem = "\n\n".join(
@@ -165,12 +165,13 @@ def _run(
 def _show(run: Run, bug: Bug, findings: dict[str, Finding]) -> str:
     entry, *others = (each for each in run.entries_of(bug) if each.status != "known")
     finding, status = findings[entry.id], run.status_of(bug)
+    title = bug.title.replace(bug.target, "the rewrite", 1)
     lines = [
-        f"{bug.harm}: {bug.title.replace(bug.target, 'the rewrite', 1)}" + f" ({status})" * (status != "new"),
+        as_line(f"{bug.harm}: {title}") + f" ({status})" * (status != "new"),
         show_finding(finding).partition("\n")[2],
-        *(f"  output {show_tensor(result)}" for result in finding.results),
+        *(f"  output {as_line(show_tensor(result))}" for result in finding.results),
     ]
     for side, text in (("before", finding.before), ("after", finding.after)):
         lines += [f"  the program {side}:", indent(text)] if text else []
-    lines += [f"  also: {show_cause(findings[each.id])}" for each in others]
+    lines += [f"  also: {as_line(show_cause(findings[each.id]))}" for each in others]
     return "\n".join(lines + [f"  saved in {entry.path}"] * bool(entry.path))

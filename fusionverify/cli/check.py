@@ -127,7 +127,7 @@ def check(
 
 
 def show(name: str, verdict: "Verdict", json: bool) -> None:
-    from fusionverify.findings.text import harmless, indent, show_verdict
+    from fusionverify.findings.text import as_line, harmless, indent, show_verdict
 
     if json:
         fields = (
@@ -150,6 +150,6 @@ def show(name: str, verdict: "Verdict", json: bool) -> None:
             }
         )
         return
-    say(f"{harmless(name)}: {show_verdict(verdict)}")
+    say(f"{as_line(name)}: {show_verdict(verdict)}")
     for side, text in zip(("before", "after"), verdict.generalised or (), strict=False):
         say(f"  {side}, for all sizes from 1 up:\n{indent(harmless(text))}")

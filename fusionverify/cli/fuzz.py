@@ -200,7 +200,7 @@ def run_job(
     from fusionverify.findings.baseline import Baseline
     from fusionverify.findings.corpus import Corpus
     from fusionverify.findings.recorder import Recorder
-    from fusionverify.findings.text import harmless
+    from fusionverify.findings.text import as_line
     from fusionverify.ir.files import exclusive
     from fusionverify.report.terminal import ProgressDisplay
 
@@ -225,7 +225,7 @@ def run_job(
             fuzzing.checkpoint(always=True)
             write_reports(run, out)
     if fuzzing.was_finished:
-        note = harmless(
+        note = as_line(
             f"the run in {out} had already finished: nothing was run, and these are its old results"
         )
         print(note, file=sys.stderr) if json else say(note)
@@ -240,7 +240,7 @@ def _cores() -> int:
 def show_run(
     run: "Run", findings: Mapping[str, "Finding"], out: Path, json: bool, verbose: bool = False
 ) -> None:
-    from fusionverify.findings.text import harmless
+    from fusionverify.findings.text import as_line
     from fusionverify.ir import storage
     from fusionverify.report import terminal
 
@@ -250,7 +250,7 @@ def show_run(
     for line in terminal.show_bugs(run, findings, verbose):
         say(line)
     for entry in (entry for entry in run.entries if entry.status == "fixed"):
-        say(harmless(f"fixed: {entry.id}: {entry.detail}"))
+        say(as_line(f"fixed: {entry.id}: {entry.detail}"))
     terminal.console().print(terminal.run_table(run))
     for line in (line for target in run.targets for line in terminal.caveats(target)):
         say(line)
@@ -259,4 +259,4 @@ def show_run(
     )
     ending = f"seed {run.seed}, {run.seconds:.0f} s{', interrupted' * run.interrupted}"
     count = f"about {len(run.bugs)} bug{'s' * (len(run.bugs) > 1)}; " * bool(run.bugs)
-    say(harmless(f"{count}findings: {statuses or 'none'}; {ending}; see {out / 'report.html'}"))
+    say(as_line(f"{count}findings: {statuses or 'none'}; {ending}; see {out / 'report.html'}"))

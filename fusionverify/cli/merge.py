@@ -27,7 +27,7 @@ def _percent(share: float) -> str:
     return f"{100 * share:.3g}%" if share >= 1e-4 or not share else "<0.01%"
 
 
-def _summary(merge: "Merge") -> str:
+def _summary(merge: "Merge") -> list[str]:
     weights = merge.weights
     types = " and ".join(sorted({each.dtype for each in weights}))
     rank = max(each.update_rank_upper_bound for each in weights)
@@ -53,12 +53,12 @@ def _summary(merge: "Merge") -> str:
             f"taken whole from the adapter: {', '.join(merge.replaced[:4])}"
             + ", …" * bool(merge.replaced[4:])
         )
-    return "\n".join([*lines, ""])
+    return [*lines, ""]
 
 
 def fuse_adapter(source: str | None, adapter: Path, out: Path, json: bool) -> int:
     from fusionverify.cli.check import show
-    from fusionverify.findings.text import harmless
+    from fusionverify.findings.text import as_line
     from fusionverify.ir import storage
     from fusionverify.judge.verdict import exit_code
     from fusionverify.linear.merging import merge_adapter
@@ -79,7 +79,7 @@ def fuse_adapter(source: str | None, adapter: Path, out: Path, json: bool) -> in
             }
         )
     else:
-        say(harmless(_summary(merge)))
+        say("\n".join(map(as_line, _summary(merge))))
         show(str(out), verdict, json)
     return exit_code([verdict.verdict])
 

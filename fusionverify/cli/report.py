@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from fusionverify.cli.fuzz import show_run
 from fusionverify.cli.options import Json
-from fusionverify.cli.output import say
+from fusionverify.cli.output import complain, say
 
 Folders = Annotated[list[Path], Argument(help="The output folders of runs, or finding folders.")]
 
@@ -25,14 +25,14 @@ def report(
     from fusionverify.report.folder import claimed
 
     with claimed(out):
-        run = gather(folders, apart_from=None if out.resolve() in map(Path.resolve, folders) else out)
+        run, errors = gather(folders, apart_from=None if out.resolve() in map(Path.resolve, folders) else out)
         if bugs:
             write_index(run, out)
         else:
             copy_findings(run, out)
             write_reports(run, out)
     show_run(run, {}, out, json)
-    return 0
+    return max((complain(str(error)) for error in errors), default=0)
 
 
 def accept(
@@ -55,11 +55,14 @@ def accept(
     from fusionverify.findings.baseline import Baseline, KnownBug, updated
     from fusionverify.findings.bugs import grouped, guard_names
     from fusionverify.findings.folders import read_finding
-    from fusionverify.findings.text import harmless
+    from fusionverify.findings.text import as_line
     from fusionverify.ir.files import write_file
 
-    old, entries = Baseline(baseline if baseline.exists() else None), gather(folders).entries
-    known = old.known
+    old = Baseline(baseline if baseline.exists() else None)
+    run, errors = gather(folders)
+    if errors:
+        raise errors[0]
+    entries, known = run.entries, old.known
     findings = [read_finding(Path(entry.path)) for entry in entries if entry.path]
     accepted = [
         finding for finding in findings if finding.id not in known or not known[finding.id].matches(finding)
@@ -73,7 +76,7 @@ def accept(
     )
     write_file(baseline, updated(baseline, accepted, fixed, note, link, whole))
     say(
-        harmless(
+        as_line(
             f"{baseline}: {len(accepted)} accepted"
             + f", and {len(whole)} whole bugs" * bugs
             + f", {len(fixed)} removed" * prune

@@ -1,5 +1,6 @@
 """The file of known findings. People edit it by hand, so their comments and layout are kept."""
 
+import json
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -136,8 +137,9 @@ def updated(
         whole: Any = document["bug"]
         whole.append(msgspec.to_builtins(bug))
         whole[-1].trivia.indent = "\n"
-    text = tomlkit.dumps(document).replace("\n", "\r\n" if b"\r\n" in old else "\n")
-    return text.encode("utf-8-sig" if old.startswith(b"\xef\xbb\xbf") else "utf-8", "replace")
+    encoding = json.detect_encoding(old)
+    ending = "\r\n" if "\r\n" in old.decode(encoding) else "\n"
+    return tomlkit.dumps(document).replace("\n", ending).encode(encoding, "replace")
 
 
 def _fill(table: Any, finding: Finding) -> None:

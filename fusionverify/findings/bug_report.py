@@ -9,7 +9,7 @@ from fusionverify.adapters.registry import adapter_of
 from fusionverify.adapters.scripts import ARRAYS, Script
 from fusionverify.findings.bugs import harm_of, title
 from fusionverify.findings.finding import Finding
-from fusionverify.findings.text import explanation, harmless, show_tensor
+from fusionverify.findings.text import explanation, publishable, show_tensor
 from fusionverify.ir.printing import show_element, show_number
 
 _WRONG = {
@@ -34,18 +34,18 @@ def _ticks(text: str, least: int) -> str:
 
 
 def code(text: str) -> str:
-    flat = " ".join(harmless(text).split())
+    flat = " ".join(publishable(text).split())
     ticks = _ticks(flat, 1)
     return f"{ticks} {flat} {ticks}" if "`" in flat else f"`{flat}`"
 
 
 def fenced(text: str, language: str = "text") -> str:
     ticks = _ticks(text, 3)
-    return f"{ticks}{language}\n{harmless(text)}\n{ticks}"
+    return f"{ticks}{language}\n{publishable(text)}\n{ticks}"
 
 
 def _heading(text: str) -> str:
-    parts = re.split("`([^`]+)`", " ".join(harmless(text).split()))
+    parts = re.split("`([^`]+)`", " ".join(publishable(text).split()))
     special = r"[\\`*\[\]<>&|~#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)"
     return "".join(code(part) if k % 2 else re.sub(special, r"\\\g<0>", part) for k, part in enumerate(parts))
 

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from fusionverify.adapters.arrays import npz
 from fusionverify.adapters.registry import adapter_of
 from fusionverify.adapters.scripts import framed
@@ -10,32 +12,48 @@ from fusionverify.adapters.subject import file_of
 from fusionverify.findings.bug_report import bug_report
 from fusionverify.findings.bugs import title
 from fusionverify.findings.finding import Evidence, Finding, folder_name
+from fusionverify.findings.paths import without_paths
 from fusionverify.findings.repros import files_of, plainest, script_for
 from fusionverify.ir import storage
-from fusionverify.ir.errors import UsageError
-from fusionverify.ir.files import UNFINISHED, write_folder
+from fusionverify.ir.errors import UsageError, located
+from fusionverify.ir.files import write_folder
+from fusionverify.ir.scratch import UNFINISHED
 
 RECORD = "finding.json"
+NOT_DRAWN = "a part of this finding could not be shown"
 
 
 def save_finding(root: Path, found: Evidence) -> Path:
-    finding, before, after, witness = found
+    """What cannot be made of a finding is left out of its folder, and a note in its record says why."""
+    finding = found.finding
     files: dict[str, str | bytes] = {}
-    for name, side in (("before", before), ("after", after)):
+    for describe in (_programs, _reports):
+        try:
+            files |= describe(found)
+        except Exception as error:
+            finding = replace(finding, notes=(*finding.notes, f"{NOT_DRAWN}: {located(error)}"))
+    path = root / folder_name(finding.id)
+    write_folder(path, files | {RECORD: storage.dumps(finding)})
+    return path
+
+
+def _programs(found: Evidence) -> dict[str, str | bytes]:
+    files: dict[str, str | bytes] = {}
+    for name, side in (("before", found.before), ("after", found.after)):
         if side is not None and (content := file_of(side)):
             files[name + adapter_of(side.form).suffix] = content
-    if witness is not None:
-        files["witness.npz"] = npz(witness)
-    repro = None
-    if script := script_for(found):
-        script = plainest(script)
-        repro = framed(script, title(finding), finding.reason)
-        files |= {"repro.py": repro, **files_of(script)}
-    files["report.md"] = bug_report(finding, repro, script)
-    files[RECORD] = storage.dumps(finding)
-    path = root / folder_name(finding.id)
-    write_folder(path, files)
-    return path
+    if found.witness is not None:
+        files["witness.npz"] = npz(found.witness)
+    return files
+
+
+def _reports(found: Evidence) -> dict[str, str | bytes]:
+    finding, script = found.finding, script_for(found)
+    if script is None:
+        return {"report.md": bug_report(finding)}
+    script = plainest(script, {RECORD: storage.dumps(finding).encode()})
+    repro = without_paths(framed(script, title(finding), finding.reason))
+    return {"repro.py": repro, **files_of(script), "report.md": bug_report(finding, repro, script)}
 
 
 def read_finding(folder: Path) -> Finding:

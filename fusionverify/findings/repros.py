@@ -1,6 +1,6 @@
 """From a finding to the script that shows it."""
 
-import tempfile
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from fusionverify.findings.bugs import error_of
 from fusionverify.findings.finding import Evidence
 from fusionverify.ir.errors import one_line
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.scratch import scratch_folder
 from fusionverify.ir.steps import Scheduled
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
@@ -64,7 +65,7 @@ def files_of(script: Script) -> dict[str, bytes]:
 
 def run_here(script: Script) -> bool | str:
     """Whether an assertion of its trial fails, or else its error, which starts with `!` if it is the trial's."""
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         for name, content in files_of(script).items():
             Path(folder, name).write_bytes(content)
         names = {"__file__": str(Path(folder, "repro.py")), "__name__": "repro"}
@@ -86,10 +87,10 @@ def _worker() -> Worker[Script, bool | str]:
     return Worker(run_here, guarded=True, idle=_IDLE)
 
 
-def _symptom(script: Script) -> str | None:
+def _symptom(script: Script, beside: Mapping[str, bytes]) -> str | None:
     """None unless it fails as a repro should."""
     try:
-        shown = _worker()(script._replace(plainer=()), _LONGEST)
+        shown = _worker()(script._replace(plainer=(), files={**script.files, **beside}), _LONGEST)
     except WorkerTimedOut:
         return None
     except WorkerDied:
@@ -99,10 +100,10 @@ def _symptom(script: Script) -> str | None:
     return "assertion" if shown else None
 
 
-def plainest(script: Script) -> Script:
-    """The first of its plainer versions that fails in the same way."""
+def plainest(script: Script, beside: Mapping[str, bytes]) -> Script:
+    """The first of its plainer versions that fails in the same way, with these further files beside it."""
     if not script.plainer:
         return script
-    if (symptom := _symptom(script)) is None:
+    if (symptom := _symptom(script, beside)) is None:
         return script.plainer[-1]
-    return next((each for each in script.plainer if _symptom(each) == symptom), script)
+    return next((each for each in script.plainer if _symptom(each, beside) == symptom), script)

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fusionverify.findings.finding import Finding, StoredTensor
+from fusionverify.findings.paths import without_paths
 from fusionverify.ir.printing import show_element, show_number
 from fusionverify.judge.verdict import Difference, RegionVerdict, Verdict
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _PHRASES = ("-by", "-on", "-as", "also", "applied", "swapped-operands")
 _MOST_VALUES, _MOST_NODES = 16, 4
 
@@ -17,6 +18,16 @@ _MOST_VALUES, _MOST_NODES = 16, 4
 def harmless(text: str) -> str:
     """Control characters spelled out, so that they cannot drive a terminal or break XML."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def as_line(text: str) -> str:
+    """Harmless, and with its line breaks spelled out too, so that a name cannot forge a line of ours."""
+    return harmless(text).replace("\n", "\\n")
+
+
+def publishable(text: str) -> str:
+    """For the reports, which people upload and paste."""
+    return harmless(without_paths(text))
 
 
 def indent(text: str, prefix: str = "    ") -> str:
@@ -49,7 +60,11 @@ def explanation(
     if witness:
         yield "input:  " + "; ".join(map(show_tensor, witness))
     for note in notes:
-        yield f"note:   {note}" if "\n" not in note else f"note:\n{indent(note, '  ')}"
+        if note.lstrip().startswith('File "'):
+            yield "note:"
+            yield from (f"  {frame}" for frame in note.split("\n"))
+        else:
+            yield f"note:   {note}"
 
 
 def show_nodes(nodes: Sequence[str]) -> str:
@@ -71,7 +86,11 @@ def show_verdict(verdict: Verdict) -> str:
         lines.append(f"apart:  {verdict.backend_fault}")
     if verdict.regions[1:] or (verdict.regions and verdict.verdict in ("tested", "unknown")):
         lines += map(show_region, verdict.regions)
-    return harmless("\n".join([str(verdict), *(indent(line, "  ") for line in lines)]))
+    return _headed(str(verdict), lines)
+
+
+def _headed(heading: str, lines: Sequence[str]) -> str:
+    return "\n  ".join(map(as_line, [heading, *lines]))
 
 
 def show_cause(finding: Finding) -> str:
@@ -100,4 +119,4 @@ def show_finding(finding: Finding) -> str:
         headline(finding),
         *explanation(finding.difference, finding.witness, notes),
     ]
-    return harmless("\n".join([finding.id, *(indent(line, "  ") for line in lines)]))
+    return _headed(finding.id, lines)

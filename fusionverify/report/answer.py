@@ -72,14 +72,19 @@ def survey_headline(survey: Survey) -> str:
     singles = len(survey.chains) - len(chains)
     found = counted(len(chains), "chain") if chains else "no chains of Linear layers"
     parts = [found]
-    narrow = [chain.bottleneck for chain in chains if chain.bottleneck < chain.widths[0]]
+    guesses = sum(chain.is_guess for chain in chains)
+    narrow = [
+        chain.bottleneck for chain in chains if chain.bottleneck < chain.widths[0] and not chain.is_guess
+    ]
     if narrow:
         low, high = min(narrow), max(narrow)
         which = "it has" if len(chains) == 1 else "each has" if len(narrow) == len(chains) else ""
         which = which or f"{len(narrow)} of them {'have' if len(narrow) > 1 else 'has'}"
         parts.append(f"{which} rank {low if low == high else f'{low} to {high}'} at most")
-    elif chains:
+    elif chains and not guesses:
         parts.append("none narrows below its input")
+    if guesses:
+        parts.append(f"the widths of {guesses} are guessed from the names of their tensors")
     if short := sum(chain.rank is not None and chain.rank < chain.bottleneck for chain in chains):
         parts.append(f"with these weights {short} {'are' if short > 1 else 'is'} below the bound")
     return "; ".join(filter(None, [*parts, counted(singles, "single layer") * bool(singles), checks]))

@@ -12,8 +12,9 @@ from markupsafe import Markup
 
 from fusionverify.findings.bugs import ESTIMATE, Bug
 from fusionverify.findings.finding import Finding
+from fusionverify.findings.paths import without_paths
 from fusionverify.findings.run import Entry, Run
-from fusionverify.findings.text import harmless, headline, show_cause
+from fusionverify.findings.text import headline, publishable, show_cause
 from fusionverify.ir.printing import show_element
 from fusionverify.report import answer, html_diff, html_figures, html_repros, html_tensors, html_traits
 from fusionverify.report.model import Report
@@ -57,7 +58,7 @@ def render_html(report: Report) -> str:
             causes=sorted({trait for card in cards for trait in card.entry.cause}),
             studies=lone_studies(report),
             survey=model_survey(report),
-            repros=html_repros.pooled(report.repros),
+            repros=html_repros.pooled({key: without_paths(text) for key, text in report.repros.items()}),
             environment=environment(report.run),
             outcome=outcome(report),
             style=Markup(style),
@@ -102,7 +103,7 @@ def _hash(text: str) -> Markup:
 
 
 def _printable(value: object) -> object:
-    return value if isinstance(value, Markup) else harmless(str(value))
+    return value if isinstance(value, Markup) else publishable(str(value))
 
 
 @cache

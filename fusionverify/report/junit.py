@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from fusionverify.findings.paths import without_paths
 from fusionverify.findings.run import Entry, TargetRun
-from fusionverify.findings.text import harmless, show_finding
+from fusionverify.findings.text import publishable, show_finding
 from fusionverify.linear.records import CheckRecord
 from fusionverify.report.model import Report
 from fusionverify.report.outline import environment, lone_studies
@@ -33,8 +34,8 @@ def render_junit(report: Report) -> str:
 
 
 def _element(tag: str, /, text: str = "", **attributes: str) -> Element:
-    element = Element(tag, {name: harmless(value) for name, value in attributes.items()})
-    element.text = harmless(text) or None
+    element = Element(tag, {name: publishable(value) for name, value in attributes.items()})
+    element.text = publishable(text) or None
     return element
 
 
@@ -74,9 +75,9 @@ def _target_cases(target: TargetRun, report: Report) -> Iterator[Element]:
 
 def _entry_result(entry: Entry, report: Report) -> Element:
     finding = report.findings.get(entry.id)
-    text = "\n".join(
-        filter(None, [show_finding(finding) if finding else "", entry.note, entry.link, entry.path])
-    )
+    # A folder is named after its id, and so would spell out an absolute path in that.
+    folder = entry.path if without_paths(entry.id) == entry.id else None
+    text = "\n".join(filter(None, [show_finding(finding) if finding else "", entry.note, entry.link, folder]))
     match entry.status:
         case "fixed":
             return _element("system-out", f"fixed: it no longer reproduces\n{text}".strip())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fusionverify.findings.text import harmless
+from fusionverify.findings.text import as_line
 from fusionverify.ir import storage
 from fusionverify.linear.records import CheckRecord, Study, Survey
 from fusionverify.report import answer
@@ -58,7 +58,7 @@ def show_study(study: Study, verbose: bool = False) -> str:
     lines = [answer.study_headline(study), *_unpassed([*study.checks, *study.undecided])]
     lines += [*_in_brief(study, answer.change_of_flops(study)), *_asked_for(study)]
     lines += [f"note: {note}" for note in dict.fromkeys(study.notes)]
-    return harmless("\n".join(lines + (_in_full(study) if verbose else [])))
+    return "\n".join(map(as_line, lines + (_in_full(study) if verbose else [])))
 
 
 def _in_full(study: Study) -> list[str]:
@@ -130,4 +130,4 @@ def show_survey(survey: Survey, verbose: bool = False) -> str:
                 facts = [(key, f.level, show_value(f.value), f.source) for key, f in chain.facts.items()]
                 lines += ["", f"{chain.output}: {answer.show_widths(chain.widths)}, from {chain.input}"]
                 lines += [*columns(facts), *_check_lines(chain.checks)]
-    return harmless("\n".join(lines))
+    return "\n".join(map(as_line, lines))

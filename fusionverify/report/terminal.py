@@ -11,7 +11,7 @@ from rich.text import Text
 
 from fusionverify.findings.finding import Finding
 from fusionverify.findings.run import Run, TargetRun
-from fusionverify.findings.text import harmless, indent, show_finding
+from fusionverify.findings.text import as_line, indent, show_finding
 from fusionverify.report.answer import counted
 
 _QUIET_SECONDS, _FEW_BUGS, _MOST_LISTED, _MOST_IDLE = 10.0, 3, 4, 8
@@ -34,7 +34,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for header in headers:
         result.add_column(header, overflow="fold")
     for row in rows:
-        result.add_row(*(Text(harmless(str(cell))) for cell in row))
+        result.add_row(*(Text(as_line(str(cell))) for cell in row))
     return result
 
 
@@ -50,7 +50,7 @@ def one_line(target: TargetRun) -> str:
     counts = (
         f"{target.cases} cases, fired on {firing_rate(target)}, {counted(len(target.findings), 'finding')}"
     )
-    return harmless(f"{target.name}: {counts}" + (f" ({verdict_counts(target)})" if target.cases else ""))
+    return as_line(f"{target.name}: {counts}" + (f" ({verdict_counts(target)})" if target.cases else ""))
 
 
 def caveats(target: TargetRun) -> list[str]:
@@ -80,7 +80,7 @@ def caveats(target: TargetRun) -> list[str]:
         for entry in target.findings
     ):
         lines.append("the plain base program fails, so the search stopped there")
-    return [harmless(f"{target.name}: {line}") for line in lines]
+    return [as_line(f"{target.name}: {line}") for line in lines]
 
 
 def show_bugs(run: Run, findings: Mapping[str, Finding], verbose: bool) -> Iterator[str]:
@@ -88,19 +88,19 @@ def show_bugs(run: Run, findings: Mapping[str, Finding], verbose: bool) -> Itera
     bugs = [bug for bug in run.bugs if run.status_of(bug) != "known"]
     for bug in bugs:
         entries = [entry for entry in run.entries_of(bug) if entry.status != "known"]
-        yield harmless(f"{bug.harm}: {bug.title}")
+        yield as_line(f"{bug.harm}: {bug.title}")
         shown = [e for e in entries if e.id in findings][: None if verbose else len(bugs) <= _FEW_BUGS]
         others = [entry for entry in entries if entry not in shown]
         status = run.status_of(bug)
         for entry in shown:
             label = status if entry.status == "new" else entry.status
             yield indent(
-                f"{label}: {show_finding(findings[entry.id])}\n  folder: {harmless(str(entry.path))}", "  "
+                f"{label}: {show_finding(findings[entry.id])}\n  folder: {as_line(str(entry.path))}", "  "
             )
         if others:
             causes = [others[0].id, *(each.id.removeprefix(f"{bug.target}/") for each in others[1:])]
             more = f" and {len(causes) - _MOST_LISTED} more" * (len(causes) > _MOST_LISTED)
-            yield harmless(f"  {'also' if shown else status}: {', '.join(causes[:_MOST_LISTED])}{more}")
+            yield as_line(f"  {'also' if shown else status}: {', '.join(causes[:_MOST_LISTED])}{more}")
         yield from [""] * bool(shown)
 
 

@@ -34,6 +34,11 @@ def main(A: T.Buffer((1, 4), "float32"), D: T.Buffer((1, 4), "float32")):
 NEGATION = '<ir_version: 8, opset_import: ["": 18]> main (float[2] x) => (float[2] y) { y = Neg(x) }'
 
 
+@pytest.fixture(autouse=True)
+def beside_the_rewrite(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def failure(tmp_path, before, body, reason, verdict="invalid", **fields):
     path = tmp_path / "mine.py"
     path.write_text(f"import os\ncalls = []\ndef rewrite(program):\n    {body}\n")
@@ -153,8 +158,8 @@ def test_an_input_is_written_exactly(values, dtype):
 def test_a_plainer_repro_must_fail_in_the_same_way():
     passing, other, same = (Script([], "", trial) for trial in ("pass", "1 / 0", "assert 0 > 1"))
     whole = Script([], "", "assert False")
-    assert plainest(whole._replace(plainer=[passing, other, same])) == same
-    assert plainest(whole._replace(plainer=[passing, other])).trial == whole.trial
+    assert plainest(whole._replace(plainer=[passing, other, same]), {}) == same
+    assert plainest(whole._replace(plainer=[passing, other]), {}).trial == whole.trial
 
 
 def test_a_report_holds_the_repro_and_only_the_versions_that_matter():
