@@ -96,7 +96,7 @@ def read_text(path: Path) -> str:
     """A text file with any byte-order mark and any line ending."""
     data = read_bytes(path)
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise UsageError(f"{path}: line {line} is not UTF-8 text") from None

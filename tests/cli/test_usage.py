@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from helpers import PAIRS, reduction, sides
@@ -79,3 +80,8 @@ def test_importing_loads_no_compiler_and_no_solver():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"tvm", "z3", "onnx"} & set(loaded)
+
+
+def test_the_version_and_the_short_help(cli):
+    assert cli("--version")[:2] == (0, f"fusionverify {version('fusionverify')}\n")
+    assert cli("-h").out == cli("--help").out and "--baseline" in cli("fuzz", "-h").out
