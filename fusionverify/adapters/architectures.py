@@ -11,7 +11,7 @@ Config: TypeAlias = Mapping[str, Any]
 TIE = "tie_word_embeddings"
 
 
-class Layer(NamedTuple):
+class ModelLayer(NamedTuple):
     """`by_input` is whether the weight has a row for each input, or None if only its shape can show that.
 
     `obstacle` says why adding an update to the weight is not what the unmerged layer computes.
@@ -61,7 +61,7 @@ class Architecture(ABC):
         """The parameter that a tensor of this name is loaded into."""
 
     @abstractmethod
-    def layer(self, weight: str) -> Layer: ...
+    def layer(self, weight: str) -> ModelLayer: ...
 
     @abstractmethod
     def with_config(self, config: Config) -> "Architecture": ...

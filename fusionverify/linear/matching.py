@@ -14,7 +14,7 @@ from fusionverify.linear.updates import LoraAdapter
 _INSTALL = "transformers can tell: install fusionverify with its extra, as in pip install '.[lora]'"
 
 
-class Match(NamedTuple):
+class NameMatch(NamedTuple):
     """`weights` gives the parameter of each updated module, and `whole` that of each tensor that is replaced."""
 
     architecture: Architecture
@@ -37,7 +37,7 @@ def _candidates(config: Config, adapter: LoraAdapter, hints: Sequence[str]) -> I
 
 def _matched(
     base: Checkpoint, adapter: LoraAdapter, model: Architecture, move: Callable[[str], str] = str
-) -> Match:
+) -> NameMatch:
     """Names that the model lacks are left out."""
     # An adapter from before the model joined or split its layers names the tensors that are stored.
     sources = {name for each in model.read(base.shapes).conversions for name in each.sources}
@@ -50,10 +50,10 @@ def _matched(
     weights = {
         name: found for name in modules if (found := find(f"{name}.weight") or find(f"{name}.in_proj_weight"))
     }
-    return Match(model, weights, {name: found for name in adapter.whole if (found := find(name))})
+    return NameMatch(model, weights, {name: found for name in adapter.whole if (found := find(name))})
 
 
-def _moved(base: Checkpoint, adapter: LoraAdapter, model: Architecture) -> Match:
+def _moved(base: Checkpoint, adapter: LoraAdapter, model: Architecture) -> NameMatch:
     """For an adapter that was trained on a part of the model, or on something that holds the model."""
     plain = _matched(base, adapter, model)
     if len(plain.weights) == len(adapter.updates):
@@ -75,12 +75,12 @@ def _moved(base: Checkpoint, adapter: LoraAdapter, model: Architecture) -> Match
     return max(options, key=lambda each: len(each.weights))
 
 
-def _unmatched(adapter: LoraAdapter, match: Match) -> list[str]:
+def _unmatched(adapter: LoraAdapter, match: NameMatch) -> list[str]:
     weights = [f"{each.module}.weight" for each in adapter.updates if each.module not in match.weights]
     return weights + [name for name in adapter.whole if name not in match.whole]
 
 
-def _misfit(base: Checkpoint, adapter: LoraAdapter, match: Match) -> tuple[int, int, int]:
+def _misfit(base: Checkpoint, adapter: LoraAdapter, match: NameMatch) -> tuple[int, int, int]:
     """The names that the model lacks, those that it spells otherwise, and the parameters that nothing gives."""
     renamed = [name for name, found in (match.weights | match.whole).items() if not found.startswith(name)]
     missing = set(Parameters(base, match.architecture).missing) - set(match.whole.values())
@@ -91,7 +91,7 @@ def _misfit(base: Checkpoint, adapter: LoraAdapter, match: Match) -> tuple[int, 
     )
 
 
-def _relabelled(adapter: LoraAdapter, match: Match) -> Match:
+def _relabelled(adapter: LoraAdapter, match: NameMatch) -> NameMatch:
     """A new head shows its number of labels only in its shape."""
     model = match.architecture
     wanted = {match.whole[name]: adapter.tensors.shapes[key] for name, key in adapter.whole.items()}
@@ -108,7 +108,7 @@ def _relabelled(adapter: LoraAdapter, match: Match) -> Match:
     return match._replace(architecture=other) if all(other.shapes[n] == wanted[n] for n in odd) else match
 
 
-def _presumed(base: Checkpoint, adapter: LoraAdapter, config: Config, why: str) -> Match:
+def _presumed(base: Checkpoint, adapter: LoraAdapter, config: Config, why: str) -> NameMatch:
     if (kind := config.get("model_type")) in RENUMBERED:
         raise UsageError(
             f"{base.path}: the layers of a {kind} model are stored under each other's names; {why}"
@@ -126,14 +126,14 @@ def _presumed(base: Checkpoint, adapter: LoraAdapter, config: Config, why: str) 
             )
     if added and "model_type" in config:
         config = with_labels(config, next(iter(added.values()))[0])
-    return Match(
+    return NameMatch(
         Presumed(base, config, why, added), match.weights, match.whole | {name: name for name in added}
     )
 
 
-def match_adapter(base: Checkpoint, adapter: LoraAdapter, hints: Sequence[str] = ()) -> Match:
+def match_adapter(base: Checkpoint, adapter: LoraAdapter, hints: Sequence[str] = ()) -> NameMatch:
     """`hints` name classes to try early."""
-    config, tried = base.config, list[tuple[tuple[int, int, int], Match]]()
+    config, tried = base.config, list[tuple[tuple[int, int, int], NameMatch]]()
     try:
         for model in _candidates(config, adapter, hints):
             match = _matched(base, adapter, model)

@@ -20,7 +20,7 @@ from fusionverify.ir.scratch import UNFINISHED, scratch_folder
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear.checks.merges import MOST_LOST, check_merge
 from fusionverify.linear.model_files import model_files
-from fusionverify.linear.placing import Layout, Placement, layout_of, place
+from fusionverify.linear.placing import Placement, WeightLayout, layout_of, place
 from fusionverify.linear.repeats import ADAPTERS, UPDATES, history_with
 
 _BLOCK = 2**21
@@ -92,7 +92,7 @@ def _floats(plan: Placement, name: str, values: Array) -> Array:
 class _Merger:
     """`names` gives the parameter of each tensor that is written, but for the sources of conversions."""
 
-    def __init__(self, plan: Placement, layout: Layout) -> None:
+    def __init__(self, plan: Placement, layout: WeightLayout) -> None:
         self._plan, self.records, self._history = plan, dict[str, MergedWeight](), history_with(plan)
         self.added = {plan.base.architecture.stored_name(name): name for name in layout.added}
         self.names = {key: name for name, key in plan.base.stored.items()} | self.added
@@ -204,7 +204,7 @@ def _check_out(out: Path, reads: Sequence[Path], is_file: bool) -> None:
         raise UsageError(f"{out}: exists and is not an empty folder; choose another name")
 
 
-def _config_notes(plan: Placement, layout: Layout, out: Path, is_file: bool) -> list[str]:
+def _config_notes(plan: Placement, layout: WeightLayout, out: Path, is_file: bool) -> list[str]:
     old, notes = plan.base.checkpoint.config, []
     if layout.parted:
         parted = "the adapter unties {} and {}".format(*layout.parted)

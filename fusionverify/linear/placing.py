@@ -11,7 +11,7 @@ from fusionverify.adapters.architectures import Config
 from fusionverify.adapters.checkpoints import Checkpoint, holds_weights, open_checkpoint
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import UsageError
-from fusionverify.linear.matching import Match, match_adapter
+from fusionverify.linear.matching import NameMatch, match_adapter
 from fusionverify.linear.parameters import Parameters, tied_groups
 from fusionverify.linear.presuming import Presumed, square_layout
 from fusionverify.linear.updates import LoraAdapter, LoraUpdate, is_adapter, read_adapter
@@ -41,7 +41,7 @@ class Placement(NamedTuple):
         return (down, up) if name in self.by_input else (up.T, down.T)
 
 
-class Layout(NamedTuple):
+class WeightLayout(NamedTuple):
     """What a merged model holds besides the base's tensors, and its config. `parted` were tied, and now differ."""
 
     added: list[str]
@@ -61,7 +61,9 @@ def open_model(path: Path) -> Checkpoint:
     return checkpoint
 
 
-def _updates(base: Parameters, adapter: LoraAdapter, match: Match, notes: list[str]) -> dict[str, LoraUpdate]:
+def _updates(
+    base: Parameters, adapter: LoraAdapter, match: NameMatch, notes: list[str]
+) -> dict[str, LoraUpdate]:
     weights = dict[str, LoraUpdate]()
     for update in adapter.updates:
         name = match.weights[update.module]
@@ -112,7 +114,7 @@ def _by_input(base: Parameters, adapter: LoraAdapter, weights: Mapping[str, Lora
     return {name for name, layout in known.items() if layout}
 
 
-def _replacements(base: Parameters, adapter: LoraAdapter, match: Match) -> dict[str, str]:
+def _replacements(base: Parameters, adapter: LoraAdapter, match: NameMatch) -> dict[str, str]:
     """peft loads a whole tensor into the parameter, and so into all that share it, unless the layer is a copy."""
     whole = {match.whole[name]: key for name, key in adapter.whole.items()}
     for name, key in whole.items():
@@ -210,7 +212,7 @@ def _end_alike(plan: Placement, a: str, b: str) -> bool:
     return np.array_equal(plan.start(a), plan.start(b), equal_nan=True)
 
 
-def layout_of(plan: Placement) -> Layout:
+def layout_of(plan: Placement) -> WeightLayout:
     """Untying unties everything, so each parameter that was shared is then stored."""
     base, model = plan.base, plan.base.architecture
     added, config = [name for name in plan.whole if name not in base], model.config
@@ -222,5 +224,5 @@ def layout_of(plan: Placement) -> Layout:
         for other in rest:
             if changed.intersection(group) and not _end_alike(plan, first, other):
                 untied = model.with_config(config).untied()
-                return Layout([*added, *base.shared], untied or config, (first, other))
-    return Layout(added, config, None)
+                return WeightLayout([*added, *base.shared], untied or config, (first, other))
+    return WeightLayout(added, config, None)

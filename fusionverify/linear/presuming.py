@@ -5,7 +5,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fusionverify.adapters.architectures import TIE, Architecture, Config, Layer, Reading, Shapes, flattened
+from fusionverify.adapters.architectures import (
+    TIE,
+    Architecture,
+    Config,
+    ModelLayer,
+    Reading,
+    Shapes,
+    flattened,
+)
 from fusionverify.adapters.checkpoints import Checkpoint
 from fusionverify.linear.updates import LoraAdapter, LoraUpdate
 
@@ -50,14 +58,14 @@ class Presumed(Architecture):
     def parameter(self, name: str) -> str | None:
         return name if name in self.shapes else None
 
-    def layer(self, weight: str) -> Layer:
+    def layer(self, weight: str) -> ModelLayer:
         if weight.endswith("out_proj.weight") and weight.replace("out_proj.", "in_proj_") in self.shapes:
-            return Layer(False, is_bypassed=True)
+            return ModelLayer(False, is_bypassed=True)
         if weight.endswith("in_proj_weight"):
-            return Layer(False)
+            return ModelLayer(False)
         if self.config.get("model_type") in _CONV1D_MODELS and weight.split(".")[-2] in _CONV1D_LAYERS:
-            return Layer(True)
-        return Layer(None)
+            return ModelLayer(True)
+        return ModelLayer(None)
 
     def is_unused(self, parameter: str) -> bool:
         """A new head takes the place of the one that gave tokens."""
