@@ -37,6 +37,10 @@ def registered() -> dict[str, Target | str]:
     return found
 
 
+def _if_it_loads(target: Target | str) -> Target | str:
+    return target if isinstance(target, str) else adapter_of(target.form).failure() or target
+
+
 def resolve(names: Iterable[str], form: str | None = None) -> list[Target]:
     """The targets that names, patterns and `file.py:function` stand for."""
     if form is not None:
@@ -46,7 +50,7 @@ def resolve(names: Iterable[str], form: str | None = None) -> list[Target]:
         if ":" in name:
             targets[name] = _users_target(name, form)
             continue
-        matches = {each: known[each] for each in fnmatch.filter(known, name)}
+        matches = {each: _if_it_loads(known[each]) for each in fnmatch.filter(known, name)}
         usable = {each: target for each, target in matches.items() if isinstance(target, Target)}
         if not matches:
             raise UsageError(

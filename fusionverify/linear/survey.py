@@ -1,33 +1,25 @@
 """All the chains of a model, each with its facts and checks, and fusing those of a compiler's file."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from fusionverify.adapters.registry import compiler, form_of_file
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph, Input, Node
-from fusionverify.ir.layers import as_layers
 from fusionverify.judge.effort import OutOfTime
-from fusionverify.judge.verdict import Verdict
 from fusionverify.linear.analyzer.chains import find_chains
 from fusionverify.linear.analyzer.factors import facts_of_chain
 from fusionverify.linear.analyzer.flow import Flow
-from fusionverify.linear.branches import fuse_layers
 from fusionverify.linear.checks.factors import check_chain
 from fusionverify.linear.clock import OUT_OF_TIME, until
 from fusionverify.linear.facts import RANK_BOUND, Chain
 from fusionverify.linear.fusion import linear_runs
-from fusionverify.linear.models import Model, read_model, write_verified
+from fusionverify.linear.models import Model
 from fusionverify.linear.records import NO_WHOLE, CheckRecord, FoundChain, Study, Survey
 from fusionverify.linear.study import as_graph, change_of_cost, study
-from fusionverify.trial.isolated import check_pair
-from fusionverify.trial.outcome import Limits
-from fusionverify.trial.supplied import Supplied
 
 
 def examined(chain: Chain, deadline: float = float("inf")) -> FoundChain:
@@ -151,22 +143,3 @@ def survey(
     listed = (_run(model, run, batch, measure, deadline, thorough, own) for run in runs)
     chains = [each for each in listed if each.study or each.output not in inside]
     return Survey(name, whole, chains + _all_examined(found, deadline), notes)
-
-
-def write_fused_model(
-    source: Path, graph: Graph, out: Path, when: Literal["always", "pays"], batch: int, given: Supplied
-) -> Verdict:
-    """Every node outside the fused chains is kept as it is. With nothing to fuse, the file is a copy."""
-    tool, layers = compiler(form_of_file(source)), as_layers(graph)
-    original, fused = tool.read(source, None), fuse_layers(layers, when, batch)
-    if fused is layers:
-        why = "no two Linear layers follow one another" if when == "always" else "no fusion pays"
-        return write_verified(tool.write(original), out, lambda _: Verdict("declined", "unchanged", why))
-
-    def verify(draft: Path) -> Verdict:
-        stored = read_model(draft, partial=True).program
-        if not isinstance(stored, Graph) or stored.origins() != fused.origins():
-            return Verdict("invalid", "interface", "the rank metadata is lost")
-        return check_pair(source, draft, Limits(check=600, supplied=given)).verdict
-
-    return write_verified(tool.write(tool.replace_entry(original, fused)), out, verify)
