@@ -57,6 +57,8 @@ def test_every_kind_of_edit_is_drawn_in_every_report(tmp_path):
         return len(found)
 
     ends = [(home, edit.name, edit.variants[at]) for home, edit in kinds.values() for at in (0, -1)]
+    sizes = [edit for edit in homes[2].edits if "size" in edit.name]
+    ends += [(homes[2], edit.name, variant) for edit in sizes for variant in edit.variants]
     assert check(home.space.build(((name, variant),)) for home, name, variant in ends) > 40
 
     @seeded(15)
