@@ -17,7 +17,7 @@ import fusionverify as fv
 from benchmarks.measure import Row
 from fusionverify.ir.programs import Program, outline
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.ladder import judge
+from fusionverify.judge.inquiry import judge
 from fusionverify.linear.models import of_widths
 from fusionverify.linear.study import study
 

@@ -13,7 +13,7 @@ from fusionverify.campaign.lane import Lane
 from fusionverify.findings.finding import Finding
 from fusionverify.ir.programs import Program
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.ladder import judge
+from fusionverify.judge.inquiry import judge
 from fusionverify.strategies.space import Recipe
 
 MOST_CASES = 20_000

@@ -15,7 +15,9 @@ from fusionverify.ir.build import load, with_regions
 from fusionverify.ir.loops import Block, Buffer, Const, For, Loops, Store, Var
 from fusionverify.ir.walk import map_statements
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.ladder import Inquiry, judge
+from fusionverify.judge.inquiry import Inquiry, decide_part, judge
+from fusionverify.judge.pair import Pair
+from fusionverify.judge.problem import Problem
 from fusionverify.strategies.space import space_of
 
 ROOT = Path(__file__).parent.parent
@@ -70,6 +72,10 @@ def decided(before, after, **effort):
     inquiry.decide()
     verdict = inquiry.confirm()
     return inquiry.explain() if verdict.failed else verdict
+
+
+def problem_of(before, after):
+    return Problem(Pair(before, after, {}), None, Effort(), decide_part)
 
 
 def varying(*names):

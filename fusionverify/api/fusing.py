@@ -15,7 +15,7 @@ from fusionverify.ir.layers import as_layers
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.ladder import judge
+from fusionverify.judge.inquiry import judge
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear import weights as weight_files
 from fusionverify.linear.branches import fuse_layers

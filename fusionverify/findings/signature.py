@@ -10,7 +10,7 @@ from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
 from fusionverify.judge.pair import UNROLLING_BUDGET, size_of
-from fusionverify.judge.refute.inputs import fit
+from fusionverify.judge.witnesses.trials import fit
 from fusionverify.semantics import graphs
 from fusionverify.semantics.engines import BoundsEngine
 from fusionverify.semantics.loops import LoopEvaluator

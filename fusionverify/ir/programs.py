@@ -97,6 +97,20 @@ def matching_sizes(program: Program, concrete: Program, known: Mapping[str, int]
     return {name: found[name] for name in symbolic_sizes(program)}
 
 
+def loop_programs(program: Program) -> Iterator[Loops]:
+    """The program itself, or those that a graph calls."""
+    if isinstance(program, Loops):
+        yield program
+        return
+    for node in program.nodes:
+        for inner in (
+            node.program,
+            node.body,
+            *(value for _, value in node.attrs if isinstance(value, Graph)),
+        ):
+            yield from loop_programs(inner) if inner else ()
+
+
 def dtypes_in(program: Program) -> set[str]:
     """The types of the values that a program computes with, as far as they are known."""
     if isinstance(program, Loops):

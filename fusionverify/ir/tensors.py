@@ -327,7 +327,7 @@ class Tensors:
         """What is computed inside cannot trap unless this scalar holds."""
         guards = getattr(self._engine, "guards", None)
         if guards is not None:
-            guards.append(condition.data.item())
+            guards.append(condition.data.item() if isinstance(condition.data, np.ndarray) else condition.data)
         yield
         if guards is not None:
             guards.pop()

@@ -1,270 +1,224 @@
-"""The judge: are two programs equal? docs/verdicts.md describes the rungs."""
+"""The rungs, and the one loop that takes a pair down them to its verdict. docs/architecture.md shows both.
 
-import time
-from collections.abc import Callable, Iterator, Mapping
+Size decides which rungs are worth trying, and never which obligations apply: whichever rung finds the values equal,
+`climb` and `Ladder` ask for every obligation that its method does not itself show.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace as replace_fields
+from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
-from fusionverify.ir.backend import Backend
-from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
-from fusionverify.ir.programs import Program, check_program, matching_sizes, specialise, symbolic_sizes
-from fusionverify.judge.at_size import AtSize
-from fusionverify.judge.effort import Effort, OutOfTime
-from fusionverify.judge.interface import new_ties, within_ranges
-from fusionverify.judge.open_sizes import label, settings
-from fusionverify.judge.pair import BadBefore, Pair, blaming_before
-from fusionverify.judge.prove.extents import prove_for_all_extents
-from fusionverify.judge.prove.forms import FOLDING_COST
-from fusionverify.judge.refute.ieee import special_difference
-from fusionverify.judge.refute.stability import instability
-from fusionverify.judge.runs import Runs
-from fusionverify.judge.unrolled import Unrolled
-from fusionverify.judge.verdict import Verdict, otherwise, unproved
-
-_LARGE_SETTINGS, _WORTH_A_FINGERPRINT = 2, 3000
+from fusionverify.judge.effort import OutOfTime
+from fusionverify.judge.native.comparison import RunComparison
+from fusionverify.judge.native.ieee import special_difference
+from fusionverify.judge.native.runs import MachineBackend, Runs
+from fusionverify.judge.native.stability import instability
+from fusionverify.judge.obligations.memory import check_concurrency, check_memory
+from fusionverify.judge.problem import Answer, Answers, Problem, Undecided
+from fusionverify.judge.regions import as_one_region
+from fusionverify.judge.rungs import cases, extents, fingerprint, forms, graphs, search, smaller
+from fusionverify.judge.verdict import Equal, Obligation, Verdict, contradicted, otherwise, proved
+from fusionverify.judge.witnesses.search import Lead
 
 
-def judge(before: Program, after: Program, backend: Backend | None, effort: Effort) -> Verdict:
-    """All three steps. Raises `BadBefore` if `before` is itself malformed."""
-    inquiry = Inquiry(before, after, backend, effort)
-    inquiry.decide()
-    inquiry.confirm()
-    return inquiry.explain()
+class Rung(NamedTuple):
+    name: str
+    is_worth: Callable[[Problem], bool]
+    answers: Answers
 
 
-class _Hearing:
-    """The pair at one setting of its sizes."""
-
-    def __init__(self, pair: Pair, backend: Backend | None, effort: Effort) -> None:
-        self.pair, self._effort, self._runs = pair, effort, Runs(pair, backend, effort)
-        large = AtSize(pair, backend, effort, _decide_part)
-        is_unrolled = pair.is_small and not (_is_worth_a_fingerprint(pair) and _quietly(large.proves))
-        self._rungs = Unrolled(pair, effort) if is_unrolled else large
-        self.verdict = self._strictly(self._rungs.decide(), Runs(pair, None, effort))
-        self._confirmed = False
-
-    def _strictly(self, verdict: Verdict, runs: Runs) -> Verdict:
-        if verdict.passed and self._effort.strict_ieee:
-            verdict = otherwise(special_difference(self.pair, runs, exhaustive=True), verdict)
-        if verdict.passed and self._effort.strict_stability:
-            verdict = otherwise(instability(self.pair, runs, self._effort), verdict)
-        return verdict
-
-    def confirm(self) -> None:
-        if not self._confirmed:
-            runs, self._confirmed = self._runs, True
-            verdict = self._strictly(self._rungs.confirm(runs), runs)
-            if runs.fault and not verdict.failed:
-                verdict = Verdict(
-                    "unknown", "backend-disagrees", f"a bug in the backend or in fusionverify: {runs.fault}"
-                )
-            self.verdict = replace(verdict, backend_fault=runs.fault).noting(*runs.notes)
-
-    def explain(self) -> None:
-        verdict = self.verdict = self._rungs.explain(self.verdict, self._runs)
-        if verdict.passed and not self._effort.strict_ieee and self.pair.complete:
-            special = special_difference(self.pair, self._runs, exhaustive=False)
-            if special is not None and special.failed:
-                self.verdict = verdict.noting(
-                    f"at NaN, infinity or a signed zero, {special.detail} (a finding under --strict-ieee)"
-                )
-        if (
-            verdict.passed
-            and not self._effort.strict_stability
-            and (unstable := instability(self.pair, self._runs, self._effort)) is not None
-        ):
-            noted = self.verdict.noting(f"{unstable.detail} (a finding under --strict-stability)")
-            self.verdict = replace(noted, witness=unstable.witness)
+def _is_small(problem: Problem) -> bool:
+    return problem.pair.is_small
 
 
-def _is_worth_a_fingerprint(pair: Pair) -> bool:
-    is_folded = isinstance(pair.before, Graph) and isinstance(pair.after, Graph) and pair.may_be_folded
-    return pair.work * (FOLDING_COST if is_folded else 1) > _WORTH_A_FINGERPRINT
+def _is_large_loops(problem: Problem) -> bool:
+    return isinstance(problem.pair.before, Loops) and not (problem.pair.is_small or problem.pair.gap)
 
 
-def _quietly(proves: Callable[[], bool]) -> bool:
-    """Unrolling says better what is wrong with a pair."""
-    with suppress(Malformed, Unsupported):
-        return proves()
-    return False
+def _at_some_elements(problem: Problem) -> Iterator[Answer]:
+    """A few elements of a large loop program go down the scalar rungs. They can refute the pair, and not prove it."""
+    pair, effort = problem.pair, problem.effort
+    check_memory(pair, effort)
+    pair.reach(smaller.corners(pair))
+    with suppress(OutOfTime):
+        part = replace_fields(problem, effort=effort.share(0.5))
+        for answer in climb(part, [_unlimited(rung) for rung in _ON_SCALARS] if pair.roots else ()):
+            if isinstance(answer, Equal) or (isinstance(answer, Undecided) and answer.is_tested):
+                how = "proved" if isinstance(answer, Equal) else "tested"
+                yield Undecided(f"{len(pair.roots)} elements are {how}", is_tested=True)
+                return
+            yield answer
 
 
-def _decide_part(before: Program, after: Program, effort: Effort) -> Verdict:
-    inquiry = Inquiry(before, after, None, effort)
-    try:
-        verdict = inquiry.decide()
-    except BadBefore as defect:
-        return Verdict("unknown", "not-modelled", str(defect))
-    return (
-        verdict
-        if verdict.verdict != "invalid" or verdict.witness
-        else Verdict("unknown", "not-modelled", verdict.detail)
-    )
+def _unlimited(rung: Rung) -> Rung:
+    return rung if rung.answers is fingerprint.by_fingerprint else rung._replace(is_worth=lambda _: True)
 
 
-class Inquiry:
-    """Call `decide`, then `confirm`, then `explain`, and stop where the answer is good enough.
+_ON_SCALARS = (
+    Rung("parts", _is_small, forms.by_parts),
+    Rung("forms", _is_small, forms.by_forms),
+    Rung("trials", _is_small, search.by_trials),
+    Rung("cases", _is_small, cases.by_cases),
+    Rung("fingerprint", fingerprint.is_worth_after_forms, fingerprint.by_fingerprint),
+    Rung("solver", _is_small, search.by_solver),
+    Rung("precision", _is_small, search.by_narrowed_trials),
+    Rung("leftovers", _is_small, search.leftovers),
+)
+RUNGS = (
+    Rung("screen", graphs.is_worth_screening, graphs.by_screening),
+    Rung("regions", graphs.is_worth_cutting, graphs.by_regions),
+    Rung("induction", _is_large_loops, extents.by_induction),
+    Rung("small extents", lambda p: _is_large_loops(p) and p.effort.patient, smaller.at_small_extents),
+    Rung("fingerprint", fingerprint.is_worth_before_forms, fingerprint.by_fingerprint),
+    Rung("one element", graphs.is_large_and_undecided, smaller.at_one_element),
+    Rung("some elements", _is_large_loops, _at_some_elements),
+    *_ON_SCALARS,
+)
+_ON_VALUES = frozenset({Obligation.DEFINED, Obligation.EXACT})
 
-    Each gives the verdict so far. Raises `BadBefore` if *before* is itself malformed.
+
+def climb(problem: Problem, rungs: Sequence[Rung]) -> Iterator[Answer]:
+    """The answers in turn. An `Equal` comes only if *after* is also as defined and as exact as *before*."""
+    for rung in rungs:
+        for answer in rung.answers(problem) if rung.is_worth(problem) else ():
+            if not isinstance(answer, Equal) or answer.shows >= _ON_VALUES:
+                yield answer
+            elif (
+                Obligation.DEFINED in answer.shows or not problem.definedness.doubtful
+            ) and not problem.narrowed:
+                yield replace(answer, shows=answer.shows | _ON_VALUES, epsilon=problem.expansion.epsilon)
+
+
+class Ladder:
+    """One pair of concrete sizes. `verdict` is first reached without a backend, and again by `confirm` and `explain`.
+
+    Each time it is concluded anew from all that is known, so no verdict is edited into another.
+    `unread` is what has no model, besides what the programs list themselves.
     """
 
-    def __init__(self, before: Program, after: Program, backend: Backend | None, effort: Effort) -> None:
-        self._before, self._after, self._backend, self._effort = before, after, backend, effort
-        self._open = [name for name in symbolic_sizes(before) if name not in effort.sizes]
-        self._hearings: dict[str, _Hearing | Verdict | BadBefore] = {}
-        self._for_all_extents: Verdict | None = None
-        self._final: Verdict | None = None
-        self._assumed: list[str] = []
-        self._started = time.monotonic()
+    def __init__(self, problem: Problem, unread: Sequence[str] = (), rungs: Sequence[Rung] = RUNGS) -> None:
+        self.pair, self._problem, self._effort = problem.pair, problem, problem.effort
+        check_concurrency(self.pair)
+        self._unread = [*unread, *self.pair.before.unread, *self.pair.after.unread]
+        self._answers, self._undecided = climb(problem, rungs), list[Undecided]()
+        self._answer = next(self._answers, None)
+        self._runs = Runs(self.pair, problem.backend, self._effort)
+        self._comparison: RunComparison | None = None
+        # A pair exists only if the interface is kept.
+        self._met, self._is_confirmed = {Obligation.INTERFACE}, False
+        self.verdict = self._judged(Runs(self.pair, None, self._effort))
 
-    def decide(self) -> Verdict:
-        """Without running anything natively, but to learn the types of what has no model."""
-        return self._guarded(self._decide)
+    def confirm(self) -> None:
+        if not self._is_confirmed:
+            runs, self._is_confirmed = self._runs, True
+            self.verdict = replace(self._judged(runs), backend_fault=runs.fault).noting(*runs.notes)
 
-    def confirm(self) -> Verdict:
-        """Replay a witness on the backend, or run a pair that passed."""
-        return self._guarded(lambda: self._at_each_size(_Hearing.confirm))
+    def _judged(self, runs: Runs) -> Verdict:
+        if (witnessed := self._descend(runs)) is not None:
+            return witnessed
+        equal = self._answer if isinstance(self._answer, Equal) else None
+        # A wrong value is the plainer evidence, so this comes second. No run is safe before it.
+        if equal is None or Obligation.MEMORY not in equal.shows:
+            check_memory(self.pair, self._effort)
+        self._met = {Obligation.INTERFACE, Obligation.MEMORY}
+        if (shown := self._compare_runs(runs, equal)) is not None:
+            return shown
+        if runs.fault:
+            return contradicted(runs.fault)
+        if (equal or self._without_proof().passed) and (strict := self._strictly(runs)) is not None:
+            return strict
+        self._met.add(Obligation.ACCURATE)
+        return self.concluded(equal) if equal else self._without_proof()
 
-    def explain(self) -> Verdict:
-        """Shrink a witness and give its formulas, or say how far a proof reaches."""
-        return self._guarded(self._explain)
+    def _descend(self, runs: Runs) -> Verdict | None:
+        """Go on to the first `Equal`, or the first witness that these runs confirm."""
+        while (answer := self._answer) is not None and not isinstance(answer, Equal):
+            if isinstance(answer, Verdict):
+                return answer
+            if isinstance(answer, Undecided):
+                self._undecided.append(answer)
+            elif (shown := answer.confirmed(runs)) is not None:
+                return shown
+            self._answer = next(self._answers, None)
+        return None
 
-    def _guarded(self, step: Callable[[], Verdict]) -> Verdict:
-        before, after = self._before, self._after
-        try:
-            with np.errstate(all="ignore"):
-                verdict = step() if self._final is None else self._final
-        except Malformed as defect:
-            verdict = self._final = Verdict("invalid", defect.reason, defect.detail)
-        except Unsupported as gap:
-            verdict = self._final = Verdict("unknown", "not-modelled", f"{gap} is not modelled")
-        except OutOfTime:
-            verdict = self._final = Verdict("unknown", "timeout", "the time limit ran out")
-        if verdict.verdict == "proved" and (unread := before.unread + after.unread):
-            verdict = unproved(verdict, unread)
-        return verdict.noting(
-            *(note for side in (before, after) if isinstance(side, Graph) for note in side.notes),
-            *self._assumed,
+    def _compare_runs(self, runs: Runs, equal: Equal | None) -> Verdict | None:
+        """Where there is no compiler and no other evidence, NumPy runs the pair."""
+        pair, regions = self.pair, self._problem.regions
+        needs_runs = equal is None and not pair.complete and not pair.gap
+        if needs_runs and not runs.backend and (self._is_confirmed or self._problem.backend is None):
+            runs.backend = MachineBackend(pair.before, pair.after)
+        if not (runs.backend or self._is_confirmed):
+            return None
+        self._comparison = RunComparison(self._problem, runs, is_proved=equal is not None)
+        if (found := self._comparison.compare()) is None or pair.complete:
+            return found
+        if equal and found.failed and found.reason not in ("lowering", "undefined") and not self._unread:
+            return contradicted(f"the pair is proved, and yet {found.detail}")
+        return regions.blamed(found) if regions and not equal else found
+
+    def _strictly(self, runs: Runs) -> Verdict | None:
+        special = special_difference(self.pair, runs, exhaustive=True) if self._effort.strict_ieee else None
+        if special is None and self._effort.strict_stability:
+            return instability(self.pair, runs, self._effort)
+        return special
+
+    def concluded(self, equal: Equal) -> Verdict:
+        """The verdict if a rung has found the values equal. `equal` may also be about the pair at all its sizes."""
+        unread = list(dict.fromkeys([*self._unread, *self.pair.unread]))
+        met = {*self._met, *equal.shows, Obligation.VALUES, *[Obligation.READ] * (not unread)}
+        detail = f"equal but for what is not modelled: {'; '.join(unread[:3])}"
+        verdict = otherwise(proved(equal, met), Verdict("tested", None, detail, regions=equal.regions))
+        return verdict.noting(*(self._comparison.notes if self._comparison else ()))
+
+    def _without_proof(self) -> Verdict:
+        """No rung has found the values equal, and no run has shown a difference."""
+        pair, regions, runs = self.pair, self._problem.regions, self._comparison
+        tried = [each.because for each in self._undecided]
+        obstacle = f"{pair.gap} is not modelled" if pair.gap else "too large to unroll"
+        if regions and (differing := regions.unshown(runs.count if runs else 0)) is not None:
+            verdict = differing
+        elif doubt := next((each for each in self._undecided if each.reason), runs and runs.doubt):
+            verdict = Verdict("unknown", doubt.reason, doubt.because)
+        elif pair.complete:
+            verdict = Verdict("tested", None, "; ".join(tried))
+        elif runs and runs.count:
+            verdict = Verdict("tested", None, "; ".join([*tried, runs.summary, obstacle]))
+        elif runs and runs.runs.backend:
+            why = runs.runs.obstacle or "before gives NaN or infinity on every input that was tried"
+            verdict = Verdict("unknown", "never-defined", f"{why}; give --shape or --inputs")
+        elif any(each.is_tested for each in self._undecided):
+            verdict = Verdict("tested", None, "; ".join([*tried, obstacle]))
+        else:
+            detail = "; ".join(filter(None, [*tried, obstacle, runs.runs.obstacle if runs else None]))
+            verdict = Verdict("unknown", "not-modelled" if pair.gap else "too-large", detail)
+        return replace(verdict, regions=regions.listed if regions else ()).noting(
+            *(runs.notes if runs else ())
         )
 
-    def _decide(self) -> Verdict:
-        if self._open:
-            self._check_ties()
-        if self._open and isinstance(self._before, Loops):
-            with suppress(Unsupported):
-                with blaming_before():
-                    check_program(self._before)
-                check_program(self._after)
-        return self._at_each_size(lambda hearing: None)
-
-    def _check_ties(self) -> None:
-        """*After* may spell out what *before* needed anyway, so a tie counts only if *before* does without it."""
-        for tie in new_ties(self._before, self._after, self._open):
-            try:
-                alone = specialise(self._before, {**tie.sizes, **self._effort.sizes})
-                pair = Pair(alone, alone, tie.sizes)
-                if pair.is_small:
-                    pair.trace_all()
-            except (Malformed, Unsupported, BadBefore):
-                continue
-            if not pair.gap or tie.is_fixed:
-                raise Malformed("interface", tie.detail)
-
-    def _hearing(self, sizes: Mapping[str, int]) -> "_Hearing | Verdict | BadBefore":
-        try:
-            old = specialise(self._before, sizes)
-            new = specialise(self._after, matching_sizes(self._after, old, sizes))
-            if isinstance(old, Graph) and isinstance(new, Graph):
-                old, new, self._assumed = within_ranges(old, new)
-            return _Hearing(Pair(old, new, sizes), self._backend, self._effort)
-        except BadBefore as defect:  # It may need some relation between its sizes.
-            return defect
-        except Malformed as defect:
-            return Verdict("invalid", defect.reason, defect.detail)
-
-    def _settings(self) -> Iterator[Mapping[str, int]]:
-        for sample in settings(self._open, (self._before, self._after), self._effort.patient):
-            yield {**sample, **self._effort.sizes}
-
-    def _at_each_size(self, step: Callable[[_Hearing], None]) -> Verdict:
-        results: dict[str, Verdict] = {}
-        excuses: list[BadBefore | Verdict] = []
-        large: list[int] = []
-        for sizes in self._settings():
-            at, largest = label(sizes), max(sizes.values(), default=0)
-            # Runs are dear, so only a few small settings are tried, and then only larger ones.
-            if at in results or (
-                len(large) >= _LARGE_SETTINGS and not (largest >= 64 and largest >= 2 * max(large))
-            ):
-                continue
-            if (
-                large
-                and at not in self._hearings
-                and self._effort.remaining() < 4 * (time.monotonic() - self._started)
-            ):
-                break
-            if at not in self._hearings:
-                self._hearings[at] = self._hearing(sizes)
-            if isinstance(found := self._hearings[at], BadBefore):
-                excuses.append(found)
-                continue
-            verdict = found if isinstance(found, Verdict) else self._stepped(found, step)
-            if self._open and verdict.reason == "never-defined":
-                excuses.append(verdict)
-            elif verdict.failed or not self._open:
-                return verdict.noting(f"at {at}") if at else verdict
-            else:
-                results[at] = verdict
-                large += [largest] * (isinstance(found, _Hearing) and not found.pair.is_small)
-                if len(results) == 2 and verdict.passed and (proof := self._generalised()) is not None:
-                    return proof.noting(*verdict.notes)
-        if not results:
-            if verdicts := [each for each in excuses if isinstance(each, Verdict)]:
-                return verdicts[0]
-            raise next(each for each in excuses if isinstance(each, BadBefore))
-        return _over_all_sizes(results)
-
-    def _stepped(self, hearing: _Hearing, step: Callable[[_Hearing], None]) -> Verdict:
-        try:
-            step(hearing)
-        except Malformed as defect:
-            hearing.verdict = Verdict("invalid", defect.reason, defect.detail)
-        return hearing.verdict
-
-    def _generalised(self) -> Verdict | None:
-        if self._for_all_extents is None:
-            self._for_all_extents = prove_for_all_extents(self._before, self._after, self._effort)
-        return self._for_all_extents
-
-    def _explain(self) -> Verdict:
-        verdict = self._at_each_size(lambda hearing: None)
-        heard = [each for each in self._hearings.values() if isinstance(each, _Hearing)]
-        failing = [each for each in heard if each.verdict.failed]
-        with suppress(OutOfTime):  # A verdict is worth having unexplained.
-            for hearing in (failing if verdict.failed else heard)[:1]:
-                hearing.explain()
-            verdict = self._at_each_size(lambda hearing: None)
-            is_plain = verdict.passed and verdict.scope != "all-extents" and not verdict.modulo
-            if is_plain and not self._open and heard[0].pair.is_small and not heard[0].pair.unread:
-                proof = prove_for_all_extents(heard[0].pair.before, heard[0].pair.after, self._effort)
-                return verdict if proof is None else proof.noting(*verdict.notes)
-        return verdict
-
-
-def _over_all_sizes(results: Mapping[str, Verdict]) -> Verdict:
-    for at, verdict in results.items():
-        if not verdict.passed:
-            return verdict.noting(f"at {at}")
-    first, last = next(iter(results.values())), list(results.values())[-1]
-    if any(each.regions and each.verdict != "proved" for each in results.values()):
-        detail = "; ".join(f"at {at}, {each.detail}" for at, each in results.items())
-    else:
-        how = "proved" if all(each.verdict == "proved" for each in results.values()) else "no difference"
-        detail = f"{how} at {'; '.join(results)}"
-    return Verdict(
-        "tested", None, detail, witness=first.witness, regions=last.regions or first.regions
-    ).noting(*first.notes, *last.notes)
+    def explain(self, may_widen: bool) -> None:
+        """Make a witness simple. Of a pass, say how far it reaches, and what only a strict check would fail."""
+        pair, verdict = self.pair, self.verdict
+        if isinstance(self._answer, Lead) and verdict.witness:
+            verdict = self._answer.explained(verdict, self._runs)
+        if verdict.passed and pair.is_small and not verdict.modulo and may_widen:
+            for equal in extents.by_induction(self._problem):
+                verdict = self.concluded(equal).noting(*verdict.notes)
+        if isinstance(pair.before, Graph) and isinstance(pair.after, Graph) and not verdict.regions:
+            verdict = as_one_region(verdict, pair.before, pair.after)
+        self.verdict = verdict
+        if verdict.passed and not self._effort.strict_ieee and pair.complete:
+            special = special_difference(pair, self._runs, exhaustive=False)
+            if special is not None and special.failed:
+                note = f"at NaN, infinity or a signed zero, {special.detail} (a finding under --strict-ieee)"
+                self.verdict = verdict = verdict.noting(note)
+        if verdict.passed and not self._effort.strict_stability:
+            unstable = instability(pair, self._runs, self._effort)
+            if unstable is not None:
+                noted = verdict.noting(f"{unstable.detail} (a finding under --strict-stability)")
+                self.verdict = replace(noted, witness=unstable.witness)

@@ -28,6 +28,8 @@ from fusionverify.semantics.terms import Term, Terms
 
 # The most scalar operations of one side that are ever unrolled.
 UNROLLING_BUDGET = 200_000
+# About this many take a naive native loop nest a second or two.
+QUICK_RUN = 10**9
 _SLICING_BUDGET = 60_000
 _BOUNDING_BUDGET, _QUICKLY_BOUNDED, _DEEPEST_BOUNDED = 10**10, 10**6, 30
 TRAP = -1

@@ -1,6 +1,7 @@
 """What a check concludes."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from enum import StrEnum, auto
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -95,18 +96,46 @@ def exit_code(verdicts: Iterable[str]) -> int:
     return 1 if seen.intersection(FAILURES) else 3 if "unknown" in seen else 0
 
 
-def unproved(proof: Verdict, unread: Iterable[str]) -> Verdict:
-    """What is left of a proof that did not take the whole of the programs into account."""
-    listed = "; ".join(list(dict.fromkeys(unread))[:3])
+class Obligation(StrEnum):
+    """What a proof must show. docs/architecture.md says when each holds."""
+
+    INTERFACE = auto()
+    READ = auto()
+    VALUES = auto()
+    DEFINED = auto()
+    EXACT = auto()
+    MEMORY = auto()
+    ACCURATE = auto()
+
+
+class Equal(Struct, frozen=True):
+    """A rung's finding that the values are equal. `shows` are the other obligations that its method settles too.
+
+    `epsilon` is the rounding of folded constants that it allows, and `generalised` the pair at all its extents.
+    """
+
+    method: str
+    shows: frozenset[Obligation]
+    epsilon: float = 0.0
+    generalised: tuple[str, str] | None = None
+    regions: tuple[RegionVerdict, ...] = ()
+
+
+def proved(equal: Equal, met: Collection[Obligation]) -> Verdict | None:
+    """The one maker of a proof. None unless every obligation is met."""
+    if not all(obligation in met for obligation in Obligation):
+        return None
     return Verdict(
-        "tested",
-        None,
-        f"equal but for what is not modelled: {listed}",
-        witness=proof.witness,
-        notes=proof.notes,
-        regions=proof.regions,
+        "proved",
+        detail=equal.method,
+        scope="all-extents" if equal.generalised else "shape",
+        modulo="constant-rounding" if equal.epsilon else None,
+        epsilon=equal.epsilon or None,
+        generalised=equal.generalised,
+        regions=equal.regions,
     )
 
 
-def proved(method: str, epsilon: float = 0.0) -> Verdict:
-    return Verdict("proved", None, method, "shape", "constant-rounding" if epsilon else None, epsilon or None)
+def contradicted(detail: str) -> Verdict:
+    """The backend is at odds with our own reading of the programs."""
+    return Verdict("unknown", "backend-disagrees", f"a bug in the backend or in fusionverify: {detail}")

@@ -14,7 +14,7 @@ from fusionverify.ir.graph import Graph
 from fusionverify.ir.layers import as_layers
 from fusionverify.ir.steps import Case
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.ladder import Inquiry
+from fusionverify.judge.inquiry import Inquiry
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear.checks import Check, check_chains, check_facts, check_preservation
 from fusionverify.linear.facts import Analysis, as_analysis

@@ -20,7 +20,7 @@ from fusionverify.ir.layers import as_layers
 from fusionverify.ir.programs import Program
 from fusionverify.ir.tensors import Tensor
 from fusionverify.judge.effort import Effort, OutOfTime
-from fusionverify.judge.refute.inputs import fit
+from fusionverify.judge.witnesses.trials import fit
 from fusionverify.linear import analyzer as analysis
 from fusionverify.linear.branches import fuse_layers
 from fusionverify.linear.checkpoints import analysis_of, stored_chains

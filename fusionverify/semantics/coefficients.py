@@ -21,7 +21,13 @@ from fusionverify.ir.tensors import Tensor, Tensors
 from fusionverify.semantics.bounds import Bounded
 from fusionverify.semantics.engines import call_in_lanes
 from fusionverify.semantics.fingerprints import Fingerprints, Print, union_along
-from fusionverify.semantics.folding import LARGE, LARGEST_ROUNDING, STEPS_OF_AFTER, FoldingBounds, coarsest
+from fusionverify.semantics.folding import (
+    LARGE,
+    LARGEST_ROUNDING,
+    STEPS_OF_AFTER,
+    FoldingBounds,
+    allowed_error,
+)
 from fusionverify.semantics.residues import Digest, Size
 
 _JOINED = frozenset({"add", "sub", "mul", "div", "pow", *REAL_FUNCTIONS}) - STEPS
@@ -101,6 +107,7 @@ class Coefficients:
     def __init__(self, inner: Fingerprints, tensors: bool, is_lost: Callable[[Array], bool]) -> None:
         self._inner, self._tensors, self._is_lost = inner, tensors, is_lost
         self._t, self._exact, self._bounds = Tensors(self), Tensors(inner), FoldingBounds()
+        self.guards = inner.guards
         self._computed: set[bytes] = set()
         self._depth = 0
         self._seen: dict[object, Computed] = {}
@@ -152,7 +159,7 @@ class Coefficients:
             return math.inf
         allowance = a.error + np.minimum(b.error, STEPS_OF_AFTER * unit * a.mass)
         allowance = allowance * (2 if a.dtype == "float64" else 1) / np.maximum(a.mass / LARGE, 1)
-        if (gap > np.minimum(allowance, coarsest(FLOATS[a.dtype]) * np.max(np.abs(a.value)))).any():
+        if (gap > allowed_error(FLOATS[a.dtype], allowance, allowance, np.max(np.abs(a.value)))).any():
             return math.inf
         # What float64 cannot see of a deviation is less than its last bit.
         worst = max(float(np.max(gap / np.where(gap > 0, a.mass, 1))), 2.0**-53 * bool(np.any(allowance)))

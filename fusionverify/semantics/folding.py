@@ -31,12 +31,21 @@ STEPS_OF_AFTER = 4
 LARGE = 256.0
 # A rounding errs by about 0.4 units, so this many units are some fifteen standard deviations.
 LIKELY_UNITS = 6
-_CANDIDATES = 3
+_UNITS_OF_16_BITS, _CANDIDATES = 8, 3
 
 
-def coarsest(kind: FloatType) -> float:
-    """However often its terms cancel, a folded value must keep about half of its digits."""
-    return max(math.sqrt(kind.unit), 64 * kind.unit)
+def allowed_error(kind: FloatType, worst: Any, likely: Any, largest_term: Any) -> Any:
+    """The allowance for a folded coefficient, or for a tensor of them, from its worst and its likely error.
+
+    However often its terms cancel, it must keep about half of the digits of the largest term of its last sum. A
+    16-bit type has too few for that: there a fault of one per cent is only twenty units, and a fold may err by eight.
+    """
+    share = (
+        math.sqrt(kind.unit)
+        if kind.precision > FLOATS["float16"].precision
+        else _UNITS_OF_16_BITS * kind.unit
+    )
+    return np.minimum(np.minimum(worst, likely), share * largest_term)
 
 
 class FoldingBounds(BoundsEngine):
@@ -79,8 +88,8 @@ def _likely(worst: Bounded, norm: Any, carried: Any, count: int) -> Bounded:
     """A sum of `count` terms of this Euclidean norm, which have `carried` an error into it."""
     kind, size = FLOATS[worst.dtype], np.maximum(norm, np.abs(worst.value))
     error = np.hypot(carried, LIKELY_UNITS * kind.unit * math.sqrt(count / 2 + 1) * size)
-    error = np.minimum(error, LARGEST_ROUNDING * size) + count * kind.smallest
-    return worst._replace(error=np.where(np.isfinite(worst.error), np.minimum(worst.error, error), np.inf))
+    error = np.minimum(worst.error, allowed_error(kind, worst.error, error, size) + count * kind.smallest)
+    return worst._replace(error=np.where(np.isfinite(worst.error), error, np.inf))
 
 
 @dataclass(slots=True, eq=False)
@@ -125,7 +134,9 @@ class Folded:
 
     def allowance(self, roundings: int) -> float:
         share = min(LIKELY_UNITS * self.kind.unit, LARGEST_ROUNDING / math.sqrt(max(roundings, 1)))
-        return min(self.gamma(roundings) * self.lost, share * self.spread, coarsest(self.kind) * self.top)
+        return float(
+            allowed_error(self.kind, self.gamma(roundings) * self.lost, share * self.spread, self.top)
+        )
 
     def _narrower(self, other: "Folded") -> FloatType:
         return self.kind if self.kind.precision <= other.kind.precision else other.kind

@@ -70,6 +70,8 @@ def _reduced(terms: Sum, dtype: str) -> Sum:
 class Polynomials:
     """With `exact_casts`, a cast between float types is the identity; without, it is an atom."""
 
+    epsilon = 0.0
+
     def __init__(self, exact_casts: bool) -> None:
         self._exact_casts = exact_casts
         self.atoms: list[tuple[str, str, tuple[Poly, ...], Hashable]] = []

@@ -11,11 +11,11 @@ from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.interface import check_exports, lined_up
-from fusionverify.judge.ladder import Inquiry
+from fusionverify.judge.inquiry import Inquiry
+from fusionverify.judge.native.runs import refuses_after
+from fusionverify.judge.obligations.interface import check_exports, lined_up
 from fusionverify.judge.pair import BadBefore
-from fusionverify.judge.runs import refuses_after
-from fusionverify.judge.verdict import Verdict, unproved
+from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.supplied import Supplied
 
 Stage = Callable[[Inquiry], Verdict]
@@ -76,8 +76,6 @@ class Comparison:
         if after.objection and after.objection.fatal and not before.objection:
             return Verdict("invalid", "ill-formed", after.objection.detail)
         worst = min(verdicts, key=lambda verdict: ("unknown", "tested", "proved").index(verdict.verdict))
-        if worst.verdict == "proved" and (changed := list(self._changed_attributes())):
-            worst = unproved(worst, changed)
         return worst.noting(*(note for verdict in verdicts for note in verdict.notes))
 
     def _changed_attributes(self) -> Iterator[str]:
@@ -106,7 +104,7 @@ class Comparison:
             by_name = all(side.interface and side.interface.by_name for side in (before, after))
             old, new = lined_up(old, new, by_name and not effort.by_position)
         backend = self._backend(entry, old, new)
-        inquiry, program = Inquiry(old, new, backend, effort), old
+        inquiry, program = Inquiry(old, new, backend, effort, list(self._changed_attributes())), old
 
         def take(step: Stage) -> Verdict:
             try:

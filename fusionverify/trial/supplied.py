@@ -14,7 +14,7 @@ from fusionverify.ir.limits import check_size
 from fusionverify.ir.loops import Var
 from fusionverify.ir.programs import Program, symbolic_sizes
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.refute.inputs import fit
+from fusionverify.judge.witnesses.trials import fit
 
 
 class Supplied(NamedTuple):

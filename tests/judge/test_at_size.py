@@ -2,13 +2,11 @@
 
 import numpy as np
 import pytest
-from helpers import pairs, sides
+from helpers import pairs, problem_of, sides
 from onnx_helpers import model, normal, saved
 
 import fusionverify as fv
-from fusionverify.judge.effort import Effort
-from fusionverify.judge.pair import Pair
-from fusionverify.judge.prove.fingerprint import prove_by_fingerprint
+from fusionverify.judge.rungs import fingerprint
 
 # These take 20 s and more each, and `make bench BENCH=pairs` has them.
 _SLOW = {
@@ -34,7 +32,7 @@ def test_the_pairs(entry):
 
 
 def by_fingerprint(before, after):
-    return prove_by_fingerprint(Pair(fv.load(before), fv.load(after), {}), Effort())
+    return next(fingerprint.by_fingerprint(problem_of(fv.load(before), fv.load(after))), None)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +49,7 @@ def test_a_fingerprint_sees_order_narrowing_and_undefined_values(tmp_path, body,
     before = saved(model(signature, "p = MatMul(a, b)  y = MatMul(p, c)"), tmp_path / "a.onnx")
     proof = by_fingerprint(before, saved(model(signature, body), tmp_path / "b.onnx"))
     assert bool(proof) == is_equal
-    assert not proof or "2⁻⁶⁰" in proof.detail
+    assert not proof or "2⁻⁶⁰" in proof.method
 
 
 def test_a_range_and_a_filled_tensor_are_proved_equal_to_their_values():

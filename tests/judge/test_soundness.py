@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 import pytest
 import tvm
-from helpers import elementwise, judged, pairs, sides
+from helpers import elementwise, judged, pairs, problem_of, sides
 from onnx import helper
 from onnx_helpers import model, normal, saved
 
@@ -16,9 +16,8 @@ from fusionverify.adapters.subject import capture
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.build import cast, op
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.ladder import judge
-from fusionverify.judge.pair import Pair
-from fusionverify.judge.unrolled import Unrolled
+from fusionverify.judge.inquiry import judge
+from fusionverify.judge.rungs.forms import by_forms
 from fusionverify.trial.comparison import Comparison
 from fusionverify.workers import Worker
 
@@ -98,8 +97,7 @@ def test_folded_weights_are_matched_under_each_of_many_absolute_values():
     signature, (a, b, c) = "(float[1, 8] x) => (float[1, 8] y)", (normal(8, 8, seed=k) for k in range(3))
     before = model(signature, "p = MatMul(x, a) q = MatMul(p, b) r = Abs(q) y = MatMul(r, c)", a=a, b=b, c=c)
     after = model(signature, "q = MatMul(x, w) r = Abs(q) y = MatMul(r, c)", w=a @ b, c=c)
-    pair = Pair(*(compiler("onnx").lift(each) for each in (before, after)), {})
-    assert "canonical forms are equal" in Unrolled(pair, Effort()).decide().detail
+    assert list(by_forms(problem_of(*(compiler("onnx").lift(each) for each in (before, after)))))
 
 
 @pytest.mark.parametrize(

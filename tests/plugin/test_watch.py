@@ -15,7 +15,7 @@ def schedule(name):
 def test_right():
     s = schedule("bias")
     s.split(s.get_loops("reduce")[2], [2, 2])
-    s.bind(s.get_loops("epilogue")[0], "threadIdx.x")
+    s.parallel(s.get_loops("epilogue")[0])
     s.transform_layout("epilogue", ("write", 0), lambda i, j: (j, i))
     assert len(s.trace.insts) == 8
     with pytest.raises(tvm.s_tir.ScheduleError):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.graph import Graph, Input, Node
-from fusionverify.judge.regions.values import Glimpse, Value, Values
+from fusionverify.judge.regions.values import Sample, Value, Values
 from fusionverify.judge.verdict import Verdict
 
 # How far back a region may grow to give both sides the same inputs.
@@ -26,15 +26,15 @@ class Change(NamedTuple):
 
 
 class Cutter:
-    """`samples` has a glimpse of each side's values. `judge` is asked once for each distinct form.
+    """`samples` has a sample of each side's values. `judge` is asked once for each distinct form.
 
-    `acts` says what each node of *after* can do, in the words of `Signs`, and `new_nodes` are not in *before*.
+    `effects` says what each node of *after* can do, in the words of `RangeEngine`, and `new_nodes` are not in *before*.
     """
 
     def __init__(
         self,
         graphs: tuple[Graph, Graph],
-        samples: tuple[Mapping[str, Glimpse], Mapping[str, Glimpse]],
+        samples: tuple[Mapping[str, Sample], Mapping[str, Sample]],
         judge: Callable[[Graph, Graph, frozenset[int]], Verdict],
     ) -> None:
         (self._before, self._after), self._samples, self._judge = graphs, samples, judge
@@ -45,10 +45,10 @@ class Cutter:
         self.first_new = len(values)
         self._by_type: dict[object, list[int]] = {}
         for place, value in enumerate(values):
-            if value.glimpse is not None and not value.static:
-                self._by_type.setdefault(value.glimpse[:2], []).append(place)
+            if value.sample is not None and not value.static:
+                self._by_type.setdefault(value.sample[:2], []).append(place)
         self.places: dict[str, int] = {}
-        self.acts: dict[Node, frozenset[str]] = {}
+        self.effects: dict[Node, frozenset[str]] = {}
         self.new_nodes: set[Node] = set()
 
     def differs_on_sample(self, tensors: tuple[str, str]) -> bool:
@@ -62,7 +62,7 @@ class Cutter:
         common = set(places.values())
         for node in self._after.nodes:
             made = values.add(node, places, self._samples[1], self._after.opset)
-            self.acts[node] = values.acts
+            self.effects[node] = values.effects
             for name, new in made.items():
                 self.new_nodes.update([node] * (new >= self.first_new))
                 is_open = new >= self.first_new and not values[new].static and name not in ignored
@@ -86,7 +86,7 @@ class Cutter:
             1 if sample.dtype in FLOATS else 3
         )
         for place in (*named, *(candidates if telling else ())):
-            if (glimpse := self.values[place].glimpse) and glimpse.looks_like(sample):
+            if (theirs := self.values[place].sample) and theirs.looks_like(sample):
                 return place
         return next(iter(named), None)
 
@@ -98,9 +98,9 @@ class Cutter:
             if value.node and value.node.op == "cast"
             else []
         )
-        ranged = {each.name for each in self._before.inputs if each.within}
+        masks = {each.name for each in self._before.inputs if each.within}
         return any(
-            (each.signed and each.signed.dtype == "bool") or (not each.node and each.name in ranged)
+            (each.ranged and each.ranged.dtype == "bool") or (not each.node and each.name in masks)
             for each in sources
         )
 
@@ -156,16 +156,18 @@ class Cutter:
             if at in stops or not (values[at].node or values[at].constant)
         ]
         # Weights that both sides share are taken as inputs, which gives every layer of a model one form.
+        # An input is finite, so it cannot stand for a mask of infinities.
         shared = [
             at
             for at in cones[0]
             if (constant := values[at].constant)
             and constant.dtype in FLOATS
             and constant.size > 1
+            and not values[at].may_be_nan
             and at in cones[1]
         ]
         verdict = _UNSEEN
-        if all(values[at].signed is not None for at in free):
+        if all(values[at].ranged is not None for at in free):
             partial = frozenset(k for k, at in enumerate(free) if values[at].may_be_nan)
             verdict = self._judge(*self._graphs(cones, free + shared), partial)
             if shared and verdict.failed:
@@ -177,7 +179,7 @@ class Cutter:
         values, inputs, graphs = self.values, [], []
         ranges = {each.name: each.within for each in self._before.inputs}
         for k, at in enumerate(free):
-            like = values[at].signed
+            like = values[at].ranged
             assert like is not None
             inputs.append(
                 Input(

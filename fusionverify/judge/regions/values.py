@@ -14,13 +14,13 @@ from fusionverify.ir.ops.schema import Maybe
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.ir.tensors import Tensor, Tensors
 from fusionverify.semantics.engines import MachineEngine
-from fusionverify.semantics.signs import ACTS, Sign, Signs
+from fusionverify.semantics.ranges import EFFECTS, Range, RangeEngine
 
 _COMPARED = 256
 _LARGEST_STATIC = 2**20
 
 
-class Glimpse(NamedTuple):
+class Sample(NamedTuple):
     """The type of a value, and a few of its elements on one input."""
 
     shape: tuple[int, ...]
@@ -28,17 +28,15 @@ class Glimpse(NamedTuple):
     some: Array
 
     @staticmethod
-    def of(values: Array) -> "Glimpse":
+    def of(values: Array) -> "Sample":
         at = (
             np.random.default_rng(0).integers(0, values.size, _COMPARED)
             if values.size > _COMPARED
             else slice(None)
         )
-        return Glimpse(
-            values.shape, values.dtype.name, np.nan_to_num(np.asarray(values.flat[at], np.float64))
-        )
+        return Sample(values.shape, values.dtype.name, np.nan_to_num(np.asarray(values.flat[at], np.float64)))
 
-    def looks_like(self, other: "Glimpse") -> bool:
+    def looks_like(self, other: "Sample") -> bool:
         tolerance = max(1e-3, 16 * FLOATS[self.dtype].unit) if self.dtype in FLOATS else 0
         scale = np.abs(self.some[np.abs(self.some) < 1e8]).max(initial=0)
         return self[:2] == other[:2] and bool(
@@ -46,7 +44,7 @@ class Glimpse(NamedTuple):
         )
 
 
-def glimpses(graph: Graph, inputs: Sequence[Array]) -> dict[str, Glimpse]:
+def samples_of(graph: Graph, inputs: Sequence[Array]) -> dict[str, Sample]:
     """From our own evaluator. A node without a model gives random numbers that depend on its attributes alone."""
 
     def made_up(node: Node, gap: Unsupported) -> list[Maybe]:
@@ -64,10 +62,10 @@ def glimpses(graph: Graph, inputs: Sequence[Array]) -> dict[str, Glimpse]:
         ]
 
     given = {port.name: Tensor(x.shape, port.dtype, x) for port, x in zip(graph.inputs, inputs, strict=True)}
-    constants, found = {each.name for each in graph.constants}, dict[str, Glimpse]()
+    constants, found = {each.name for each in graph.constants}, dict[str, Sample]()
     try:
         for name, value in walk(graph, Tensors(MachineEngine()), given, made_up):
-            found |= {} if name in constants else {name: Glimpse.of(np.asarray(value.data))}
+            found |= {} if name in constants else {name: Sample.of(np.asarray(value.data))}
     except Unsupported:
         pass
     return found
@@ -76,12 +74,12 @@ def glimpses(graph: Graph, inputs: Sequence[Array]) -> dict[str, Glimpse]:
 class Value(NamedTuple):
     """The output at `position` of a `node`, a `constant`, or an input. A `static` value depends on no input.
 
-    `signed` has its type, with a `Sign` as data. It is None for what is not a tensor of numbers.
+    `ranged` has its type, with a `Range` as data. It is None for what is not a tensor of numbers.
     """
 
     name: str
-    signed: Tensor | None
-    glimpse: Glimpse | None = None
+    ranged: Tensor | None
+    sample: Sample | None = None
     static: bool = False
     modelled: bool = True
     constant: Constant | None = None
@@ -91,17 +89,17 @@ class Value(NamedTuple):
 
     @property
     def may_be_nan(self) -> bool:
-        return self.signed is None or (self.signed.dtype in FLOATS and self.signed.data.partial)
+        return self.ranged is None or (self.ranged.dtype in FLOATS and self.ranged.data.partial)
 
 
 class Values(list[Value]):
-    """An operand stands before its users. `acts` are those of the node that was added last."""
+    """An operand stands before its users. `effects` are those of the node that was added last."""
 
     def __init__(self) -> None:
         self._places: dict[Hashable, int] = {}
-        self._engine = Signs()
-        self._signs = Tensors(self._engine)
-        self.acts = frozenset[str]()
+        self._engine = RangeEngine()
+        self._ranges = Tensors(self._engine)
+        self.effects = frozenset[str]()
 
     def _intern(self, key: Hashable, value: Value) -> int:
         if key not in self._places:
@@ -113,27 +111,28 @@ class Values(list[Value]):
         key = ("constant", constant.shape, constant.dtype, constant.data)
         if key in self._places:
             return self._places[key]
-        signed = self._signs.literal(constant.array, constant.dtype) if constant.dtype in DTYPES else None
-        return self._intern(key, Value(constant.name, signed, static=True, constant=constant))
+        ranged = self._ranges.literal(constant.array, constant.dtype) if constant.dtype in DTYPES else None
+        return self._intern(key, Value(constant.name, ranged, static=True, constant=constant))
 
-    def start(self, graph: Graph, seen: Mapping[str, Glimpse]) -> dict[str, int]:
+    def start(self, graph: Graph, seen: Mapping[str, Sample]) -> dict[str, int]:
         """The places of a graph's inputs and constants."""
         inputs = {
             each.name: self._intern(
-                ("input", k), Value(each.name, Tensor(*seen[each.name][:2], Sign()), seen[each.name])
+                ("input", k),
+                Value(each.name, Tensor(*seen[each.name][:2], Range.of(each.dtype)), seen[each.name]),
             )
             for k, each in enumerate(graph.inputs)
         }
         return inputs | {constant.name: self._constant(constant) for constant in graph.constants}
 
     def add(
-        self, node: Node, places: Mapping[str, int], seen: Mapping[str, Glimpse], opset: int | None
+        self, node: Node, places: Mapping[str, int], seen: Mapping[str, Sample], opset: int | None
     ) -> dict[str, int]:
         """The places of the node's outputs. At fixed sizes, the shapes that a graph computes are constants."""
         args = tuple(places.get(name) for name in node.inputs)
-        self._engine.acts.clear()
-        results = self._signed(node, args, opset)
-        self.acts = frozenset(self._engine.acts if results else ACTS)
+        self._engine.effects.clear()
+        results = self._ranged(node, args, opset)
+        self.effects = frozenset(self._engine.effects if results else EFFECTS)
         static = results is not None and all(self[arg].static for arg in args if arg is not None)
         operands = frozenset(args) if node.op in ("add", "mul") and len(args) == 2 else args
         # Only a compiler's own operators change with its opset.
@@ -150,24 +149,28 @@ class Values(list[Value]):
         for position, name in enumerate(node.outputs):
             if not name:
                 continue
-            glimpse = seen.get(name)
-            signed = results[position] if results else glimpse and Tensor(*glimpse[:2], Sign(partial=True))
-            if signed and signed.fixed and signed.dtype in INTEGERS and signed.size <= _LARGEST_STATIC:
-                found[name] = self._constant(Constant.of(name, signed.fixed().astype(signed.dtype)))
+            sample = seen.get(name)
+            ranged = (
+                results[position]
+                if results
+                else sample and Tensor(*sample[:2], Range.of(sample.dtype)._replace(partial=True))
+            )
+            if ranged and ranged.fixed and ranged.dtype in INTEGERS and ranged.size <= _LARGEST_STATIC:
+                found[name] = self._constant(Constant.of(name, ranged.fixed().astype(ranged.dtype)))
             else:
-                is_static = static or bool(signed and signed.fixed)
+                is_static = static or bool(ranged and ranged.fixed)
                 value = Value(
-                    name, signed, glimpse, is_static, results is not None, None, node, position, args
+                    name, ranged, sample, is_static, results is not None, None, node, position, args
                 )
                 found[name] = self._intern((form, position), value)
         return found
 
-    def _signed(self, node: Node, args: Sequence[int | None], opset: int | None) -> Sequence[Maybe] | None:
-        if not all(arg is None or self[arg].signed for arg in args):
+    def _ranged(self, node: Node, args: Sequence[int | None], opset: int | None) -> Sequence[Maybe] | None:
+        if not all(arg is None or self[arg].ranged for arg in args):
             return None
         try:
             return apply_node(
-                self._signs, node, [None if arg is None else self[arg].signed for arg in args], opset
+                self._ranges, node, [None if arg is None else self[arg].ranged for arg in args], opset
             )
         except Unsupported:
             return None

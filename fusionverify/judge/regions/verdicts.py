@@ -14,15 +14,15 @@ from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.programs import Program
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.judge.effort import Effort
+from fusionverify.judge.native.inputs import whole_inputs
+from fusionverify.judge.native.noise import inner_values
 from fusionverify.judge.pair import Pair, is_coarser
-from fusionverify.judge.refute.noise import inner_values
-from fusionverify.judge.refute.whole_inputs import whole_inputs
 from fusionverify.judge.regions.cutting import Change, Cutter
-from fusionverify.judge.regions.values import Glimpse, glimpses
-from fusionverify.judge.verdict import RegionVerdict, Verdict, proved
+from fusionverify.judge.regions.values import Sample, samples_of
+from fusionverify.judge.verdict import Equal, Obligation, RegionVerdict, Verdict, contradicted
 
 Decide: TypeAlias = Callable[[Program, Program, Effort], Verdict]
-Glimpses: TypeAlias = tuple[dict[str, Glimpse], dict[str, Glimpse]]
+Samples: TypeAlias = tuple[dict[str, Sample], dict[str, Sample]]
 _MOST_RETRIED = 8
 _DEEPEST_RETRY = 3
 _MOST_NAMED = 6
@@ -52,20 +52,20 @@ def _is_typed(graph: Graph) -> bool:
     )
 
 
-def _glimpses(graphs: tuple[Graph, Graph], inputs: Sequence[Array], backend: Backend | None) -> Glimpses:
+def _samples(graphs: tuple[Graph, Graph], inputs: Sequence[Array], backend: Backend | None) -> Samples:
     """Only the backend knows what follows from a node without a model. Raises `BackendFailure`."""
     if backend and backend.shows_values and any(graph.typing.gap for graph in graphs):
         old, new = (
-            {name: Glimpse.of(values) for name, values in inner_values(backend, side, graph, inputs).items()}
+            {name: Sample.of(values) for name, values in inner_values(backend, side, graph, inputs).items()}
             for side, graph in zip(SIDES, graphs, strict=True)
         )
         return old, new
-    return glimpses(graphs[0], inputs), glimpses(graphs[1], inputs)
+    return samples_of(graphs[0], inputs), samples_of(graphs[1], inputs)
 
 
 class Regions:
     def __init__(
-        self, graphs: tuple[Graph, Graph], inputs: list[Array], seen: Glimpses, effort: Effort, decide: Decide
+        self, graphs: tuple[Graph, Graph], inputs: list[Array], seen: Samples, effort: Effort, decide: Decide
     ) -> None:
         @cache
         def decide_form(old: Graph, new: Graph, cut: frozenset[int]) -> Verdict:
@@ -95,7 +95,7 @@ class Regions:
             return None
         for inputs in itertools.islice(whole_inputs(pair.inputs, graphs, effort.inputs), 3):
             try:
-                return cls(graphs, inputs, _glimpses(graphs, inputs, backend), effort, decide)
+                return cls(graphs, inputs, _samples(graphs, inputs, backend), effort, decide)
             except BackendFailure:
                 continue
         return None
@@ -106,7 +106,7 @@ class Regions:
         for node in reversed(self._graphs[1].nodes):
             own = (values[places[name]] for name in node.outputs if name)
             if any(
-                value.constant is None and ("step" in self._cutter.acts[node] or name in feeding)
+                value.constant is None and ("step" in self._cutter.effects[node] or name in feeding)
                 for value, name in zip(own, filter(None, node.outputs), strict=True)
             ):
                 feeding.update(node.inputs)
@@ -124,7 +124,7 @@ class Regions:
         """Whether *after* has a node that nothing uses, that *before* lacks, and that may stop the program."""
         cutter, after = self._cutter, self._graphs[1]
         dead = set(after.nodes).difference(after.with_nodes(after.nodes).nodes)
-        return any("trap" in cutter.acts[node] and node in cutter.new_nodes for node in dead)
+        return any("trap" in cutter.effects[node] and node in cutter.new_nodes for node in dead)
 
     @property
     def is_whole(self) -> bool:
@@ -135,25 +135,27 @@ class Regions:
             and len(self._graphs[0].outputs) == 1
         )
 
-    def proof(self) -> Verdict | None:
+    def equal(self) -> Equal | None:
+        """Each region is proved on any values at its inputs, so in their order they prove the whole."""
         if any(region.verdict.verdict != "proved" for region in self._all) or self._new_traps():
             return None
         epsilon = max((region.verdict.epsilon or 0.0 for region in self._all), default=0.0)
         methods = sorted(
             {region.verdict.detail for region in self._all if "Schwartz" in region.verdict.detail}
         )
-        return replace(proved("; ".join([self.summary, *methods[:1]]), epsilon), regions=self.listed)
+        shows = frozenset({Obligation.DEFINED, Obligation.EXACT, Obligation.MEMORY})
+        return Equal("; ".join([self.summary, *methods[:1]]), shows, epsilon, regions=self.listed)
 
     def hints(self) -> tuple[bool, bool]:
         """Whether *after* is coarser than *before*, and whether it may be undefined."""
         values, first = self._cutter.values, self._cutter.first_new
         old, new = (
-            {v.signed.dtype for v in part if v.signed and not v.constant}
+            {v.ranged.dtype for v in part if v.ranged and not v.constant}
             for part in (values[:first], values[first:])
         )
         narrowed = any(region.verdict.reason == "precision" for region in self._failing)
         doubtful = [region for region in self._all if region.verdict.verdict != "proved"]
-        risky = any("fail" in self._cutter.acts[node] for node in self._cutter.new_nodes)
+        risky = any("fail" in self._cutter.effects[node] for node in self._cutter.new_nodes)
         return narrowed or is_coarser(old, new), bool(self._failing or (doubtful and risky))
 
     def aimed(self) -> Iterator[list[Array]]:
@@ -178,8 +180,7 @@ class Regions:
                 and found.reason not in ("lowering", "undefined")
                 and not any(graph.unread for graph in self._graphs)
             ):
-                detail = f"a bug in the backend or in fusionverify: every changed region is proved, and yet {found.detail}"
-                found = Verdict("unknown", "backend-disagrees", detail)
+                found = contradicted(f"every changed region is proved, and yet {found.detail}")
             return replace(found, regions=self.listed)
         guilty = next(
             (region for region in doubtful if self._cutter.differs_on_sample(region.tensors)), suspects[0]

@@ -1,26 +1,17 @@
 """Holding a fused graph against its source."""
 
-import math
-from contextlib import suppress
-
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS
-from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
-from fusionverify.ir.programs import symbolic_sizes
 from fusionverify.judge.effort import Effort, OutOfTime
-from fusionverify.judge.ladder import judge
-from fusionverify.judge.pair import BadBefore, Pair
-from fusionverify.judge.prove.fingerprint import prove_by_fingerprint
+from fusionverify.judge.inquiry import Inquiry
 from fusionverify.linear.checks.nullspace import LONG, tolerance_of
 from fusionverify.linear.checks.structure import Structure
 from fusionverify.linear.clock import until
 from fusionverify.linear.facts import Check
 from fusionverify.linear.rings import Doubles
 
-# Past this many products of weights in the fused matrix, a fingerprint is quicker than canonical forms.
-_FEW_TERMS = 500
 _LOOSEST = 1e-6
 
 
@@ -30,14 +21,10 @@ def check_fused(graph: Graph, fused: Graph, effort: Effort) -> Check:
         with until(effort.deadline):
             if check := _on_a_basis(Structure(graph), Structure(fused)):
                 return check
-    shapes = [constant.shape for constant in graph.constants if len(constant.shape) == 2]
-    terms = math.prod(rows for rows, _ in shapes) * (shapes[-1][1] if shapes else 1)
-    verdict = None
-    if terms > _FEW_TERMS and not (symbolic_sizes(graph) or graph.unread):
-        with suppress(Malformed, Unsupported, BadBefore):
-            verdict = prove_by_fingerprint(Pair(graph, fused, {}), effort)
-    if verdict is None:
-        verdict = judge(graph, fused, None, effort)
+    inquiry = Inquiry(graph, fused, None, effort)
+    inquiry.decide()
+    if not (verdict := inquiry.confirm()).passed:
+        verdict = inquiry.explain()
     if verdict.reason == "timeout":
         raise OutOfTime
     return Check("numeric", None if verdict.verdict == "unknown" else not verdict.failed, str(verdict))

@@ -1,0 +1,1 @@
+"""Running the two sides, and holding the results against each other."""

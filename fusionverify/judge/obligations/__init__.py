@@ -1,0 +1,1 @@
+"""What a proof must show besides equal values. `verdict.Obligation` lists them."""

@@ -1,1 +1,0 @@
-"""The ways to prove a pair equal."""

@@ -1,1 +1,0 @@
-"""The search for an input on which a pair differs."""

@@ -1,0 +1,47 @@
+"""The rungs that take a large graph apart."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fusionverify.ir.graph import Graph
+from fusionverify.judge.native.comparison import screened
+from fusionverify.judge.problem import Answer, Problem, Undecided
+from fusionverify.judge.regions import Regions
+from fusionverify.judge.verdict import Verdict
+
+_WORTH_SCREENING = 10**7
+
+
+def _is_large(problem: Problem) -> bool:
+    pair = problem.pair
+    return isinstance(pair.before, Graph) and not (pair.is_small or pair.before.opaque or pair.after.opaque)
+
+
+def is_worth_screening(problem: Problem) -> bool:
+    return _is_large(problem) and problem.pair.work > _WORTH_SCREENING
+
+
+def is_worth_cutting(problem: Problem) -> bool:
+    return _is_large(problem) and problem.effort.cut is None
+
+
+def is_large_and_undecided(problem: Problem) -> bool:
+    """A region that holds the whole graph has been down the ladder already."""
+    return _is_large(problem) and not problem.pair.gap and not (problem.regions and problem.regions.is_whole)
+
+
+def by_screening(problem: Problem) -> Iterator[Verdict]:
+    """A gross difference saves the attempts at a proof. The regions then only say where it comes from."""
+    if (found := screened(problem)) is None:
+        return
+    if problem.effort.cut is None:
+        effort = replace(problem.effort.share(0.2), inputs=found.witness or problem.effort.inputs)
+        problem.regions = Regions.of(problem.pair, problem.backend, effort, problem.decide)
+    yield problem.regions.blamed(found) if problem.regions else found
+
+
+def by_regions(problem: Problem) -> Iterator[Answer]:
+    regions = Regions.of(problem.pair, problem.backend, problem.effort.share(0.7), problem.decide)
+    problem.regions = regions
+    if regions:
+        yield (not problem.pair.gap and regions.equal()) or Undecided(regions.summary)

@@ -1,0 +1,1 @@
+"""Finding an input on which two traced elements differ, and making it simple."""
