@@ -11,7 +11,7 @@ import onnx
 from onnx import external_data_helper
 
 from fusionverify.adapters.onnx import emit as emitting
-from fusionverify.adapters.onnx import habits, repro, text
+from fusionverify.adapters.onnx import habits, operators, repro, text
 from fusionverify.adapters.onnx import lift as lifting
 from fusionverify.adapters.onnx.probing import noise_feed, probed
 from fusionverify.adapters.onnx.running import Session, in_onnxruntime, parse, reference
@@ -27,6 +27,8 @@ from fusionverify.ir.ops.schema import Schema
 from fusionverify.ir.programs import Program
 from fusionverify.ir.storage import read_bytes
 from fusionverify.workers import Worker
+
+__all__ = ["Onnx", "operators"]
 
 _LARGEST_SHOWN = 200_000
 

@@ -6,72 +6,31 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from fusionverify.adapters.onnx.lift import CAPTURED, captured, lift
+from fusionverify.adapters.onnx.lift import lift
+from fusionverify.adapters.onnx.protos import captured, node_proto, type_code, value_info
 from fusionverify.adapters.onnx.spellings import (
-    ATTRIBUTES,
     CONSTANT_NODE,
     DEFAULT_OPSET,
     MINUS_ONE,
     ORIGINS,
-    PLAIN,
     SHAPES,
     SPELLINGS,
 )
 from fusionverify.adapters.spelling import Speller, spelt
-from fusionverify.ir.dtypes import numpy_type
-from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.graph import ANY_RANK, Attribute, Encoded, Graph, Input, Node
+from fusionverify.ir.graph import Graph
 from fusionverify.ir.layers import as_layers, dump_origins
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.ir.tensors import Tensor
 
-_TYPES = {ours: theirs for theirs, ours in PLAIN.items()}
-_NAMES = {ours: theirs for theirs, ours in ATTRIBUTES.items()}
 # The first IR version that has each opset.
 _IR_VERSIONS = ((25, 13), (24, 12), (23, 11), (21, 10), (19, 9), (0, 8))
-
-
-def _code(dtype: str) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(numpy_type(dtype)))
-
-
-def _attribute(name: str, value: Attribute) -> Any:
-    if isinstance(value, Encoded):
-        return onnx.AttributeProto.FromString(value.data)
-    return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS if value == () else None)
-
-
-def node_proto(node: Node) -> Any:
-    attrs: dict[str, Any] = dict(node.attrs)
-    domain, _, op_type = node.op.partition("@")[0].rpartition(".")
-    if not domain and node.op not in _TYPES:
-        raise Unsupported(f"the operator {node.op} in ONNX")
-    if not domain:
-        op_type = _TYPES[node.op]
-        attrs = {
-            _NAMES.get(key, key): _code(value) if key == "dtype" else value for key, value in attrs.items()
-        }
-    outer = attrs.pop(CAPTURED, ())
-    inputs = node.inputs[: len(node.inputs) - len(outer)]
-    if tuple(outer) != node.inputs[len(inputs) :]:
-        raise Unsupported("a subgraph whose outer values were renamed")
-    name = node.label or f"{op_type}_{node.output}"
-    proto = helper.make_node(op_type, inputs, node.outputs, name, domain="" if domain == "onnx" else domain)
-    proto.attribute.extend(_attribute(*item) for item in attrs.items())
-    return proto
-
-
-def value_info(port: Input) -> Any:
-    return helper.make_tensor_value_info(
-        port.name, _code(port.dtype), None if port.shape == ANY_RANK else port.shape
-    )
 
 
 def _output(name: str, known: Tensor | None) -> Any:
     if known is None:
         return onnx.ValueInfoProto(name=name)
     return helper.make_tensor_value_info(
-        name, _code(known.dtype), [None if is_symbolic(n) else n for n in known.shape]
+        name, type_code(known.dtype), [None if is_symbolic(n) else n for n in known.shape]
     )
 
 
@@ -83,7 +42,7 @@ def _with_inferred_outputs(model: Any, graph: Graph) -> None:
     for output, found in zip(model.graph.output, inferred, strict=True):
         known = graph.typing.types.get(output.name)
         if known and not found.type.tensor_type.HasField("shape"):
-            found = helper.make_tensor_value_info(output.name, _code(known.dtype), [None] * known.rank)
+            found = helper.make_tensor_value_info(output.name, type_code(known.dtype), [None] * known.rank)
         for dim in found.type.tensor_type.shape.dim:
             dim.ClearField("dim_param")
         output.CopyFrom(found)

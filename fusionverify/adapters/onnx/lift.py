@@ -1,6 +1,6 @@
 """ONNX models as graphs. An operator without a model keeps its name, and stops any proof that needs it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from fusionverify.adapters.onnx.fields import unread_fields
 from fusionverify.adapters.onnx.functions import Inliner, domain_of
-from fusionverify.adapters.onnx.operators.standard import LEAKY_ALPHA
+from fusionverify.adapters.onnx.protos import CAPTURED, captured, node_proto, value_info
 from fusionverify.adapters.onnx.spellings import ATTRIBUTES, LAST_CHECKED, ORIGINS, PLAIN
 from fusionverify.ir.dtypes import type_name
 from fusionverify.ir.errors import Malformed, Unsupported
@@ -20,8 +20,6 @@ from fusionverify.ir.graph import ANY_RANK, Attribute, Constant, Encoded, Graph,
 from fusionverify.ir.layers import with_origins
 from fusionverify.ir.ops import lookup
 
-CAPTURED = "captured"
-"""The attribute that names the outer values of a node's subgraphs, which are its last inputs."""
 _LITERALS = {
     "value_float": np.float32,
     "value_floats": np.float32,
@@ -81,19 +79,6 @@ def _defaults(op: str, opset: int) -> set[tuple[str, Any]]:
     }
 
 
-def captured(node: Any) -> Iterator[str]:
-    """The names that the subgraphs of a node use and do not define."""
-    for graph in (each for attribute in node.attribute for each in (attribute.g, *attribute.graphs)):
-        own = {each.name for each in (*graph.input, *graph.initializer)} | {
-            name for n in graph.node for name in n.output
-        }
-        used = (
-            *(name for inner in graph.node for name in (*inner.input, *captured(inner))),
-            *(o.name for o in graph.output),
-        )
-        yield from (name for name in used if name and name not in own)
-
-
 @cache
 def _is_checked(domain: str, op_type: str, version: int | None) -> bool:
     """Whether our models were held against this version of the operator."""
@@ -129,7 +114,7 @@ def _node(proto: Any, opsets: Mapping[str, int]) -> Node:
     elif not domain and proto.op_type in PLAIN and opset >= 7:
         op, attrs = PLAIN[proto.op_type], {ATTRIBUTES.get(key, key): value for key, value in attrs.items()}
         if op == "leaky_relu":
-            attrs.setdefault("alpha", LEAKY_ALPHA)
+            attrs = dict(_defaults("LeakyRelu", opset)) | attrs
         if op == "cast":
             attrs["dtype"] = _dtype(attrs.get("dtype"))
             attrs = {k: v for k, v in attrs.items() if (k, v) not in _defaults("Cast", opset)}
@@ -228,8 +213,6 @@ def lift_subgraph(attribute: Encoded, opset: int | None, inputs: tuple[Input, ..
 
 def lift_function(node: Node, opset: int | None, ports: Sequence[Input | None]) -> Graph:
     """The body that the standard gives this node, for operands of these types."""
-    from fusionverify.adapters.onnx.emit import node_proto, value_info
-
     call, opset = node_proto(node), opset or LAST_CHECKED
     if not onnx.defs.has(call.op_type, opset):
         raise Unsupported(f"{node.op} in opset {opset}")
