@@ -47,7 +47,8 @@ from fusionverify.strategies.edits import is_edit, program_of
 from fusionverify.strategies.edits.gate import accepted
 from fusionverify.strategies.space import Recipe, Space
 from fusionverify.trial.attempt import RewriteTrial
-from fusionverify.trial.outcome import Outcome, Trial
+from fusionverify.trial.outcome import Outcome
+from fusionverify.trial.protocol import Trial
 from fusionverify.workers import cpu_seconds
 
 _PREPARED, _LONGEST_HISTORY = 30, 2000

@@ -20,7 +20,8 @@ from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.pair import BadBefore
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.attempt import RewriteTrial
-from fusionverify.trial.outcome import Attempt, Outcome, Trial
+from fusionverify.trial.outcome import Outcome
+from fusionverify.trial.protocol import Attempt, Trial
 
 # A failure seen just before the end of the run may still be confirmed.
 GRACE = 2.0

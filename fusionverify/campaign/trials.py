@@ -24,7 +24,8 @@ from fusionverify.judge.verdict import Verdict
 from fusionverify.linear.audit import AuditTrial
 from fusionverify.trial.attempt import RewriteTrial
 from fusionverify.trial.isolated import isolated
-from fusionverify.trial.outcome import Limits, Outcome, Trial
+from fusionverify.trial.outcome import Limits, Outcome
+from fusionverify.trial.protocol import Trial
 from fusionverify.trial.supplied import Supplied
 
 

@@ -1,7 +1,7 @@
 """`fusionverify check`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Context, Option
 
@@ -17,11 +17,8 @@ from fusionverify.cli.options import (
     seconds,
     shapes,
 )
-from fusionverify.cli.output import complain, say, say_json
+from fusionverify.cli.output import complain, say, say_verdict
 from fusionverify.ir.errors import UsageError
-
-if TYPE_CHECKING:
-    from fusionverify.judge.verdict import Verdict
 
 
 def check(
@@ -108,7 +105,7 @@ def check(
             if place.stem == "before"
             else place.name
         )
-        show(name, outcome.verdict, json)
+        say_verdict(name, outcome.verdict, json)
         verdicts.append(outcome.verdict.verdict)
         if out is not None:
             small, passes = (
@@ -124,32 +121,3 @@ def check(
     if out is not None and verdicts:
         write_reports(recorder.run(), out)
     return 2 if bad_input else exit_code(verdicts)
-
-
-def show(name: str, verdict: "Verdict", json: bool) -> None:
-    from fusionverify.findings.text import as_line, harmless, indent, show_verdict
-
-    if json:
-        fields = (
-            "verdict",
-            "scope",
-            "reason",
-            "detail",
-            "modulo",
-            "epsilon",
-            "difference",
-            "replayed",
-            "notes",
-            "nodes",
-            "regions",
-        )
-        say_json(
-            {
-                "name": name,
-                **{field: getattr(verdict, field) for field in (*fields, "generalised", "backend_fault")},
-            }
-        )
-        return
-    say(f"{as_line(name)}: {show_verdict(verdict)}")
-    for side, text in zip(("before", "after"), verdict.generalised or (), strict=False):
-        say(f"  {side}, for all sizes from 1 up:\n{indent(harmless(text))}")

@@ -19,7 +19,7 @@ from fusionverify.cli.models import (
     show_result,
 )
 from fusionverify.cli.options import Json, Shapes, shapes
-from fusionverify.cli.output import say
+from fusionverify.cli.output import say, say_verdict
 from fusionverify.ir.errors import Declined
 
 if TYPE_CHECKING:
@@ -43,7 +43,6 @@ def _fuse_model(
     json: bool,
 ) -> int:
     from fusionverify.api.fusing import write_fused_model
-    from fusionverify.cli.check import show
     from fusionverify.judge.verdict import Verdict, exit_code
     from fusionverify.linear.study import as_graph
     from fusionverify.linear.survey import survey
@@ -59,7 +58,7 @@ def _fuse_model(
     show_result(chains, json, verdict)
     if not json:
         say()
-        show(str(out), verdict, json)
+        say_verdict(str(out), verdict, json)
     return chains.exit_code or exit_code([verdict.verdict])
 
 
@@ -90,7 +89,6 @@ def fuse(
     from fusionverify.adapters.arrays import read_arrays
     from fusionverify.adapters.sources import files_of
     from fusionverify.api import fusing
-    from fusionverify.cli.check import show
     from fusionverify.ir.destinations import check_destination
     from fusionverify.ir.loops import Loops
     from fusionverify.judge.verdict import Verdict, exit_code
@@ -110,7 +108,7 @@ def fuse(
             verdict = fusing.write_fused_loops(str(source), model.program, reduction, epilogue, out)
         except Declined as refusal:
             verdict = Verdict("declined", "refused", f"{refusal}; nothing was written")
-        show(str(out), verdict, json)
+        say_verdict(str(out), verdict, json)
         return exit_code([verdict.verdict])
     arrays = read_arrays(inputs)[0] if inputs else None
     policy: Literal["always", "pays"] = when.value if when else "pays" if is_whole_model(source) else "always"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from fusionverify.cli.output import say, say_json
+from fusionverify.cli.output import say, say_json, say_verdict
 from fusionverify.ir.errors import UsageError
 
 if TYPE_CHECKING:
@@ -57,7 +57,6 @@ def _summary(merge: "Merge") -> list[str]:
 
 
 def fuse_adapter(source: str | None, adapter: Path, out: Path, json: bool) -> int:
-    from fusionverify.cli.check import show
     from fusionverify.findings.text import as_line
     from fusionverify.ir import storage
     from fusionverify.judge.verdict import exit_code
@@ -80,12 +79,11 @@ def fuse_adapter(source: str | None, adapter: Path, out: Path, json: bool) -> in
         )
     else:
         say("\n".join(map(as_line, _summary(merge))))
-        show(str(out), verdict, json)
+        say_verdict(str(out), verdict, json)
     return exit_code([verdict.verdict])
 
 
 def check_adapter(paths: Sequence[str], adapter: Path, json: bool) -> int:
-    from fusionverify.cli.check import show
     from fusionverify.judge.verdict import exit_code
     from fusionverify.linear.checks.merges import check_merge
     from fusionverify.linear.placing import open_model, place
@@ -95,5 +93,5 @@ def check_adapter(paths: Sequence[str], adapter: Path, json: bool) -> int:
     base, merged = map(Path, paths)
     classes = open_model(merged).config.get("architectures")
     verdict = check_merge(place(base, adapter, classes if isinstance(classes, list) else ()), merged)
-    show(paths[1], verdict, json)
+    say_verdict(paths[1], verdict, json)
     return exit_code([verdict.verdict])

@@ -2,6 +2,10 @@
 
 import json
 import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fusionverify.judge.verdict import Verdict
 
 
 def say(text: str = "") -> None:
@@ -23,3 +27,32 @@ def complain(message: str) -> int:
         file=sys.stderr,
     )
     return 2
+
+
+def say_verdict(name: str, verdict: "Verdict", as_json: bool) -> None:
+    from fusionverify.findings.text import as_line, harmless, indent, show_verdict
+
+    if as_json:
+        fields = (
+            "verdict",
+            "scope",
+            "reason",
+            "detail",
+            "modulo",
+            "epsilon",
+            "difference",
+            "replayed",
+            "notes",
+            "nodes",
+            "regions",
+        )
+        say_json(
+            {
+                "name": name,
+                **{field: getattr(verdict, field) for field in (*fields, "generalised", "backend_fault")},
+            }
+        )
+        return
+    say(f"{as_line(name)}: {show_verdict(verdict)}")
+    for side, text in zip(("before", "after"), verdict.generalised or (), strict=False):
+        say(f"  {side}, for all sizes from 1 up:\n{indent(harmless(text))}")

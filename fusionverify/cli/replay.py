@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fusionverify.cli.check import show
 from fusionverify.cli.options import Json, Timeout, seconds
-from fusionverify.cli.output import complain
+from fusionverify.cli.output import complain, say_verdict
 from fusionverify.ir.errors import UsageError
 
 
@@ -50,6 +49,6 @@ def replay(
         except UsageError as error:
             bad_input = bool(complain(str(error)))
             continue
-        show(finding.id, verdict, json)
+        say_verdict(finding.id, verdict, json)
         verdicts.append(verdict.verdict)
     return 2 if bad_input else exit_code(verdicts)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from fusionverify.adapters.target import Target
-from fusionverify.trial.outcome import Outcome, Trial
+from fusionverify.trial.outcome import Outcome
+from fusionverify.trial.protocol import Trial
 
 
 def guilty_passes(target: Target, trial: Trial, outcome: Outcome, deadline: float) -> tuple[str, ...]:

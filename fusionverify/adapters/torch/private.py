@@ -208,6 +208,15 @@ def opt_ins(group: str) -> dict[str, dict[str, Any]]:
     }
 
 
+def options(group: str, enabled: Sequence[str]) -> dict[str, Any]:
+    """Inductor's settings for this group with these of its opt-in fusions."""
+    found: dict[str, Any] = {"freezing": True} if group == "freezing" else {}
+    for name, settings in opt_ins(group).items():
+        for key, value in settings.items() if name + OPT_IN in enabled else ():
+            found[key] = found.get(key, {}) | value if isinstance(value, dict) else value
+    return found
+
+
 def _parts(group: str) -> list[Any]:
     """In the order in which they run: tables of patterns, and the places of functions."""
     from torch._inductor.fx_passes import freezing_patterns, joint_graph, post_grad, pre_grad

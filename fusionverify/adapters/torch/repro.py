@@ -129,9 +129,7 @@ def _rewritten(failure: Failure) -> tuple[list[str], str, str]:
         )
     if group in _CALLS:
         return _CALLS[group][0], "", _CALLS[group][1]
-    from fusionverify.adapters.torch.rewrites import options
-
-    settings = options(group, failure.passes)
+    settings = private.options(group, failure.passes)
     if failure.end_to_end:
         # Dynamo reads the setting for freezing too, before the options take effect.
         is_frozen = settings.pop("freezing", False)

@@ -16,6 +16,7 @@ from torch.fx.experimental import optimization
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from fusionverify.adapters.torch import examples, modules, private
+from fusionverify.adapters.torch.compiler import Torch
 from fusionverify.adapters.torch.modules import example_inputs, listing
 from fusionverify.adapters.torch.private import OPT_IN
 from fusionverify.ir.errors import Declined, one_line
@@ -28,15 +29,6 @@ _FX_PATTERNS = (
 )
 
 
-def options(group: str, enabled: Sequence[str]) -> dict[str, Any]:
-    """Inductor's settings for this group with these of its opt-in fusions."""
-    found: dict[str, Any] = {"freezing": True} if group == "freezing" else {}
-    for name, settings in private.opt_ins(group).items():
-        for key, value in settings.items() if name + OPT_IN in enabled else ():
-            found[key] = found.get(key, {}) | value if isinstance(value, dict) else value
-    return found
-
-
 @cache
 def _names(group: str) -> list[str]:
     defaults, optional = private.default_passes(group), [name + OPT_IN for name in private.opt_ins(group)]
@@ -46,8 +38,6 @@ def _names(group: str) -> list[str]:
 @cache
 def passes(group: str) -> list[str]:
     """The group also runs once, so that no forked worker has to import what it needs."""
-    from fusionverify.adapters.torch.compiler import Torch
-
     tool = Torch()
     tool.lift(gm := tool.emit(next(iter(examples.drafted(group).values()))))
     tool.rewrite(globals()[group], gm)
@@ -108,7 +98,10 @@ def _inductor(group: str, gm: Any, without: Sequence[str]) -> Any:
                 raise ValueError("it changes which outputs are views of inputs")
     except Exception as error:
         raise Declined(f"the program cannot be traced for these passes: {one_line(error)}") from None
-    before, settings = _steps(given), options(group, [name for name in _names(group) if name not in without])
+    before, settings = (
+        _steps(given),
+        private.options(group, [name for name in _names(group) if name not in without]),
+    )
     with private.switched_off(group, without):
         after = runnable(private.in_inductor(group, given, settings))  # type: ignore[no-untyped-call]
     return None if modules.are_same(before, _steps(after)) else after
