@@ -76,6 +76,8 @@ def test_an_operator_survives_the_round_trip(form, source, name):
         assert canonical(tool.lift(tool.emit(lifted))) == canonical(lifted)
         if source is not drafts:
             assert canonical(lifted) == canonical(graph)
+        if "whose result is left open" in graph.typing.gap:  # Drawn indices may repeat.
+            continue
         for ours, spelt in zip(run_machine(graph, [x]), run_machine(lifted, [x]), strict=True):
             np.testing.assert_allclose(ours, spelt, rtol=1e-4, atol=1e-4, strict=True)
         if tool.is_quick:

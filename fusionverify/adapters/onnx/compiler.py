@@ -13,6 +13,7 @@ from onnx import external_data_helper
 from fusionverify.adapters.onnx import emit as emitting
 from fusionverify.adapters.onnx import habits, operators, repro, text
 from fusionverify.adapters.onnx import lift as lifting
+from fusionverify.adapters.onnx.ordering import sorted_model
 from fusionverify.adapters.onnx.probing import noise_feed, probed
 from fusionverify.adapters.onnx.running import Session, in_onnxruntime, parse, reference
 from fusionverify.adapters.protocol import Compiler, Feed, Native, Runner
@@ -110,7 +111,7 @@ class Onnx(Compiler):
     def objection(self, native: Native) -> Objection | None:
         """onnxruntime has operators of its own in the standard's domain, so it gets the last word."""
         try:
-            onnx.checker.check_model(native, full_check=True)
+            onnx.checker.check_model(sorted_model(native), full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
             detail = f"onnx.checker rejects it: {one_line(error)}"
         else:

@@ -7,6 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from fusionverify.adapters.onnx.lift import lift
+from fusionverify.adapters.onnx.ordering import sorted_nodes
 from fusionverify.adapters.onnx.protos import captured, node_proto, type_code, value_info
 from fusionverify.adapters.onnx.spellings import (
     CONSTANT_NODE,
@@ -100,7 +101,7 @@ def with_changed_nodes(original: Any, graph: Graph) -> Any:
     unchanged, names = set(as_layers(old).nodes), old.names()
     changed = {node.output: node for node in graph.nodes if node not in unchanged}
     speller, protos = Speller(graph, SPELLINGS, names), list[Any]()
-    for proto in original.graph.node:
+    for proto in sorted_nodes(original.graph.node):
         if proto.output[0] in changed:
             speller.parts.nodes.clear()
             speller.add(changed[proto.output[0]])

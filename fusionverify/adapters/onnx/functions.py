@@ -38,9 +38,9 @@ class Inliner:
                 yield node
 
     def _with_inlined_subgraphs(self, node: Any, depth: int) -> Any:
-        copy = _copied(node)
+        copy = copied(node)
         for graph in subgraphs(copy):
-            inlined = [_copied(each) for each in self.nodes(graph.node, depth)]
+            inlined = [copied(each) for each in self.nodes(graph.node, depth)]
             graph.ClearField("node")
             graph.node.extend(inlined)
         return copy
@@ -69,7 +69,7 @@ class Inliner:
         ]
         names = dict(reversed(results)) | names
         for node in function.node:
-            copy = _copied(node)
+            copy = copied(node)
             _bind(copy, names, attributes, f"{function.name}/{number}/")
             copy.name = call.name or copy.name
             yield copy
@@ -78,7 +78,7 @@ class Inliner:
                 yield onnx.helper.make_node("Identity", [names[inner]], [outer])
 
 
-def _copied(message: Any) -> Any:
+def copied(message: Any) -> Any:
     copy = type(message)()
     copy.CopyFrom(message)
     return copy

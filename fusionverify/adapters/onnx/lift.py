@@ -12,8 +12,9 @@ from onnx import helper, numpy_helper
 
 from fusionverify.adapters.onnx.fields import unread_fields
 from fusionverify.adapters.onnx.functions import Inliner, domain_of
+from fusionverify.adapters.onnx.ordering import sorted_nodes
 from fusionverify.adapters.onnx.protos import CAPTURED, captured, node_proto, value_info
-from fusionverify.adapters.onnx.spellings import ATTRIBUTES, LAST_CHECKED, ORIGINS, PLAIN
+from fusionverify.adapters.onnx.spellings import ATTRIBUTES, FIRST_CHECKED, LAST_CHECKED, ORIGINS, PLAIN
 from fusionverify.ir.dtypes import type_name
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import ANY_RANK, Attribute, Constant, Encoded, Graph, Input, Node, Type
@@ -86,10 +87,12 @@ def _is_checked(domain: str, op_type: str, version: int | None) -> bool:
         return version == 1 or (domain != "com.microsoft" and lookup(f"{domain}.{op_type}") is not None)
     if version is None or version > onnx.defs.onnx_opset_version():
         return False
-    return (
-        not onnx.defs.has(op_type, version)
-        or onnx.defs.get_schema(op_type, version).since_version <= LAST_CHECKED
-    )
+    if not onnx.defs.has(op_type, version):
+        return True
+    revised = onnx.defs.get_schema(op_type, version).since_version
+    if version < FIRST_CHECKED:
+        return bool(revised == onnx.defs.get_schema(op_type, FIRST_CHECKED).since_version)
+    return bool(revised <= LAST_CHECKED)
 
 
 def _node(proto: Any, opsets: Mapping[str, int]) -> Node:
@@ -111,7 +114,7 @@ def _node(proto: Any, opsets: Mapping[str, int]) -> Node:
         and _is_checked(domain, proto.op_type, opset)
     ):
         op = f"{op}@{opset}"
-    elif not domain and proto.op_type in PLAIN and opset >= 7:
+    elif not domain and proto.op_type in PLAIN:
         op, attrs = PLAIN[proto.op_type], {ATTRIBUTES.get(key, key): value for key, value in attrs.items()}
         if op == "leaky_relu":
             attrs = dict(_defaults("LeakyRelu", opset)) | attrs
@@ -155,7 +158,7 @@ def lift(model: Any) -> Graph:
     if model.graph.sparse_initializer:
         raise Unsupported("a sparse initializer")
     inliner, nodes = Inliner(model), list[Node]()
-    inlined = list(inliner.nodes(model.graph.node))
+    inlined = list(inliner.nodes(sorted_nodes(model.graph.node)))
     opset = inliner.opsets.get("", opset_of(model))
     declared = {each.name: each for each in model.graph.output if _is_numeric(each)}
     stored = [_constant(each.name, numpy_helper.to_array(each)) for each in model.graph.initializer]

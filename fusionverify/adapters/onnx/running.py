@@ -6,6 +6,10 @@ from typing import Any
 import onnx
 import onnxruntime
 
+from fusionverify.adapters.onnx.lift import opset_of
+from fusionverify.adapters.onnx.ordering import sorted_model
+from fusionverify.adapters.onnx.spellings import FIRST_CHECKED
+
 Session = Callable[[Sequence[str] | None, Mapping[str, Any]], Sequence[Any]]
 
 
@@ -20,7 +24,10 @@ _CANNOT = (
 def reference(model: Any) -> Session:
     from onnx.reference import ReferenceEvaluator
 
-    run: Session = ReferenceEvaluator(model).run
+    from fusionverify.adapters.onnx import legacy
+
+    kernels = legacy.kernels() if opset_of(model) < FIRST_CHECKED else None
+    run: Session = ReferenceEvaluator(sorted_model(model), new_ops=kernels).run
     return run
 
 

@@ -27,8 +27,8 @@ PLAIN = {
 }
 ATTRIBUTES = {"perm": "axes", "to": "dtype"}
 DEFAULT_OPSET = 20
-LAST_CHECKED = 28
-"""An operator that was revised in a later opset has no model."""
+FIRST_CHECKED, LAST_CHECKED = 7, 29
+"""Our models were held against the versions of the operators that these opsets, and those between, have."""
 ORIGINS = "fusionverify.origins"
 CONSTANT_NODE, SHAPES, MINUS_ONE = "constant-node", "inferred-shapes", "unknown-is-minus-one"
 """The habits of a graph."""

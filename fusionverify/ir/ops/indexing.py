@@ -53,6 +53,24 @@ def gathered(t: Tensors, x: Tensor, places: Tensor) -> Tensor:
     return t.gather(t.reshape(x, (x.size,)), places)
 
 
+def distinct(t: Tensors, places: Tensor, axis: int) -> Tensor:
+    """The same places, for a scatter that forbids two equal ones along this axis. Such a pair traps.
+
+    The trap is a lookup in a table of one zero, at the position 1 if two places are equal. Every number domain
+    knows an index out of range to be undefined, and the places depend on the lookup, so the scatter is too.
+    """
+    axis = axis_of(axis, places.rank)
+    if places.fixed:
+        if (np.diff(np.sort(places.fixed(), axis), axis=axis) == 0).any():
+            raise Unsupported("a scatter that replaces one element twice, whose result is left open,")
+        return places
+    if places.shape[axis] < 2 or not places.size or places.size > _MOST_UPDATES:
+        return places  # Nothing can clash, or `scattered` refuses them anyway.
+    pairs = (t.choose(places, axis, each) for each in np.triu_indices(places.shape[axis], 1))
+    clash = t.reduce("max", t.cast(t.map("eq", *pairs), "int64"), range(places.rank))
+    return t.map("add", places, t.gather(t.literal(np.zeros(1, np.int64), "int64"), clash))
+
+
 def scattered(t: Tensors, x: Tensor, places: Tensor, updates: Tensor, op: str | None) -> Tensor:
     """The updates take effect in order. Without `op`, they replace."""
     if places.shape != updates.shape:

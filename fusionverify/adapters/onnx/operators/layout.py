@@ -163,16 +163,22 @@ def scatter_elements(
     t: Tensors, x: Tensor, indices: Tensor, updates: Tensor, *, axis: Axis = 0, reduction: Reduction = "none"
 ) -> Tensor:
     places = indexing.element_places(t, x, indices, axis)
-    return indexing.scattered(t, x, places, updates, None if reduction == "none" else reduction)
+    if reduction != "none":
+        return indexing.scattered(t, x, places, updates, reduction)
+    return indexing.scattered(t, x, indexing.distinct(t, places, axis), updates, None)
 
 
 @operator("onnx.ScatterND")
 def scatter_slices(
     t: Tensors, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none"
 ) -> Tensor:
-    return indexing.scattered(
-        t, x, indexing.slice_places(t, x, indices), updates, None if reduction == "none" else reduction
-    )
+    if indices.shape[-1:] == (0,):
+        raise Unsupported("ScatterND with indices of no components")
+    places = indexing.slice_places(t, x, indices)
+    if reduction != "none":
+        return indexing.scattered(t, x, places, updates, reduction)
+    slices = t.reshape(places, (math.prod(indices.shape[:-1]), math.prod(x.shape[indices.shape[-1] :])))
+    return indexing.scattered(t, x, t.reshape(indexing.distinct(t, slices, 0), places.shape), updates, None)
 
 
 @operator("onnx.Range")

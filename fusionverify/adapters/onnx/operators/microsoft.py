@@ -5,6 +5,7 @@ from typing import Literal
 
 from fusionverify.adapters.onnx.operators.standard import (
     LEAKY_ALPHA,
+    MATRIX_GEMM,
     as_attribute,
     gemm,
     norm,
@@ -33,7 +34,7 @@ def fused_gemm(
     transA: Flag = 0,
     transB: Flag = 0,
 ) -> Tensor:
-    t.opset = None
+    t.opset = MATRIX_GEMM
     product = gemm(t, a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     if activation == "LeakyRelu":
         return elementwise.leaky_relu(t, product, activation_alpha)

@@ -1,17 +1,19 @@
 """Quantisation, in the standard and in onnxruntime. A QLinear operator dequantises, computes, and quantises."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
-from fusionverify.adapters.onnx.operators.standard import LEAKY_ALPHA, gemm
+from fusionverify.adapters.onnx.operators.standard import LEAKY_ALPHA, MATRIX_GEMM, gemm
 from fusionverify.adapters.onnx.operators.windows import AutoPad, conv
 from fusionverify.ir.dtypes import INTEGERS
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.ops import elementwise, operator, sums
 from fusionverify.ir.ops.schema import Axis, Flag, Maybe
-from fusionverify.ir.tensors import Tensor, Tensors
+from fusionverify.ir.tensors import Tensor, Tensors, broadcast, same_shape
 
+Spread: TypeAlias = Callable[[Tensors, Tensor, int, Tensor], Tensor]
+"""Shapes a scale or a zero point to broadcast against the tensor that it belongs to."""
 _BY_CODE = {0: "uint8", 2: "uint8", 3: "int8", 5: "int16"}
 
 
@@ -19,11 +21,41 @@ def _spread(t: Tensors, parameter: Tensor, axis: int, x: Tensor) -> Tensor:
     return t.reshape(parameter, ()) if parameter.size == 1 else sums.along(t, parameter, axis, x)
 
 
-def _centred(t: Tensors, x: Tensor, zero: Maybe, axis: int) -> Tensor:
+def _per_line(t: Tensors, parameter: Tensor, axis: int, x: Tensor) -> Tensor:
+    """A scale or zero point of a factor of a product, for each row (`axis` is -2) or each column (-1).
+
+    It is a vector, or it has the factor's own shape with a 1 on the axis that is summed over.
+    """
+    if parameter.size == 1 and parameter.rank <= max(x.rank, 1):
+        return t.reshape(parameter, ())
+    if x.rank > 1 and parameter.rank == 1:
+        return sums.along(t, parameter, axis, x)
+    summed = -1 if axis == -2 else -2
+    if x.rank > 1 and parameter.rank == x.rank and parameter.shape[summed] == 1 and _covers(x, parameter):
+        return parameter
+    raise Unsupported(f"a scale or zero point of {parameter.shape} for a factor of {x.shape}")
+
+
+def _covers(x: Tensor, parameter: Tensor) -> bool:
+    return same_shape(broadcast(x.shape, parameter.shape), x.shape)
+
+
+def _per_tensor(t: Tensors, parameter: Tensor) -> Tensor:
+    if parameter.size != 1:
+        raise Unsupported(f"a scale or zero point of {parameter.shape} where runtimes take only one number")
+    return t.reshape(parameter, ())
+
+
+def _centred(t: Tensors, x: Tensor, zero: Maybe, axis: int, spread: Spread = _spread) -> Tensor:
     if x.dtype not in INTEGERS:
         raise Unsupported(f"quantisation to {x.dtype}")
     wide = t.cast(x, "int32")
-    return t.map("sub", wide, _spread(t, t.cast(zero, "int32"), axis, x)) if zero else wide
+    return t.map("sub", wide, spread(t, t.cast(zero, "int32"), axis, x)) if zero else wide
+
+
+def _real(t: Tensors, x: Tensor, scale: Tensor, zero: Maybe, axis: int, spread: Spread) -> Tensor:
+    steps = t.cast(_centred(t, x, zero, axis, spread), "float32")
+    return t.cast(t.map("mul", steps, spread(t, t.cast(scale, "float32"), axis, x)), scale.dtype)
 
 
 @operator("onnx.DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -37,10 +69,7 @@ def dequantise(
     block_size: Literal[0] = 0,
     output_dtype: Literal[0] = 0,
 ) -> Tensor:
-    result = t.map(
-        "mul", t.cast(_centred(t, x, zero, axis), "float32"), _spread(t, t.cast(scale, "float32"), axis, x)
-    )
-    return t.cast(result, scale.dtype)
+    return _real(t, x, scale, zero, axis, _spread)
 
 
 def _saturated(t: Tensors, steps: Tensor, zero: Tensor) -> Tensor:
@@ -75,7 +104,7 @@ def quantise(
 
 @operator("onnx.MatMulInteger")
 def integer_product(t: Tensors, a: Tensor, b: Tensor, a_zero: Maybe = None, b_zero: Maybe = None) -> Tensor:
-    return sums.matmul(t, _centred(t, a, a_zero, -2), _centred(t, b, b_zero, -1))
+    return sums.matmul(t, _centred(t, a, a_zero, -2, _per_line), _centred(t, b, b_zero, -1, _per_line))
 
 
 @operator("onnx.ConvInteger")
@@ -97,10 +126,8 @@ def quantised_product(
     scale: Tensor,
     zero: Tensor,
 ) -> Tensor:
-    product = sums.matmul(
-        t, dequantise(t, a, a_scale, a_zero, axis=-2), dequantise(t, b, b_scale, b_zero, axis=-1)
-    )
-    return quantise(t, product, t.reshape(scale, ()), zero)
+    factors = _real(t, a, a_scale, a_zero, -2, _per_line), _real(t, b, b_scale, b_zero, -1, _per_line)
+    return quantise(t, sums.matmul(t, *factors), _per_tensor(t, scale), _per_tensor(t, zero))
 
 
 @operator("onnx.QLinearConv")
@@ -156,7 +183,8 @@ def quantised_gemm(
     transA: Flag = 0,
     transB: Flag = 0,
 ) -> Tensor:
-    t.opset = None
+    t.opset = MATRIX_GEMM
+    a_scale, a_zero = _per_tensor(t, a_scale), _per_tensor(t, a_zero)
     operands = dequantise(t, a, a_scale, a_zero), dequantise(t, b, b_scale, b_zero, axis=1 - transB)
     bias = c and t.map("mul", t.cast(c, "float32"), t.map("mul", a_scale, b_scale))
     result = gemm(t, *operands, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
@@ -174,9 +202,29 @@ def product_to_float(
     b_zero: Maybe = None,
     bias: Maybe = None,
 ) -> Tensor:
-    product = t.cast(integer_product(t, a, b, a_zero, b_zero), a_scale.dtype)
-    result = t.map("mul", product, t.map("mul", t.reshape(a_scale, ()), _spread(t, b_scale, -1, product)))
-    return t.map("add", result, bias) if bias else result
+    """Both scales broadcast against the product, so a vector runs along its columns, even as `a_scale`."""
+    product = t.cast(integer_product(t, a, b, a_zero and _per_tensor(t, a_zero), b_zero), a_scale.dtype)
+    if a_scale.size == 1 and a_scale.rank <= 1:
+        a_scale = t.reshape(a_scale, ())
+    if b_scale.size == 1 and b_scale.rank <= 1:
+        b_scale = t.reshape(b_scale, ())
+    if not (_covers(product, a_scale) and _covers(product, b_scale)):
+        raise Unsupported("MatMulIntegerToFloat with a scale that widens the product")
+    if (a.rank == 1 or b.rank == 1) and b_scale.rank > 1:
+        raise Unsupported("MatMulIntegerToFloat of a vector, with a scale of several axes,")
+    result = t.map("mul", product, t.map("mul", a_scale, b_scale))
+    if bias is None:
+        return result
+    if a_scale.rank or not _is_for_columns(b_scale, b):
+        raise Unsupported("MatMulIntegerToFloat with a scale that its kernel applies after the bias")
+    return t.map("add", result, sums.along(t, t.reshape(bias, (bias.size,)), -1, result))
+
+
+def _is_for_columns(scale: Tensor, b: Tensor) -> bool:
+    """Whether onnxruntime's kernel takes this for a scale of `b`, which it applies as it multiplies."""
+    if scale.rank < 2:
+        return not scale.rank or b.rank == 2
+    return scale.shape == (*b.shape[:-2], 1, b.shape[-1])
 
 
 def quantised_pair(

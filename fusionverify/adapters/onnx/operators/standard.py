@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from fusionverify.ir.dtypes import FLOATS, holds, stored
+from fusionverify.ir.dtypes import FLOATS, INTEGERS, holds, stored
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.ops import elementwise, indexing, layout, operator, sums
 from fusionverify.ir.ops.schema import Axes, Axis, Flag, Maybe
@@ -21,6 +21,8 @@ def as_attribute(value: float) -> float:
 
 
 EPSILON, LEAKY_ALPHA = as_attribute(1e-5), as_attribute(0.01)
+MATRIX_GEMM = 13
+"""The opset of the Gemm on which onnxruntime's own are built: of two matrices, with an optional bias."""
 # ONNX's codes for float32 and float64.
 StashType = Literal[1, 11]
 
@@ -58,11 +60,12 @@ def gemm(
     transA: Flag = 0,
     transB: Flag = 0,
 ) -> Tensor:
-    if (a.rank, b.rank) != (2, 2) or (c is None and not since(t, 11)):
+    """From opset 29 on, `a` may be a vector or a batch of matrices."""
+    if b.rank != 2 or (a.rank != 2 and not since(t, 29)) or (c is None and not since(t, 11)):
         raise bad_shape("Gemm needs two matrices, and before opset 11 also a bias")
-    product = scaled(
-        t, t.matmul(layout.transpose(t, a) if transA else a, layout.transpose(t, b) if transB else b), alpha
-    )
+    if transA and a.rank > 1:
+        a = t.transpose(a, [*range(a.rank - 2), a.rank - 1, a.rank - 2])
+    product = scaled(t, sums.matmul(t, a, layout.transpose(t, b) if transB else b), alpha)
     return product if c is None else unwidened(t.map("add", product, scaled(t, c, beta)), product)
 
 
@@ -85,6 +88,30 @@ def clip(
     return elementwise.clip(t, x, *limits)
 
 
+def _accumulator(t: Tensors, x: Tensor, op: str, last: str | None) -> Tensor:
+    """`x` in the type in which it is folded.
+
+    The standard leaves overflow open. onnxruntime folds integers as doubles and saturates the result, so the
+    sum inside a mean does not wrap. For int32, int64 does the same. Sums and products of the other types are
+    read as wrapping, and so are those of sizes, which stay far from any limit.
+    """
+    if x.dtype in FLOATS:
+        return sums.widened(t, x) if last else x
+    if op in ("min", "max"):
+        return x
+    is_int32_data = x.dtype == "int32" and not (x.fixed and x.fixed().dtype == object)
+    if last or (op == "mean" and not is_int32_data) or (op == "mul" and is_int32_data and not _fits(x)):
+        raise Unsupported(f"this reduction of {x.dtype}, which runtimes compute in different types,")
+    return t.cast(x, "int64") if is_int32_data and op != "mul" else x
+
+
+def _fits(factors: Tensor) -> bool:
+    """Whether no product of these is past the limits of their type."""
+    if not factors.fixed:
+        return False
+    return math.prod(max(abs(each), 1) for each in numbers(factors)) <= INTEGERS[factors.dtype][1]
+
+
 def reduction(
     steps: tuple[str | None, str, str | None],
     t: Tensors,
@@ -95,12 +122,21 @@ def reduction(
     keepdims: Flag = 1,
     noop_with_empty_axes: Flag = 0,
 ) -> Tensor:
+    """`steps` are what is done to each element, the fold, and what is done to its result."""
     (first, op, last), chosen = steps, axes if given is None else integers(given)
-    wide = sums.widened(t, x) if last and x.dtype in FLOATS else x
-    result = t.map("mul", wide, wide) if first == "square" else t.map(first, wide) if first else wide
+    wide = _accumulator(t, x, op, last)
+    saturates = wide.dtype != x.dtype and x.dtype in INTEGERS
+    if first == "square":
+        result = t.map("mul", wide, wide)
+        if saturates:  # One square that large saturates the sum, and a few of them would wrap in 64 bits.
+            result = t.map("min", result, INTEGERS[x.dtype][1])
+    else:
+        result = t.map(first, wide) if first else wide
     if chosen or not noop_with_empty_axes:
         result = sums.reduction(op, t, result, chosen or None, bool(keepdims))
-    return t.cast(t.map(last, result), x.dtype) if last else result
+    if saturates and op != "mean":
+        result = elementwise.clip(t, result, *(t.const(limit, wide.dtype) for limit in INTEGERS[x.dtype]))
+    return t.cast(t.map(last, result) if last else result, x.dtype)
 
 
 for _name, _steps in {
