@@ -18,6 +18,7 @@ from fusionverify.adapters.tvm.emit_tir import emit_tir
 from fusionverify.adapters.tvm.fields import unknown
 from fusionverify.adapters.tvm.lift_relax import lift_relax
 from fusionverify.adapters.tvm.lift_tir import lift_tir
+from fusionverify.adapters.tvm.relax_values import result_type
 from fusionverify.adapters.tvm.script import read_script
 from fusionverify.adapters.tvm.spellings import NO_DATAFLOW, ORIGINS
 from fusionverify.adapters.tvm.versions import SBlock
@@ -94,7 +95,7 @@ class Tvm(Compiler):
         functions = running.exported(native)
         return Interface(
             {
-                name: _nesting(f.body.ty) if isinstance(f, tvm.relax.Function) else ""
+                name: _nesting(result_type(f)) if isinstance(f, tvm.relax.Function) else ""
                 for name, f in functions.items()
             },
             attributes=unknown(native.attrs)

@@ -12,6 +12,7 @@ from tvm import relax
 from fusionverify.adapters.tvm import operators, relax_values
 from fusionverify.adapters.tvm.fields import unread_keys
 from fusionverify.adapters.tvm.lift_tir import lift_tir
+from fusionverify.adapters.tvm.lowering import alone
 from fusionverify.adapters.tvm.relax_models import in_ours, is_modelled, operand_types
 from fusionverify.adapters.tvm.relax_values import dimensions, dtype_of, size_text, type_of
 from fusionverify.adapters.tvm.spellings import ARGUMENTS, CALL, FROM_PLAIN, FROM_REDUCTIONS, ORIGINS
@@ -63,7 +64,7 @@ def lift_relax(module: Any, entry: str) -> Graph:
     try:
         graph = lifter.graph(lifter.function(_Closure(main, env), inputs, 0))
     except Unsupported as gap:
-        outputs = tuple(f"result{k}" for k in range(_count(main.body.ty)))
+        outputs = tuple(f"result{k}" for k in range(_count(relax_values.result_type(main))))
         return Graph(tuple(lifter.parts.inputs), (), (), outputs, opaque=str(gap))
     return with_origins(graph, str(main.attrs[ORIGINS])) if main.attrs and ORIGINS in main.attrs else graph
 
@@ -176,8 +177,10 @@ class _Lifter:
         bodies = []
         for branch in (node.true_branch, node.false_branch):
             constants, self.parts = dict(self._constants), Assembly(visible)
-            bodies.append(self.parts.graph(*_flat(self._value(branch, dict(env), depth))))
-            self._constants, self.parts = constants, outer
+            try:
+                bodies.append(self.parts.graph(*_flat(self._value(branch, dict(env), depth))))
+            finally:  # What is not modelled still leaves the inputs of the outer graph.
+                self._constants, self.parts = constants, outer
         used = sorted(
             {n for body in bodies for n in (*body.outputs, *(i for each in body.nodes for i in each.inputs))}
             & visible
@@ -273,7 +276,7 @@ class _Lifter:
         kinds = operand_types(call)
         key = (node.op, node.attrs, *(type_of(kind, env) for kind in kinds))
         if key not in _BODIES:
-            _BODIES[key] = _lowered(call, kinds, env)
+            _BODIES[key] = _lowered(call, env)
         if body := _BODIES[key]:
             self._notes.append(
                 f"{node.op.removeprefix('relax.')} has no model of its own, and was lowered by TVM's LegalizeOps"
@@ -360,26 +363,13 @@ def _is_as_ours(op: str, attrs: dict[str, Any]) -> bool:
     )
 
 
-def _lowered(call: Any, kinds: Sequence[Any], env: Env) -> Graph | None:
-    builder, params = relax.BlockBuilder(), [relax.Var(f"p{k}", kind) for k, kind in enumerate(kinds)]
-    rest = iter(params)
-
-    def operand(arg: Any) -> Any:
-        fields: Any = getattr(arg.ty, "fields", ())
-        if len(fields) and isinstance(fields[0], relax.TensorType):
-            return relax.Tuple([next(rest) for _ in fields])
-        return next(rest) if isinstance(arg.ty, relax.TensorType) else arg
-
+def _lowered(call: Any, env: Env) -> Graph | None:
     try:
-        with builder.function("main", params):
-            builder.emit_func_output(
-                builder.emit(relax.Call(call.op, [*map(operand, call.args)], call.attrs, call.ty_args))
-            )
-        lowered = relax.transform.LegalizeOps()(builder.get())
+        lowered = relax.transform.LegalizeOps()(alone(call))
         if len(lowered.functions) < 2:
             return None
         lifter = _Lifter(lowered)
-        inputs = [lifter.parts.input(str(param.name), ANY_RANK, "") for param in params]
+        inputs = [lifter.parts.input(str(param.name), ANY_RANK, "") for param in lowered["main"].params]
         return lifter.graph(lifter.function(_Closure(lowered["main"], dict(env)), inputs, 0))
     except Exception:
         return None

@@ -3,6 +3,8 @@
 One that is not here, or not with these attributes, gets its meaning from TVM's LegalizeOps.
 """
 
+import math
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal, TypeAlias
@@ -64,14 +66,49 @@ def stack(t: Tensors, *parts: Tensor, axis: Axis = 0, call: str = "") -> Tensor:
     return t.concat([layout.unsqueeze(t, part, [axis]) for part in parts], axis)
 
 
-def _in_layout(t: Tensors, x: Tensor, has: str, wanted: str) -> Tensor:
-    if sorted(has) != sorted(wanted):
-        raise Unsupported(f"the layout {has}")
-    return t.transpose(x, [has.index(letter) for letter in wanted])
+def _axes(layout: str) -> list[str]:
+    """`NCHW4c` has five axes: `C` counts blocks of four channels, and `4c` the channels of a block."""
+    axes = re.findall(r"[A-Z]|[1-9][0-9]*[a-z]", layout)
+    letters = [axis[-1] for axis in axes]
+    is_plain = "".join(axes) == layout and len(set(letters)) == len(letters)
+    if not is_plain or not all(letter.upper() in letters for letter in letters):
+        raise Unsupported(f"the layout {layout}")
+    return axes
 
 
-def _spatial(x: Tensor) -> str:
-    return "DHW"[5 - x.rank :]
+def _grouped(layout: str, plain: str) -> list[list[str]]:
+    """For each axis of `plain`, those of the layout into which it is split, the outer one first."""
+    axes = _axes(layout)
+    if sorted(axis for axis in axes if axis.isupper()) != sorted(plain):
+        raise Unsupported(f"the layout {layout}")
+    return [[letter, *(axis for axis in axes if axis[-1] == letter.lower())] for letter in plain]
+
+
+def _from_layout(t: Tensors, x: Tensor, layout: str, plain: str) -> Tensor:
+    axes, groups = _axes(layout), _grouped(layout, plain)
+    sizes = dict(zip(axes, x.shape, strict=True))
+    if any(sizes[axis] != int(axis[:-1]) for axis in axes if not axis.isupper()):
+        raise Unsupported(f"a tensor of {x.shape} in the layout {layout}")
+    moved = t.transpose(x, [axes.index(axis) for group in groups for axis in group])
+    if len(axes) == len(plain):
+        return moved
+    return t.reshape(moved, [math.prod(sizes[axis] for axis in group) for group in groups])
+
+
+def _to_layout(t: Tensors, x: Tensor, plain: str, layout: str) -> Tensor:
+    sizes: dict[str, int] = {}
+    for (outer, *inner), size in zip(_grouped(layout, plain), x.shape, strict=True):
+        sizes[outer] = size
+        for axis in inner:
+            if size % (block := int(axis[:-1])):
+                raise Unsupported(f"the layout {layout} with a block that is not full")
+            sizes[outer], sizes[axis] = size // block, block
+    split = x if len(sizes) == x.rank else t.reshape(x, list(sizes.values()))
+    return t.transpose(split, [list(sizes).index(axis) for axis in _axes(layout)])
+
+
+def _spatial(layout: str) -> str:
+    return "DHW"[5 - sum(map(str.isupper, layout)) :]
 
 
 def conv(
@@ -92,15 +129,15 @@ def conv(
 ) -> Tensor:
     if out_dtype not in ("", "void"):
         x, weight = t.cast(x, out_dtype), t.cast(weight, out_dtype)
-    x = _in_layout(t, x, data_layout, plain := f"NC{_spatial(x)}")
-    weight = _in_layout(t, weight, kernel_layout, ("IO" if is_transposed else "OI") + _spatial(x))
+    x = _from_layout(t, x, data_layout, plain := f"NC{_spatial(data_layout)}")
+    weight = _from_layout(t, weight, kernel_layout, ("IO" if is_transposed else "OI") + _spatial(data_layout))
     frames = windows.windows(weight.shape[2:], strides, dilation, padding)
     if is_transposed:
         frames = [w._replace(after=w.after - extra) for w, extra in zip(frames, output_padding, strict=True)]
     result = (windows.transposed_convolution if is_transposed else windows.convolution)(
         t, x, weight, None, frames, groups
     )
-    return _in_layout(t, result, plain, out_layout)
+    return _to_layout(t, result, plain, out_layout)
 
 
 def pool(
@@ -118,7 +155,7 @@ def pool(
     out_layout: str,
 ) -> Tensor:
     x, frames = (
-        _in_layout(t, x, layout, plain := f"NC{_spatial(x)}"),
+        _from_layout(t, x, layout, plain := f"NC{_spatial(layout)}"),
         windows.windows(pool_size, strides, dilation, padding),
     )
     if is_average and (x.dtype not in FLOATS or max(dilation) > 1):
@@ -128,7 +165,7 @@ def pool(
         if is_average
         else windows.max_pool(t, x, frames, ceil_mode)
     )
-    return _in_layout(t, result, plain, out_layout)
+    return _to_layout(t, result, plain, out_layout)
 
 
 for _rank in "123":

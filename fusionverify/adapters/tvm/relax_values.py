@@ -56,6 +56,11 @@ def dimensions(kind: Any) -> list[Any] | None:
     return None if values is None else list(values)
 
 
+def result_type(function: Any) -> Any:
+    """That of the body is the more precise, but a function that is not yet normalised has only the declared one."""
+    return function.ret_ty if function.body.ty.is_missing() else function.body.ty
+
+
 def dtype_of(kind: Any) -> str:
     check_dtype(str(getattr(kind, "dtype", kind)))
     return str(kind.dtype)

@@ -13,7 +13,9 @@ import tvm.relax
 import tvm_ffi
 from tvm.script.parser.core.entry import _default_globals
 
+from fusionverify.adapters.tvm.lowering import layout_without_kernel
 from fusionverify.adapters.tvm.versions import verify_function
+from fusionverify.ir.errors import Unsupported
 
 
 def as_module(value: Any) -> Any:
@@ -39,18 +41,21 @@ def _functions(module: Any) -> dict[str, Any]:
 
 
 def exported(module: Any) -> dict[str, Any]:
-    """What a caller can call, `main` first. A kernel of another function is judged as a part of that one."""
-    functions, kernels = _functions(module), set[str]()
+    """What a caller can call, `main` first. A kernel of another function is judged as a part of that one.
+
+    A Relax function that is marked `Primitive` is a kernel too, whatever its symbol: FuseTIR replaces it with loops.
+    """
+    functions, called = _functions(module), set[str]()
     if len(functions) > 1:
         tvm_ffi.structural_walk(
-            list(functions.values()), (tvm.ir.GlobalVar, lambda var: kernels.add(var.name_hint))
+            list(functions.values()), (tvm.ir.GlobalVar, lambda var: called.add(var.name_hint))
         )
 
     def is_public(name: str, function: Any) -> bool:
         attrs = function.attrs or ()
-        is_own = isinstance(function, tvm.relax.Function) or (
-            isinstance(function, tvm.tirx.PrimFunc) and name not in kernels
-        )
+        is_relax, is_tir = isinstance(function, tvm.relax.Function), isinstance(function, tvm.tirx.PrimFunc)
+        is_kernel = name in called and (is_tir or bool(attrs and attrs.get("Primitive")))
+        is_own = (is_relax or is_tir) and not is_kernel
         return name == "main" or (is_own and "global_symbol" in attrs and "Codegen" not in attrs)
 
     ordered = sorted(functions.items(), key=lambda item: (item[0] != "main", item[0]))
@@ -128,7 +133,12 @@ def _compiled(module: Any, quickly: bool) -> Any:
 def build(module: Any, entry: str = "main", quickly: bool = False) -> Callable[[Sequence[Any]], list[Any]]:
     """`quickly` leaves out LLVM's optimiser and each kernel's checks of its arguments, which take most of the time."""
     if isinstance(module[entry], tvm.relax.Function):
-        machine = tvm.relax.VirtualMachine(_compiled(_for_the_cpu(module), quickly), tvm.cpu())
+        try:
+            machine = tvm.relax.VirtualMachine(_compiled(_for_the_cpu(module), quickly), tvm.cpu())
+        except Exception:
+            if call := layout_without_kernel(module):
+                raise Unsupported(f"TVM's default pipeline has no kernel for {call}") from None
+            raise
         return lambda inputs: _arrays(_call(machine[entry], *map(_tensor, inputs)))
     main = module[entry].with_attr("global_symbol", "main")
     compiled = _compiled(tvm.IRModule({"main": main}), quickly)["main"]

@@ -13,8 +13,9 @@ import tvm_ffi
 
 from fusionverify.adapters.protocol import Call
 from fusionverify.adapters.tvm import rewrites
-from fusionverify.adapters.tvm.running import as_module, copy_module, is_buffer
+from fusionverify.adapters.tvm.running import as_module, is_buffer
 from fusionverify.adapters.tvm.versions import SBlock
+from fusionverify.adapters.tvm.watch_passes import PassWatcher, has_relax_entry
 from fusionverify.ir.steps import Step, loop
 
 _QUERIES = (
@@ -28,13 +29,6 @@ _QUERIES = (
     "show",
     "remove_rv",
     "enter_postproc",
-)
-_NEW_INTERFACE = (
-    "BindParams",
-    "BindSymbolicVars",
-    "BundleModelParams",
-    "LiftTransformParams",
-    "ToMixedPrecision",
 )
 _ON_PURPOSE = ("unsafe_", "annotate_buffer_access")
 
@@ -96,26 +90,6 @@ def _calls(name: str, old: dict[Any, Any], new: dict[Any, Any], step: Step | Non
     return calls or [Call(f"tvm.{name}", "declined")]
 
 
-def _has_relax_entry(module: Any) -> bool:
-    entry = as_module(module)
-    return entry is not None and "main" in entry and isinstance(entry["main"], tvm.relax.Function)
-
-
-def _pass_call(name: str, before: Any, after: Any, again: Callable[[Any], Any]) -> Call:
-    if tvm_ffi.structural_equal(before, after):
-        return Call(f"tvm.{name}", "declined")
-    if name in _NEW_INTERFACE or not _has_relax_entry(after):
-        return Call(f"tvm.{name}", "skipped")
-    return Call(
-        f"tvm.{name}",
-        "",
-        as_module(before),
-        as_module(after),
-        f"{rewrites.__name__}:{name}" * hasattr(rewrites, name),
-        again=again,
-    )
-
-
 @contextmanager
 def watching(report: Callable[[Call], None]) -> Iterator[None]:
     """Tell `report` of each outermost call. What the call returns or raises is untouched."""
@@ -144,19 +118,20 @@ def watching(report: Callable[[Call], None]) -> Iterator[None]:
         return primitive
 
     run_pass = tvm.ir.transform.Pass.__call__
+    passes = PassWatcher(run_pass)
 
     @functools.wraps(run_pass)
     def watched_pass(transform: Any, module: Any) -> Any:
         __tracebackhide__ = True
-        if busy[0] or not _has_relax_entry(module):
+        if not has_relax_entry(module):
             return run_pass(transform, module)
+        if busy[0]:
+            return passes.run_inner(transform, module)
         busy[0] = True
         try:
-            before = copy_module(module)
-            result = run_pass(transform, module)
-            report(
-                _pass_call(str(transform.info.name), before, result, functools.partial(run_pass, transform))
-            )
+            result, calls = passes.run(transform, module)
+            for call in calls:
+                report(call)
             return result
         finally:
             busy[0] = False
