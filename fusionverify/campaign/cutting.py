@@ -10,7 +10,7 @@ from functools import partial
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import rewrite_of, strategy_of
-from fusionverify.findings.reducer import grown, part_of, reduced
+from fusionverify.findings.shrinking import grown, part_of, reduced
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes

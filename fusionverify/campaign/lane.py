@@ -31,7 +31,7 @@ from fusionverify.campaign.firing import essence, fired_passes
 from fusionverify.campaign.looking import GRACE, Examiner, Look
 from fusionverify.campaign.neighbours import Neighbours
 from fusionverify.campaign.repeats import Repeats
-from fusionverify.campaign.shrink import shrink
+from fusionverify.campaign.shrinking import simpler_recipes
 from fusionverify.campaign.trials import again, trial_for
 from fusionverify.campaign.unstable import Instability, investigate
 from fusionverify.findings.blame import guilty_passes
@@ -49,6 +49,7 @@ from fusionverify.strategies.space import Recipe, Space
 from fusionverify.trial.attempt import RewriteTrial
 from fusionverify.trial.outcome import Outcome
 from fusionverify.trial.protocol import Trial
+from fusionverify.trial.reducer import minimise
 from fusionverify.workers import cpu_seconds
 
 _PREPARED, _LONGEST_HISTORY = 30, 2000
@@ -266,7 +267,7 @@ class _Hunt(Examiner):
                 variants[f"fails-{kind.partition(':')[0]}"] = True
             return _Cause(built, variants, next(categories, "base"))
 
-        shrunk = described(shrink(space, recipe, fails))
+        shrunk = described(minimise(recipe, partial(simpler_recipes, space), fails))
         if tuple(shrunk.variants) in self._known:
             self._harvest.tally.repeats += 1
             return look.verdict

@@ -15,7 +15,7 @@ from fusionverify.adapters.targets import rewrite_of
 from fusionverify.campaign.batch import COSTLY, kind_of_failure
 from fusionverify.findings.blame import guilty_passes
 from fusionverify.findings.finding import Finding
-from fusionverify.findings.reducer import reduced
+from fusionverify.findings.shrinking import reduced
 from fusionverify.ir.programs import Program, specialise, symbolic_sizes
 from fusionverify.ir.steps import Scheduled
 from fusionverify.judge.effort import Effort, OutOfTime

@@ -18,8 +18,9 @@ from fusionverify.judge.inquiry import Inquiry
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear.checks import Check, check_chains, check_facts, check_preservation
 from fusionverify.linear.facts import Analysis, as_analysis
-from fusionverify.linear.shrinking import minimise
+from fusionverify.linear.shrinking import smaller_graphs
 from fusionverify.trial.outcome import Limits, Outcome
+from fusionverify.trial.reducer import minimise
 from fusionverify.trial.sandbox import Sandbox, failure_of
 
 OUR_FUSION = "fusionverify.linear.fusion:fuse_linear"
@@ -120,7 +121,7 @@ class AuditTrial:
             verdict = self.decide(smaller, deadline).verdict
             return verdict.failed and _subject(verdict) == _subject(first)
 
-        return graph if first.reason in (None, "hang") else minimise(graph, fails)
+        return graph if first.reason in (None, "hang") else minimise(graph, smaller_graphs, fails)
 
 
 def _subject(verdict: Verdict) -> tuple[str | None, str]:

@@ -1,6 +1,6 @@
-"""Shrinking a graph below the generator's base: fewer layers, narrower ones, plainer weights."""
+"""The reducer's candidates below the generator's base: fewer layers, narrower ones, plainer weights."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,12 +10,8 @@ from fusionverify.ir.graph import Constant, Graph, digest_of
 from fusionverify.ir.inference import types_of
 
 
-def minimise(graph: Graph, fails: Callable[[Graph], bool]) -> Graph:
-    while smaller := next(
-        (each for each in _candidates(graph) if each != graph and _is_valid(each) and fails(each)), None
-    ):
-        graph = smaller
-    return graph
+def smaller_graphs(graph: Graph) -> Iterator[Graph]:
+    return (each for each in _candidates(graph) if each != graph and _is_valid(each))
 
 
 def _is_valid(graph: Graph) -> bool:

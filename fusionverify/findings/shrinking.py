@@ -1,4 +1,4 @@
-"""Making a program smaller while something stays true of it: a failure, or that a pass fires."""
+"""The candidates by which the reducer makes a program smaller, while it still fails or a pass still fires."""
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -18,9 +18,12 @@ from fusionverify.strategies.edits import loops
 from fusionverify.strategies.edits.gate import accepted
 from fusionverify.strategies.edits.repair import Misfit, tensor_leaves, with_constants
 from fusionverify.strategies.edits.tensors import with_sizes
+from fusionverify.trial.reducer import minimise, reductions
 
 Attempt = Callable[[], Program]
+Stage = Callable[..., Iterator[Attempt]]
 _SMALL = 4
+_NO_PROGRAM = (Misfit, Malformed, Unsupported)
 
 
 def part_of(graph: Graph, kept: Collection[int]) -> Graph:
@@ -174,25 +177,29 @@ def reduced(
 ) -> Program:
     """The smallest valid program found by the deadline of which `holds` is true. `suspects` are nodes to try first."""
 
-    def first(attempts: Iterator[Attempt]) -> Program | None:
-        for attempt in attempts:
+    def candidates(stage: Stage, current: Program) -> Iterator[Program]:
+        for attempt in stage(current):
             if time.monotonic() > deadline:
-                break
-            with suppress(Misfit, Malformed, Unsupported):
-                if (
-                    (made := attempt()) != program
-                    and (valid := accepted(form, made))
-                    and valid != program
-                    and holds(valid)
-                ):
-                    return valid
-        return None
+                return
+            try:
+                made = attempt()
+                valid = None if made == current else accepted(form, made)
+            except _NO_PROGRAM:
+                continue
+            if valid and valid != current:
+                yield valid
 
-    steps: Sequence[Callable[..., Iterator[Attempt]]] = [_simpler_loops]
+    def still_holds(candidate: Program) -> bool:
+        with suppress(*_NO_PROGRAM):
+            return holds(candidate)
+        return False
+
+    stages: Sequence[Stage] = [_simpler_loops]
     if isinstance(program, Graph):
-        program = first(_around(program, suspects)) or program
-        steps = [*[_fewer_nodes] * (not keep_nodes), _sizes, _plainer_constants]
-    for step in steps:
-        while smaller := first(step(program)):
-            program = smaller
+        near_suspects = partial(candidates, partial(_around, suspects=suspects))
+        parts: Iterator[Program] = reductions(program, near_suspects, still_holds)
+        program = next(parts, program)
+        stages = [_sizes, _plainer_constants] if keep_nodes else [_fewer_nodes, _sizes, _plainer_constants]
+    for stage in stages:
+        program = minimise(program, partial(candidates, stage), still_holds)
     return program

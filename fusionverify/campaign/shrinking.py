@@ -1,19 +1,13 @@
-"""From a failing recipe to its cause."""
+"""The candidates by which the reducer takes a failing recipe to its cause."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from fusionverify.strategies.space import Recipe, Space
 
 
-def shrink(space: Space, recipe: Recipe, fails: Callable[[Recipe], bool]) -> Recipe:
-    """Drop traits and simplify variants while the program fails in any way."""
-    while (simpler := next(filter(fails, _simpler(space, recipe)), None)) is not None:
-        recipe = simpler
-    return recipe
-
-
-def _simpler(space: Space, recipe: Recipe) -> Iterator[Recipe]:
+def simpler_recipes(space: Space, recipe: Recipe) -> Iterator[Recipe]:
+    """With fewer traits first, and then with simpler variants."""
     if len(recipe) > 2:
         yield from ((each,) for each in recipe)
     for at in range(len(recipe)):
