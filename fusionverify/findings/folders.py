@@ -21,6 +21,12 @@ from fusionverify.ir.scratch import UNFINISHED
 
 RECORD = "finding.json"
 NOT_DRAWN = "a part of this finding could not be shown"
+_MOVED_FUNCTIONS: dict[str | None, str] = {
+    "fusionverify.analysis:analyze": "fusionverify.linear.analyzer:analyze",
+    "fusionverify.fusion.linear:fuse_linear": "fusionverify.linear.fusion:fuse_linear",
+    "fusionverify.fusion.epilogue:fuse_reduction_epilogue": "fusionverify.epilogue:fuse_reduction_epilogue",
+}
+"""Our own functions as the findings of the first release name them, and where they are."""
 
 
 def save_finding(root: Path, found: Evidence) -> Path:
@@ -57,7 +63,12 @@ def _reports(found: Evidence) -> dict[str, str | bytes]:
 
 
 def read_finding(folder: Path) -> Finding:
-    return storage.read(folder / RECORD, Finding)
+    stored: Finding = storage.read(folder / RECORD, Finding)
+    return replace(
+        stored,
+        rewrite=_MOVED_FUNCTIONS.get(stored.rewrite, stored.rewrite),
+        fusion=_MOVED_FUNCTIONS.get(stored.fusion, stored.fusion),
+    )
 
 
 def finding_folders(root: Path) -> list[Path]:

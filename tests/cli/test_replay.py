@@ -5,11 +5,14 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT, reduction
 from msgspec.structs import replace
 
+import fusionverify as fv
 from fusionverify.adapters.registry import compiler
+from fusionverify.ir import storage
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Encoded, Graph, Input, Node
 
@@ -41,6 +44,21 @@ def test_code_that_a_finding_names_runs_only_when_the_user_names_it_too(cli, fie
     assert command[:3] == ["fusionverify", "replay", "found"] and "theirs" in command[-1]
     cli(*command[1:])
     assert Path("marker").exists()
+
+
+@pytest.mark.parametrize(
+    ("form", "rewrite", "fusion"),
+    [
+        ("graph", "fusionverify.analysis:analyze", "fusionverify.fusion.linear:fuse_linear"),
+        ("graph", "fusionverify.fusion.linear:fuse_linear", None),
+        ("loops", "fusionverify.fusion.epilogue:fuse_reduction_epilogue", None),
+    ],
+)
+def test_our_functions_are_found_by_their_names_of_the_first_release(cli, form, rewrite, fusion):
+    program = fv.linear_chain([np.eye(2), np.eye(2)]) if form == "graph" else reduction()
+    stored(target="other", form=form, rewrite=rewrite, fusion=fusion, program=storage.plain(program))
+    result = cli("replay", "found")
+    assert (result.code, result.err) == (0, "")
 
 
 def test_an_installed_target_is_called_whatever_the_finding_says_of_its_code(cli):
