@@ -12,6 +12,17 @@ from msgspec.structs import replace
 
 from fusionverify.ir.dtypes import INTEGERS, Array, Number, numpy_type, stored
 from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.ir.index_maps import (
+    Broadcast,
+    Concat,
+    IndexMap,
+    IndexTable,
+    Reshape,
+    Slice,
+    Take,
+    Transpose,
+    Where,
+)
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.loops import Expr, Loops, Var
 from fusionverify.ir.scalars import COMPARISONS, OPERATIONS, compute
@@ -79,7 +90,7 @@ class Engine(Protocol):
     def reduce(self, op: str, x: Tensor) -> Any:
         """Fold the last axis, which is not empty."""
 
-    def rearrange(self, move: Callable[..., Array], args: Sequence[Tensor]) -> Any: ...
+    def rearrange(self, move: IndexMap, args: Sequence[Tensor]) -> Any: ...
 
     def gather(self, table: Tensor, indices: Tensor) -> Any:
         """Rows of the table. An index out of range is undefined."""
@@ -223,8 +234,10 @@ class Tensors:
         fixed = _fixed(lambda values: fold.reduce(values, -1, values.dtype), [rows])
         return self.reshape(self._result(front, x.dtype, x.size, lambda e: e.reduce(op, rows), fixed), shape)
 
-    def _moved(self, shape: Shape, move: Callable[..., Array], *args: Tensor) -> Tensor:
-        return self._result(shape, args[0].dtype, 0, lambda e: e.rearrange(move, args), _fixed(move, args))
+    def _moved(self, move: IndexMap, *args: Tensor) -> Tensor:
+        return self._result(
+            move.shape, args[0].dtype, 0, lambda e: e.rearrange(move, args), _fixed(move, args)
+        )
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         axes = [axis_of(axis, x.rank) for axis in order]
@@ -232,38 +245,38 @@ class Tensors:
             raise bad_shape(f"{list(order)} is not a permutation of {x.rank} axes")
         if axes == sorted(axes):
             return x
-        return self._moved(tuple(x.shape[axis] for axis in axes), lambda array: array.transpose(axes), x)
+        return self._moved(Transpose(tuple(x.shape[axis] for axis in axes), tuple(axes)), x)
 
     def reshape(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
         known = math.prod(size for size in sizes if size != -1)
         shape = tuple(x.size // known if size == -1 and known else size for size in sizes)
         if not may_equal(math.prod(shape), x.size) or min(shape, default=0) < 0 or list(sizes).count(-1) > 1:
             raise bad_shape(f"the shape {x.shape} cannot become {tuple(sizes)}")
-        return x if shape == x.shape else self._moved(shape, lambda array: array.reshape(shape), x)
+        return x if shape == x.shape else self._moved(Reshape(shape, x.shape), x)
 
     def expand(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
         if min(sizes, default=0) < 0:
             raise bad_shape(f"{x.shape} cannot be expanded to {tuple(sizes)}")
         shape = broadcast(x.shape, tuple(sizes))
-        return x if shape == x.shape else self._moved(shape, lambda array: np.broadcast_to(array, shape), x)
+        return x if shape == x.shape else self._moved(Broadcast(shape, x.shape), x)
 
     def slice(self, x: Tensor, axis: int, part: slice) -> Tensor:
         axis = axis_of(axis, x.rank)
         shape = (*x.shape[:axis], _sliced_size(x.shape[axis], part), *x.shape[axis + 1 :])
-        return self._moved(shape, lambda array: array[(np.s_[:],) * axis + (part,)], x)
+        return self._moved(Slice(shape, axis, x.shape[axis], part.start, part.stop, part.step), x)
 
     def merge(self, mask: Array, a: Tensor, b: Tensor) -> Tensor:
         """`a` where a fixed mask holds, and `b` elsewhere."""
         shape = broadcast(mask.shape, a.shape, b.shape)
         if mask.all() or not mask.any():
             return self.expand(a if mask.all() else b, shape)
-        return self._moved(shape, lambda x, y: np.asarray(np.where(mask, x, y)), a, b)
+        return self._moved(Where(shape, IndexTable(mask), (a.shape, b.shape)), a, b)
 
     def choose(self, x: Tensor, axis: int, positions: Array) -> Tensor:
         """The slices at these fixed positions along an axis, whose place the axes of `positions` take."""
         axis = axis_of(axis, x.rank)
         shape = (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])
-        return self._moved(shape, lambda array: np.take(array, positions.ravel(), axis).reshape(shape), x)
+        return self._moved(Take(shape, axis, x.shape[axis], IndexTable(positions)), x)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         first, axis = parts[0], axis_of(axis, parts[0].rank)
@@ -275,8 +288,9 @@ class Tensors:
             raise bad_shape(
                 f"{', '.join(f'{p.dtype}{list(p.shape)}' for p in parts)} cannot be joined on axis {axis}"
             )
-        shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
-        return self._moved(shape, lambda *arrays: np.concatenate(arrays, axis), *parts)
+        sizes = tuple(part.shape[axis] for part in parts)
+        shape = (*first.shape[:axis], sum(sizes), *first.shape[axis + 1 :])
+        return self._moved(Concat(shape, axis, sizes), *parts)
 
     def gather(self, table: Tensor, indices: Tensor) -> Tensor:
         check_operands("mod", [indices.dtype] * 2, indices.dtype)

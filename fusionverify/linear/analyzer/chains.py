@@ -5,7 +5,7 @@ So reshapes, transposes, casts and scales need no pattern, and a fused attention
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 from fusionverify.ir.dtypes import FLOATS, Array, Number, widest
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import ANY_RANK, Graph, Node
+from fusionverify.ir.index_maps import IndexMap
 from fusionverify.ir.inference import graph_sizes, specialise_graph, tensor_of, walk
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.tensors import Fixed, Tensor, Tensors
@@ -227,7 +228,7 @@ class _Follower:
         is_residual = op in ("add", "sub") and not all(isinstance(arg.data, _Trace) for arg in args)
         return None if is_residual else traced._replace(is_exact=False)
 
-    def rearrange(self, move: Callable[..., Array], args: Sequence[Tensor]) -> Any:
+    def rearrange(self, move: IndexMap, args: Sequence[Tensor]) -> Any:
         traces = [arg.data for arg in args if isinstance(arg.data, _Trace)]
         if not traces:
             return args[0].data if len(args) == 1 else self._others(args)
@@ -236,7 +237,9 @@ class _Follower:
         numbers, scales = (
             move(
                 *(
-                    arg.data[k] if isinstance(arg.data, _Trace) else np.broadcast_to(blank, arg.shape)
+                    np.asarray(arg.data[k])
+                    if isinstance(arg.data, _Trace)
+                    else np.broadcast_to(blank, arg.shape)
                     for arg in args
                 )
             )
