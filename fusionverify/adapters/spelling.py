@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Graph, Node
-from fusionverify.ir.inference import apply_node
+from fusionverify.ir.inference import apply_node, typing_of
 from fusionverify.ir.ops.schema import Maybe
 from fusionverify.ir.tensors import Tensor, Tensors
 
@@ -25,7 +25,7 @@ class Speller:
         self._near = ""
 
     def type(self, name: str) -> Tensor:
-        found = self._made[name]() if name in self._made else self._graph.typing.types.get(name)
+        found = self._made[name]() if name in self._made else typing_of(self._graph).types.get(name)
         if found is None:
             raise Unsupported(f"the type of {name}")
         return found

@@ -14,9 +14,9 @@ from fusionverify.epilogue.site import Site, block_names, locate
 from fusionverify.ir.dtypes import FLOATS, Array, widest
 from fusionverify.ir.errors import Declined, Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph, Node
-from fusionverify.ir.loops import Block, Const, For, Load, Loops, Op, Store, Var
+from fusionverify.ir.inference import typing_of
+from fusionverify.ir.loops import Block, Const, For, Load, Loops, Op, Store, Var, show_expr
 from fusionverify.ir.ops import lookup
-from fusionverify.ir.printing import show_expr
 from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Case, Scheduled
 from fusionverify.ir.tensors import Tensor
@@ -141,7 +141,7 @@ def _of_node(graph: Graph, node: Node, types: dict[str, Tensor], uses: Counter[s
 def _of_graph(graph: Graph) -> Iterator[Aspect]:
     types: dict[str, Tensor] = {}
     with suppress(Malformed, Unsupported):
-        types = graph.typing.types
+        types = typing_of(graph).types
     uses = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.inputs if name)])
     if len({each.dtype for each in graph.inputs} & FLOATS.keys()) > 1:
         yield Aspect("type", "the inputs differ in type")

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from fusionverify.ir.dtypes import FLOATS, numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Constant, Graph, Input
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.loops import Block, Loops, Op, Stmt
 from fusionverify.ir.programs import Program
 from fusionverify.ir.walk import buffers_read, buffers_written, map_statements, statements
@@ -35,7 +36,9 @@ def part_of(graph: Graph, kept: Collection[int]) -> Graph:
     inputs, constants = [each for each in graph.inputs if each.name in used], list(graph.constants)
     given = made | {each.name for each in inputs} | graph.weights.keys()
     for name in (name for name in used if name not in given):
-        if (kind := graph.typing.types.get(name)) is None or not all(isinstance(n, int) for n in kind.shape):
+        if (kind := typing_of(graph).types.get(name)) is None or not all(
+            isinstance(n, int) for n in kind.shape
+        ):
             raise Misfit
         if kind.fixed:
             constants.append(Constant.of(name, np.asarray(kind.fixed()).astype(numpy_type(kind.dtype))))

@@ -1,23 +1,21 @@
-"""The graph form: tensor operations in order."""
+"""The graph form: tensor operations in order, and how they print."""
 
 from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
 
-from fusionverify.ir.dtypes import Array, numpy_type, type_name
+from fusionverify.ir.dtypes import DTYPES, Array, numpy_type, type_name, widest
 from fusionverify.ir.loops import Data, Loops
-
-if TYPE_CHECKING:
-    from fusionverify.ir.inference import Typing
+from fusionverify.ir.printing import show_element, show_number
 
 ANY_RANK = ("...",)
+_MOST_SHOWN = 36
 
 
 class Input(Data, frozen=True):
@@ -161,17 +159,19 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
     written: tuple[str, ...] = ()
     aliases: tuple[tuple[int, int], ...] = ()
 
-    @cached_property
-    def typing(self) -> Typing:
-        """The type of every value, inferred once. Raises `Malformed`."""
-        from fusionverify.ir.inference import infer
+    @property
+    def typing(self):  # type: ignore[no-untyped-def]
+        from fusionverify.ir.inference import typing_of
 
-        return infer(self)
+        return typing_of(self)
 
     def __str__(self) -> str:
-        from fusionverify.ir.printing import show_graph
-
-        return show_graph(self)
+        inputs = ", ".join(f"{each.name}: {show_element(each.dtype, each.shape)}" for each in self.inputs)
+        lines = [
+            *map(_show_constant, self.constants),
+            *(line for node in self.nodes for line in _node_lines(node)),
+        ]
+        return "\n  ".join([f"graph({inputs}):", *lines, f"return {', '.join(self.outputs)}"])
 
     @property
     def weights(self) -> dict[str, Array]:
@@ -230,3 +230,24 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
 
 
 Attribute: TypeAlias = bool | int | float | str | tuple[int | float | str, ...] | Encoded | Graph
+
+
+def _show_constant(constant: Constant) -> str:
+    text = f"{constant.name}: {show_element(constant.dtype, constant.shape)}"
+    if constant.size > _MOST_SHOWN or constant.dtype not in DTYPES:
+        return text
+    values = [show_number(value, constant.dtype) for value in widest(constant.array).ravel().tolist()]
+    return f"{text} = " + str(np.array(values, object).reshape(constant.shape).tolist()).replace("'", "")
+
+
+def _node_lines(node: Node) -> Iterator[str]:
+    operands = [name or "none" for name in node.inputs] + [f"{key}={value}" for key, value in node.attrs]
+    origin = node.origin
+    remark = (
+        f"  # fused from {origin.source_linear_count}, rank ≤ {origin.structural_rank_upper_bound}"
+        if origin
+        else ""
+    )
+    yield f"{', '.join(name or '_' for name in node.outputs)} = {node.op}({', '.join(operands)}){remark}"
+    if node.program is not None:
+        yield from (f"  {line}" for line in str(node.program).splitlines())

@@ -207,8 +207,15 @@ class Typing(NamedTuple):
         return self.types
 
 
-def infer(graph: Graph) -> Typing:
-    """Use `graph.typing`, which remembers the result."""
+def typing_of(graph: Graph) -> Typing:
+    """The type of every value. A graph is immutable, so it keeps the result. Raises `Malformed`."""
+    memo: dict[str, Typing] = graph.__dict__
+    if "typing" not in memo:
+        memo["typing"] = _infer(graph)
+    return memo["typing"]
+
+
+def _infer(graph: Graph) -> Typing:
     if not all(graph.outputs):
         raise bad_shape("an output has no name")
     t, gaps, given = Tensors(), [graph.opaque] * bool(graph.opaque), dict[str, Tensor]()
@@ -235,4 +242,4 @@ def infer(graph: Graph) -> Typing:
 
 def types_of(graph: Graph) -> dict[str, Tensor]:
     """Raises `Malformed`, and `Unsupported` unless everything is modelled."""
-    return graph.typing.complete()
+    return typing_of(graph).complete()

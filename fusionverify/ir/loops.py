@@ -1,10 +1,14 @@
-"""The loop form: nests of blocks with spatial and reduction axes, as in TVM's TIR."""
+"""The loop form: nests of blocks with spatial and reduction axes, as in TVM's TIR, and how they print."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+
+from fusionverify.ir.printing import show_element, show_number
+from fusionverify.ir.scalars import SCALARS
 
 
 class Data(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -113,6 +117,79 @@ class Loops(Data, frozen=True, tag="loops"):
     opaque: str = ""
 
     def __str__(self) -> str:
-        from fusionverify.ir.printing import show_loops
+        header = f"loops({', '.join(map(_show_buffer, self.params))}):"
+        allocs = (f"  alloc {_show_buffer(buffer)}" for buffer in self.allocs)
+        return "\n".join([header, *allocs, *_indented(self.body)])
 
-        return show_loops(self)
+
+def show_expr(expr: int | Expr, context: int = 0) -> str:
+    match expr:
+        case int():
+            return str(expr)
+        case Const(value, dtype):
+            return show_number(value, dtype)
+        case Var(name):
+            return name
+        case Load(buffer, indices):
+            return show_element(buffer, map(show_expr, indices))
+        case Op(name, args, dtype):
+            _, _, symbol, level = SCALARS[name]
+            if symbol is None:
+                return f"{dtype if name == 'cast' else name}({', '.join(map(show_expr, args))})"
+            text = f"{show_expr(args[0], level)} {symbol} {show_expr(args[1], level + 1)}"
+            return f"({text})" if level < context else text
+
+
+def _show_buffer(buffer: Buffer) -> str:
+    return f"{buffer.name}: {show_element(buffer.dtype, map(show_expr, buffer.shape))}"
+
+
+def _show_region(region: Region) -> str:
+    spans = (
+        show_expr(start) + ("" if isinstance(size, Const) and size.value == 1 else f" +: {show_expr(size)}")
+        for start, size in region.ranges
+    )
+    return show_element(region.buffer, spans)
+
+
+def _show_range(start: Expr, extent: Expr) -> str:
+    from_zero = isinstance(start, Const) and start.value == 0
+    return show_expr(extent) if from_zero else f"{show_expr(start)} +: {show_expr(extent)}"
+
+
+def _indented(body: Iterable[Stmt]) -> Iterator[str]:
+    return (f"  {line}" for stmt in body for line in _lines(stmt))
+
+
+def _lines(stmt: Stmt) -> Iterator[str]:
+    match stmt:
+        case Store(buffer, indices, value):
+            yield f"{show_element(buffer, map(show_expr, indices))} = {show_expr(value)}"
+        case For():
+            kind = "range" if stmt.kind == "serial" else stmt.kind
+            yield f"for {stmt.var.name} in {kind}({_show_range(stmt.start, stmt.extent)}):"
+            yield from _indented(stmt.body)
+        case If(condition, then, otherwise):
+            yield f"if {show_expr(condition)}:"
+            yield from _indented(then)
+            if otherwise:
+                yield "else:"
+                yield from _indented(otherwise)
+        case Block():
+            yield from _block_lines(stmt)
+
+
+def _block_lines(block: Block) -> Iterator[str]:
+    axes = ", ".join(
+        f"{a.var.name} = {a.kind}({_show_range(a.start, a.extent)}, {show_expr(a.binding)})"
+        for a in block.axes
+    )
+    yield f"block {block.name}({axes})" + (f" where {show_expr(block.where)}:" if block.where else ":")
+    for word, regions in (("reads", block.reads), ("writes", block.writes)):
+        if regions:
+            yield f"  {word} {', '.join(map(_show_region, regions))}"
+    yield from (f"  alloc {_show_buffer(buffer)}" for buffer in block.allocs)
+    if block.init:
+        yield "  init:"
+        yield from (f"  {line}" for line in _indented(block.init))
+    yield from _indented(block.body)

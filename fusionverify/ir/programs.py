@@ -8,7 +8,7 @@ from fusionverify.ir.dtypes import DTYPES, Number, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.indices import value_of
-from fusionverify.ir.inference import graph_sizes, specialise_graph, types_of
+from fusionverify.ir.inference import graph_sizes, specialise_graph, types_of, typing_of
 from fusionverify.ir.loops import Const, Loops, Var
 from fusionverify.ir.sizes import loop_sizes, loop_work, specialise_loops
 from fusionverify.ir.symbols import is_symbolic
@@ -69,7 +69,7 @@ def outline(program: Program) -> Outline:
         except Unsupported as gap:
             return Outline(params, params, 0, str(gap))
         return Outline(params, params, loop_work(program))
-    types, work, why = program.typing
+    types, work, why = typing_of(program)
     if any(each.name not in types for each in program.inputs):
         raise Unsupported(why)
     known = {name: each for name, each in types.items() if not is_symbolic(*each.shape)} if why else types
@@ -122,7 +122,7 @@ def dtypes_in(program: Program) -> set[str]:
         )
         return {*(buffer.dtype for buffer in program.params), *(part.dtype for part in parts)}
     inner = (dtype for node in program.nodes if node.program for dtype in dtypes_in(node.program))
-    return {*inner, *(each.dtype for each in program.typing.types.values())}
+    return {*inner, *(each.dtype for each in typing_of(program).types.values())}
 
 
 def constants_of(program: Program) -> Iterator[Number]:

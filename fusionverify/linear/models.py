@@ -15,6 +15,7 @@ from fusionverify.adapters.subject import Obstacle
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.files import write_file
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.programs import Program, check_program
 from fusionverify.ir.scratch import scratch_folder
 from fusionverify.judge.verdict import Verdict
@@ -66,7 +67,7 @@ def of_widths(widths: Sequence[int], activations: Sequence[str] = ()) -> Model:
 def check_modelled(program: Program, partial: bool) -> None:
     """With `partial`, a graph may hold operators and sizes that only its compiler understands."""
     if partial and isinstance(program, Graph) and not program.opaque:
-        _ = program.typing
+        typing_of(program)
     elif isinstance(program, Graph) and has_gaps(program):
         for piece in pieces(program):
             check_program(piece)

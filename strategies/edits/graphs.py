@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import FLOATS, Array
 from fusionverify.ir.graph import Constant, Graph, Node
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.ops import OPERATORS
 from fusionverify.ir.tensors import Shape, Tensor
 from fusionverify.ir.walk import fresh
@@ -48,7 +49,7 @@ def find(graph: Graph, site: str) -> tuple[int, Node]:
 
 
 def type_of(graph: Graph, name: str) -> Tensor:
-    if (found := first_fault(graph).types.get(name) or graph.typing.types.get(name)) is None:
+    if (found := first_fault(graph).types.get(name) or typing_of(graph).types.get(name)) is None:
         raise Misfit
     return found
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from fusionverify.adapters.protocol import Compiler
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Constant, Graph, Input, Node
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.ops import OPERATORS, lookup
 from fusionverify.ir.ops.schema import AttributeSchema, Schema
 from fusionverify.ir.tensors import Shape, Tensors
@@ -54,7 +55,7 @@ _NO_SCHEMA = Schema(1, (), False, {})
 class NodeEdits:
     def __init__(self, graph: Graph, tool: Compiler) -> None:
         self._graph, self._tool, self._labels = graph, tool, labels(graph)
-        self._types = graph.typing.types | first_fault(graph).types
+        self._types = typing_of(graph).types | first_fault(graph).types
 
     def __iter__(self) -> Iterator[Edit]:
         for edits in (self._attributes, self._operands, self._operators, self._uses):

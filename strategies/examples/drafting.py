@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.graph import Graph, Type
+from fusionverify.ir.inference import typing_of
 
 Operand: TypeAlias = str | float | list[int]
 """The name of a value, or a constant: a float is float32, and an integer or a list of them is int64."""
@@ -41,7 +42,7 @@ class Sketch:
         return self._opset is not None and self._opset < opset
 
     def shape(self, value: str) -> tuple[int, ...]:
-        return tuple(self.graph(value).typing.types[value].shape)
+        return tuple(typing_of(self.graph(value)).types[value].shape)
 
     def declared(self, value: str, shape: tuple[int, ...], dtype: str) -> str:
         """States the type of what an operator without a model gives."""

@@ -12,6 +12,7 @@ from onnx_helpers import model
 import fusionverify as fv
 from fusionverify.adapters.registry import compiler
 from fusionverify.ir.assembly import Assembly
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.ops import OPERATORS
 from fusionverify.ir.ops.schema import load_all
 from fusionverify.semantics.graphs import run_machine
@@ -76,7 +77,7 @@ def test_an_operator_survives_the_round_trip(form, source, name):
         assert canonical(tool.lift(tool.emit(lifted))) == canonical(lifted)
         if source is not drafts:
             assert canonical(lifted) == canonical(graph)
-        if "whose result is left open" in graph.typing.gap:  # Drawn indices may repeat.
+        if "whose result is left open" in typing_of(graph).gap:  # Drawn indices may repeat.
             continue
         for ours, spelt in zip(run_machine(graph, [x]), run_machine(lifted, [x]), strict=True):
             np.testing.assert_allclose(ours, spelt, rtol=1e-4, atol=1e-4, strict=True)
@@ -133,7 +134,7 @@ def test_sizes_stay_symbols_in_the_types():
     parts = Assembly()
     x = parts.input("x", ("n", "m", 4), "float32")
     graph = parts.graph(parts.node("reshape", parts.node("concat", x, x, axis=0), shape=[-1, 2], name="y"))
-    assert [str(size) for size in graph.typing.types["y"].shape] == ["4*m*n", "2"]
+    assert [str(size) for size in typing_of(graph).types["y"].shape] == ["4*m*n", "2"]
     assert judged(graph, compiler("relax").lift(compiler("relax").emit(graph))).verdict == "tested"
 
 

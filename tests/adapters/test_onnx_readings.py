@@ -10,6 +10,7 @@ import fusionverify as fv
 from fusionverify.adapters.registry import compiler
 from fusionverify.cli import main
 from fusionverify.ir.errors import Malformed
+from fusionverify.ir.inference import typing_of
 from fusionverify.semantics.graphs import run_machine
 
 ONNX = compiler("onnx")
@@ -21,7 +22,7 @@ def counting(*shape, dtype="uint8"):
 
 def evaluated(made, *inputs):
     graph = ONNX.lift(made)
-    assert not graph.typing.gap
+    assert not typing_of(graph).gap
     return run_machine(graph, inputs)[0]
 
 

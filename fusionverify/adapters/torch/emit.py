@@ -26,6 +26,7 @@ from fusionverify.adapters.torch.transcript import BARE, EFFECT, ORDER, WRITTEN
 from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Graph, Node
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.layers import dump_origins
 from fusionverify.ir.ops import lookup
 from fusionverify.ir.scalars import COMPARISONS, FUNCTIONS
@@ -138,7 +139,7 @@ class _ModuleWriter:
         return self.graph.call_function(target, args, kwargs)
 
     def _ours(self, node: Node) -> Any:
-        attrs, kind = dict[str, Any](node.attrs), self._source.typing.types.get(node.inputs[0])
+        attrs, kind = dict[str, Any](node.attrs), typing_of(self._source).types.get(node.inputs[0])
         if kind is None or any(isinstance(n, str) for n in attrs.get("shape", ())):
             raise Unsupported(f"this {node.op}")
         if node.op == "linear" and not self._is_aten and self._weights.keys() >= set(node.inputs[1:]):
@@ -167,7 +168,7 @@ class _ModuleWriter:
             case "transpose":
                 return call(x, axes if "axes" in attrs else axes[::-1])
             case "reshape" | "expand":
-                return call(x, list(self._source.typing.types[node.output].shape))
+                return call(x, list(typing_of(self._source).types[node.output].shape))
             case "concat":
                 return call([x, *others], attrs.get("axis", -1))
             case "softmax":

@@ -13,6 +13,7 @@ from fusionverify.ir.assembly import Assembly
 from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.wellformed import check_dtype
 from fusionverify.semantics.graphs import run_machine
 
@@ -88,7 +89,7 @@ class Storages:
     def shows_unwritten(self, graph: Graph) -> bool:
         """Whether an output changes with what new memory holds. Much is allocated only to be overwritten."""
         others = {c.name: np.zeros_like(c.array) for c in graph.constants if c.name in self._unwritten}
-        if not others or graph.typing.gap:
+        if not others or typing_of(graph).gap:
             return False
         inputs = [np.ones([int(n) for n in port.shape], numpy_type(port.dtype)) for port in graph.inputs]
         old, new = (run_machine(each, inputs) for each in (graph, graph.with_weights(others)))

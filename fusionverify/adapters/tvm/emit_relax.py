@@ -16,6 +16,7 @@ from fusionverify.adapters.tvm.relax_values import decoded, make_attributes, ref
 from fusionverify.adapters.tvm.spellings import ARGUMENTS, CALL, NO_DATAFLOW, ORIGINS, PLAIN, REDUCTIONS
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Encoded, Graph, Node
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.layers import dump_origins
 from fusionverify.ir.symbols import is_symbolic
 
@@ -115,7 +116,7 @@ class _Emitter:
     def _kernel(self, node: Node, args: list[Any]) -> Any:
         assert node.program is not None
         function = self._builder.add_func(emit_tir(node.program).without_attr("global_symbol"), "kernel")
-        types = [self._graph.typing.complete()[name] for name in node.outputs]
+        types = [typing_of(self._graph).complete()[name] for name in node.outputs]
         shapes = [
             node.types[k].shape if is_symbolic(*each.shape) else each.shape for k, each in enumerate(types)
         ]

@@ -14,6 +14,7 @@ import numpy as np
 from fusionverify.ir.backend import Backend, BackendFailure, Side
 from fusionverify.ir.dtypes import FLOATS, Array, widest
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
 from fusionverify.ir.tensors import Tensor
@@ -145,7 +146,7 @@ def _shaken_runs(
             yield backend(side, [engine.shaken(x) for x in inputs], program.outputs, shaken)
     elif (
         isinstance(program, Graph)
-        and not program.typing.gap
+        and not typing_of(program).gap
         and all(node.program is None and node.body is None for node in program.nodes)
     ):
         yield run_machine(program, inputs)
@@ -161,7 +162,7 @@ def _shaken_runs(
 
 def is_measurable(backend: Backend, program: Program, inputs: Sequence[Array]) -> bool:
     """Disturbing only the inputs does not show what a huge product absorbs inside an operator without a model."""
-    if backend.shows_values or not (isinstance(program, Graph) and program.typing.gap):
+    if backend.shows_values or not (isinstance(program, Graph) and typing_of(program).gap):
         return True
     return all(np.abs(widest(x)).max(initial=0) < _HUGE for x in inputs if x.dtype.name in FLOATS)
 

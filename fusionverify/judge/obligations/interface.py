@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from fusionverify.ir.dtypes import INTEGERS
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import ANY_RANK, Graph
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.interface import Interface
-from fusionverify.ir.loops import Var
+from fusionverify.ir.loops import Var, show_expr
 from fusionverify.ir.ops import lookup
-from fusionverify.ir.printing import show_expr
 from fusionverify.ir.programs import Program
 
 _INDEXING = re.compile("take|gather|scatter", re.IGNORECASE)
@@ -164,7 +164,7 @@ class _Uses(NamedTuple):
 
 def _uses(graph: Graph, name: str) -> _Uses:
     """A cast to bool takes any value, so it passes no range back to the input."""
-    types, copies, derived = graph.typing.types, {name}, {name}
+    types, copies, derived = typing_of(graph).types, {name}, {name}
     spans, has_others, longest = dict[tuple[int, int], str](), name in graph.outputs, 0
     for node in (node for node in graph.nodes if not derived.isdisjoint(node.inputs)):
         result, known = types.get(node.output), lookup(node.op)

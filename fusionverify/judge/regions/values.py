@@ -9,7 +9,7 @@ import numpy as np
 from fusionverify.ir.dtypes import DTYPES, FLOATS, INTEGERS, Array, numpy_type
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Constant, Graph, Node
-from fusionverify.ir.inference import apply_node, walk
+from fusionverify.ir.inference import apply_node, typing_of, walk
 from fusionverify.ir.ops.schema import Maybe
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.ir.tensors import Tensor, Tensors
@@ -49,7 +49,7 @@ def samples_of(graph: Graph, inputs: Sequence[Array]) -> dict[str, Sample]:
 
     def made_up(node: Node, gap: Unsupported) -> list[Maybe]:
         random = np.random.default_rng(zlib.crc32(repr((node.op, node.attrs)).encode()))
-        types = (graph.typing.types.get(name) for name in node.outputs)
+        types = (typing_of(graph).types.get(name) for name in node.outputs)
         return [
             Tensor(
                 each.shape,

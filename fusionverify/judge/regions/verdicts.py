@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from fusionverify.ir.backend import SIDES, Backend, BackendFailure
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.graph import Graph, Node
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.programs import Program
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.judge.effort import Effort
@@ -43,7 +44,7 @@ def as_one_region(verdict: Verdict, before: Graph, after: Graph) -> Verdict:
 
 
 def _is_typed(graph: Graph) -> bool:
-    types = graph.typing.types
+    types = typing_of(graph).types
     return all(
         name in types and not is_symbolic(*types[name].shape)
         for node in graph.nodes
@@ -54,7 +55,7 @@ def _is_typed(graph: Graph) -> bool:
 
 def _samples(graphs: tuple[Graph, Graph], inputs: Sequence[Array], backend: Backend | None) -> Samples:
     """Only the backend knows what follows from a node without a model. Raises `BackendFailure`."""
-    if backend and backend.shows_values and any(graph.typing.gap for graph in graphs):
+    if backend and backend.shows_values and any(typing_of(graph).gap for graph in graphs):
         old, new = (
             {name: Sample.of(values) for name, values in inner_values(backend, side, graph, inputs).items()}
             for side, graph in zip(SIDES, graphs, strict=True)

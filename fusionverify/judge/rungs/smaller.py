@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fusionverify.ir.dtypes import INTEGERS, Array, Number
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.loops import Buffer, Const, Expr, For, Loops, Stmt
 from fusionverify.ir.programs import Program
 from fusionverify.ir.tensors import Tensor
@@ -62,10 +63,10 @@ def at_one_element(problem: Problem) -> Iterator[Equal]:
             graph, inputs=tuple(replace(each, shape=(1,) * len(each.shape)) for each in graph.inputs)
         )
         old, new = (
-            {name: t.fixed().tobytes() for name, t in g.typing.complete().items() if t.fixed}
+            {name: t.fixed().tobytes() for name, t in typing_of(g).complete().items() if t.fixed}
             for g in (graph, small)
         )
-        if old != new or any(small.typing.types[name].size != 1 for name in graph.outputs):
+        if old != new or any(typing_of(small).types[name].size != 1 for name in graph.outputs):
             raise Unsupported("a graph that reads its sizes")
         return small
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fusionverify.ir.dtypes import DTYPES, INTEGERS, Array, widest
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.programs import Program
 
 _FEW_ROWS, _MOST_ROWS, _MOST_TABLES, _FITTED_PER_COLUMN = 4, 4, 4, 8
@@ -30,7 +31,9 @@ def suspect_rows(before: Program, after: Program) -> list[list[int]]:
 
 def _indexed(graph: Graph) -> set[str]:
     """The operands of the nodes that also take integers which depend on the input."""
-    indices = {name for name, each in graph.typing.types.items() if each.dtype in INTEGERS and not each.fixed}
+    indices = {
+        name for name, each in typing_of(graph).types.items() if each.dtype in INTEGERS and not each.fixed
+    }
     return {name for node in graph.nodes if indices.intersection(node.inputs) for name in node.inputs}
 
 
