@@ -5,7 +5,7 @@ from functools import cache
 
 from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import resolve_one, rewrite_of, strategy_of
-from fusionverify.campaign.batch import Batch, Harvest, Job
+from fusionverify.campaign.batch import Batch, BatchResult, Job
 from fusionverify.campaign.drawing import draw
 from fusionverify.campaign.plan import WINDOW, Plan, Progress
 from fusionverify.campaign.source import EDITS
@@ -48,7 +48,7 @@ def planned(target: Target, seed: int, count: int) -> Iterator[Batch]:
     plan = Plan(generator_job(target, seed, count), target, WINDOW, Progress())
     while (batch := plan.next_batch()) is not None:
         yield batch
-        plan.absorb(batch, Harvest(Tally(cases=len(batch.recipes) + batch.draws)))
+        plan.absorb(batch, BatchResult(Tally(cases=len(batch.recipes) + batch.draws)))
 
 
 def recipes(space: Space, batch: Batch) -> list[Recipe]:

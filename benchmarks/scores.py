@@ -33,11 +33,11 @@ class Score:
 
     def fuzz(self, lane: Lane, target: Target, recipe: Recipe) -> None:
         known = tuple(finding.cause for finding in self.findings.values())
-        harvest = lane(Batch(target.name, self.cases, known, (recipe,)))
-        self.cases += harvest.tally.cases
-        self.findings |= {found.finding.id: found.finding for found in harvest.found}
-        self.verdicts.update(harvest.tally.verdicts)
-        self.undecided.update(harvest.tally.undecided)
+        result = lane(Batch(target.name, self.cases, known, (recipe,)))
+        self.cases += result.tally.cases
+        self.findings |= {found.finding.id: found.finding for found in result.found}
+        self.verdicts.update(result.tally.verdicts)
+        self.undecided.update(result.tally.undecided)
         self.distinct.add(digest(recipe))
 
     def compare(self, before: Program, after: Program, seed: int) -> None:

@@ -30,7 +30,7 @@ def cause_within(recipe: Iterable[tuple[str, Any]], known: Iterable[Cause]) -> C
     return next((cause for cause in known if names.issuperset(cause)), None)
 
 
-class Manner(NamedTuple):
+class FailureMode(NamedTuple):
     """How a cause fails. With its `passes` switched off, it does not."""
 
     kind: str
@@ -62,14 +62,14 @@ class Batch:
     favoured: tuple[str, ...] = ()
     seconds: float = float("inf")
     familiar: frozenset[int] = frozenset()
-    manners: Mapping[Cause, Manner] = field(default_factory=dict)
+    failure_modes: Mapping[Cause, FailureMode] = field(default_factory=dict)
     fired: frozenset[str] = frozenset()
     near: str | None = None
     dull: frozenset[int] = frozenset()
 
 
 @dataclass
-class Harvest:
+class BatchResult:
     """A batch that the end of the run has `cut` short is not done. `versions` are those of the machine that ran it.
 
     `singles` says what became of each recipe of at most one trait, by its digest. `invalid` recipes gave no case.

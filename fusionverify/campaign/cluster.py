@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from fusionverify.campaign.batch import Batch, Harvest, Job
+from fusionverify.campaign.batch import Batch, BatchResult, Job
 from fusionverify.campaign.executors import lost
 from fusionverify.campaign.lane import Lane
 from fusionverify.ir.errors import UsageError, one_line
@@ -27,7 +27,7 @@ _FIELDS = ("rewrite", "strategy", "fusion")
 DESERTED, _IDLE = 30.0, 60.0
 _MOST_CANCELLED = 3
 _CLOSED: set[str] = set()
-_LANES: dict[tuple[str, int], tuple[Worker[Batch, Harvest], ExitStack]] = {}
+_LANES: dict[tuple[str, int], tuple[Worker[Batch, BatchResult], ExitStack]] = {}
 
 
 def _file_of(spec: object) -> str | None:
@@ -121,14 +121,14 @@ class Cluster:
             batch
         )
 
-    def collect(self, timeout: float) -> list[tuple[Batch, Harvest]]:
+    def collect(self, timeout: float) -> list[tuple[Batch, BatchResult]]:
         import distributed
 
         with suppress(TimeoutError, CancelledError):
             distributed.wait(list(self._running), timeout, "FIRST_COMPLETED")
         self._count_workers()
         done = [(future, self._running.pop(future)) for future in list(self._running) if future.done()]
-        return [(batch, harvest) for future, batch in done if (harvest := self._result(future, batch))]
+        return [(batch, result) for future, batch in done if (result := self._result(future, batch))]
 
     def _count_workers(self) -> None:
         try:
@@ -142,12 +142,12 @@ class Cluster:
         if now > self._manned + DESERTED:
             raise _stopped(f"the Dask cluster has had no worker for {DESERTED:g} s")
 
-    def _result(self, future: Any, batch: Batch) -> Harvest | None:
+    def _result(self, future: Any, batch: Batch) -> BatchResult | None:
         """None if the batch was cancelled, and has been handed in again."""
         import distributed
 
         try:
-            harvest: Harvest | UsageError = pickle.loads(future.result())
+            result: BatchResult | UsageError = pickle.loads(future.result())
         except CancelledError:
             self._cancelled[batch.target, batch.number] += 1
             if self._cancelled[batch.target, batch.number] > _MOST_CANCELLED:
@@ -160,18 +160,18 @@ class Cluster:
             raise _stopped(
                 f"a Dask worker, which needs this version of fusionverify, raised {one_line(error)}"
             ) from None
-        if isinstance(harvest, UsageError):
-            raise harvest
+        if isinstance(result, UsageError):
+            raise result
         target = next(target for target in self._job.targets if target.name == batch.target)
         ours = {
             field: getattr(target, field)
             for field in ("rewrite", "fusion")
             if isinstance(getattr(target, field), str)
         }
-        harvest.found = [
-            each._replace(finding=msgspec.structs.replace(each.finding, **ours)) for each in harvest.found
+        result.found = [
+            each._replace(finding=msgspec.structs.replace(each.finding, **ours)) for each in result.found
         ]
-        return harvest
+        return result
 
     def close(self) -> None:
         if self._client.status == "running":

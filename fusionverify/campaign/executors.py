@@ -4,7 +4,7 @@ from collections import Counter
 from multiprocessing.connection import wait
 from typing import Protocol
 
-from fusionverify.campaign.batch import Batch, Harvest, Job
+from fusionverify.campaign.batch import Batch, BatchResult, Job
 from fusionverify.campaign.lane import Lane
 from fusionverify.findings.run import Tally
 from fusionverify.workers import Worker, WorkerDied
@@ -21,16 +21,16 @@ class Executor(Protocol):
 
     def submit(self, batch: Batch) -> None: ...
 
-    def collect(self, timeout: float) -> list[tuple[Batch, Harvest]]: ...
+    def collect(self, timeout: float) -> list[tuple[Batch, BatchResult]]: ...
 
     def close(self) -> None: ...
 
 
-def lost(batch: Batch, why: str) -> Harvest:
+def lost(batch: Batch, why: str) -> BatchResult:
     """A batch that took its lane down with it decides nothing."""
     cases = len(batch.recipes) + batch.draws + len(batch.replays)
     why += "".join(f" while it replayed {finding.id}" for finding in batch.replays)
-    return Harvest(Tally(cases, verdicts={"unknown": cases}, undecided={why: cases}))
+    return BatchResult(Tally(cases, verdicts={"unknown": cases}, undecided={why: cases}))
 
 
 class Inline:
@@ -46,7 +46,7 @@ class Inline:
     def submit(self, batch: Batch) -> None:
         self._waiting.append(batch)
 
-    def collect(self, timeout: float) -> list[tuple[Batch, Harvest]]:
+    def collect(self, timeout: float) -> list[tuple[Batch, BatchResult]]:
         batches, self._waiting = self._waiting, []
         return [(batch, self._lane(batch)) for batch in batches]
 
@@ -58,8 +58,8 @@ class Pool:
     def __init__(self, job: Job, size: int) -> None:
         self.size = size
         self._idle = [Worker(Lane(job)) for _ in range(size)]
-        self._served: Counter[Worker[Batch, Harvest]] = Counter()
-        self._busy: dict[Worker[Batch, Harvest], Batch] = {}
+        self._served: Counter[Worker[Batch, BatchResult]] = Counter()
+        self._busy: dict[Worker[Batch, BatchResult], Batch] = {}
 
     @property
     def has_room(self) -> bool:
@@ -70,7 +70,7 @@ class Pool:
         self._busy[worker] = batch
         worker.send(batch)
 
-    def collect(self, timeout: float) -> list[tuple[Batch, Harvest]]:
+    def collect(self, timeout: float) -> list[tuple[Batch, BatchResult]]:
         ready = wait([worker.connection for worker in self._busy], timeout)
         results = []
         for worker in [worker for worker in self._busy if worker.connection in ready]:

@@ -16,16 +16,16 @@ from fusionverify.campaign import sweeps
 from fusionverify.campaign.batch import (
     COSTLY,
     Batch,
+    BatchResult,
     Cause,
-    Harvest,
+    FailureMode,
     Job,
-    Manner,
     cause_within,
     digest,
     kind_of_failure,
 )
+from fusionverify.campaign.case_runner import GRACE
 from fusionverify.campaign.executors import Executor
-from fusionverify.campaign.looking import GRACE
 from fusionverify.findings.finding import Evidence, Finding
 from fusionverify.findings.run import Tally
 from fusionverify.strategies.space import Recipe
@@ -50,13 +50,13 @@ class Progress(Struct):
     replayed: dict[str, str] = {}
     familiar: list[tuple[int, int]] = []
     versions: dict[str, list[str]] = {}
-    manners: list[tuple[Cause, Manner]] = []
+    failure_modes: list[tuple[Cause, FailureMode]] = field(default_factory=list, name="manners")
     singles: dict[int, int] = {}
     invalid: list[tuple[int, int]] = []
 
 
-def _manner(finding: Finding) -> Manner:
-    return Manner(kind_of_failure(finding), finding.passes)
+def _failure_mode(finding: Finding) -> FailureMode:
+    return FailureMode(kind_of_failure(finding), finding.passes)
 
 
 class Plan:
@@ -77,7 +77,7 @@ class Plan:
         self._replayed = {each.id for each in self._stored if each.id in own or job.owns(each.id)}
         self.source = job.source(target)
         self._issued = self._planned = self._barrier = self._empty = 0
-        self._early: dict[int, Harvest] = {}
+        self._early: dict[int, BatchResult] = {}
         self._last_swept: int | None = None
         self._sweeping = 2
         self._batches = self._all_batches()
@@ -102,11 +102,11 @@ class Plan:
                 return batch
         return None
 
-    def absorb(self, batch: Batch, harvest: Harvest) -> list[Evidence]:
+    def absorb(self, batch: Batch, result: BatchResult) -> list[Evidence]:
         """The findings that are now settled as the first of their cause."""
-        self._early[batch.number] = harvest
+        self._early[batch.number] = result
         settled, progress = [], self.progress
-        for name, version in harvest.versions.items():
+        for name, version in result.versions.items():
             progress.versions[name] = sorted({*progress.versions.get(name, ()), version})
         while (ready := self._early.get(progress.done)) is not None and not ready.cut:
             del self._early[progress.done]
@@ -119,7 +119,7 @@ class Plan:
             for found in ready.found:
                 if all(cause != found.finding.cause for _, cause in progress.causes):
                     progress.causes.append((progress.done, found.finding.cause))
-                    progress.manners.append((found.finding.cause, _manner(found.finding)))
+                    progress.failure_modes.append((found.finding.cause, _failure_mode(found.finding)))
                     settled.append(found)
             progress.done += 1
         return settled
@@ -127,7 +127,7 @@ class Plan:
     def total(self) -> Tally:
         """The counts so far, with those of batches that finished out of turn."""
         tally = Tally()
-        for part in (self.progress.tally, *(harvest.tally for harvest in self._early.values())):
+        for part in (self.progress.tally, *(result.tally for result in self._early.values())):
             tally.add(part)
         return tally
 
@@ -143,12 +143,12 @@ class Plan:
         elsewhere = (finding.cause for finding in self._stored if finding.id not in self._replayed)
         return (*elsewhere, *(cause for number, cause in self.progress.causes if number < self._settled()))
 
-    def _manners(self) -> dict[Cause, Manner]:
+    def _failure_modes(self) -> dict[Cause, FailureMode]:
         known = set(self._known())
-        stored = {finding.cause: _manner(finding) for finding in self._stored}
+        stored = {finding.cause: _failure_mode(finding) for finding in self._stored}
         return {
-            cause: manner
-            for cause, manner in (stored | dict(self.progress.manners)).items()
+            cause: mode
+            for cause, mode in (stored | dict(self.progress.failure_modes)).items()
             if cause in known
         }
 
@@ -176,7 +176,7 @@ class Plan:
             seed,
             self._favoured,
             familiar=frozenset(kind for number, kind in self.progress.familiar if number < self._settled()),
-            manners=self._manners(),
+            failure_modes=self._failure_modes(),
             fired=frozenset(self.progress.tally.fired_passes),
             near=near,
         )
@@ -274,8 +274,8 @@ class Plan:
     ) -> Iterator[Batch | None]:
         left = iter(recipes)
         while (yield from self._has_room()):
-            manners = self._manners()
-            costly = [c for c in self._known() if c not in manners or manners[c].kind in COSTLY]
+            failure_modes = self._failure_modes()
+            costly = [c for c in self._known() if c not in failure_modes or failure_modes[c].kind in COSTLY]
             wanted = (
                 r for r in left if (everywhere or self._job.owns(r)) and cause_within(r, costly) is None
             )
@@ -325,10 +325,10 @@ def search(
             running += 1
         if not running:
             return
-        for batch, harvest in executor.collect(0.2):
+        for batch, result in executor.collect(0.2):
             running -= 1
-            unheard = [found for found in harvest.found if found.finding.id not in told]
-            for found in (*unheard, *by_name[batch.target].absorb(batch, harvest)):
+            unheard = [found for found in result.found if found.finding.id not in told]
+            for found in (*unheard, *by_name[batch.target].absorb(batch, result)):
                 if told.get(found.finding.id) is not found:
                     told[found.finding.id] = found
                     on_finding(found)

@@ -1,12 +1,17 @@
 """Where one target's cases come from: its strategy, and the programs near that or near its examples."""
 
+import os
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from fusionverify.adapters.loading import load_object
+from fusionverify.adapters.sources import load
+from fusionverify.adapters.subject import Subject
 from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import strategy_of
+from fusionverify.ir.errors import UsageError, one_line
+from fusionverify.ir.steps import Case
 from fusionverify.strategies.edits import Neighbourhood, is_edit
 from fusionverify.strategies.edits.edit import CATEGORIES
 from fusionverify.strategies.nearby import around, examples_of
@@ -14,6 +19,17 @@ from fusionverify.strategies.space import Recipe, Space, Trait, space_of
 
 EDITS = "edits"
 """For `--trait` and `--without-trait`: every edit, and the built-in examples."""
+
+
+def as_case(value: object) -> Case | Subject:
+    try:
+        if not isinstance(value, str | os.PathLike):
+            return value if isinstance(value, Case) else load(value)
+    except UsageError:
+        pass
+    raise UsageError(
+        f"the strategy must give programs, ours or a compiler's, and gave a {type(value).__name__}"
+    )
 
 
 class Source:
@@ -77,6 +93,16 @@ class Source:
         if near and near.name:
             return near.plain
         return self.space or next(iter(self.near.values())).plain
+
+    def build(self, space: Space, recipe: Recipe) -> Any:
+        """None for edits that give no valid program."""
+        try:
+            built = space.build(recipe)
+        except Exception as error:
+            raise UsageError(
+                f"building the program with traits {dict(recipe)} raised {one_line(error)}"
+            ) from None
+        return None if built is None and self.near else as_case(built)
 
     def counted(self, recipe: Recipe) -> list[str]:
         """The names under which a case is counted. Edits are too many to list."""

@@ -10,7 +10,7 @@ from fusionverify.judge.verdict import Verdict
 _MOST_REMEMBERED, _TRIED_AGAIN_EVERY = 200_000, 16
 
 
-class Repeats:
+class VerdictCache:
     """Some repeats are tried all the same, since a rewrite may answer differently the second time."""
 
     def __init__(self) -> None:
