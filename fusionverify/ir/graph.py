@@ -159,12 +159,6 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
     written: tuple[str, ...] = ()
     aliases: tuple[tuple[int, int], ...] = ()
 
-    @property
-    def typing(self):  # type: ignore[no-untyped-def]
-        from fusionverify.ir.inference import typing_of
-
-        return typing_of(self)
-
     def __str__(self) -> str:
         inputs = ", ".join(f"{each.name}: {show_element(each.dtype, each.shape)}" for each in self.inputs)
         lines = [

@@ -65,7 +65,7 @@ def test_the_scales_of_an_integer_product_are_applied_as_onnxruntime_does_or_are
             z=np.uint8(1),
             c=np.float32([0.5, 0.25]),
         )
-        if not ONNX.lift(made).typing.gap:
+        if not typing_of(ONNX.lift(made)).gap:
             modelled.add((a, b))
             np.testing.assert_array_equal(evaluated(made, x), natively(made, x), err_msg=f"{a} {b}")
     assert ((), (2, 1, 2) if batch else (2,)) in modelled
@@ -83,7 +83,7 @@ def test_a_reduction_of_int32_does_not_wrap(op):
 @pytest.mark.parametrize(("dtype", "op"), [("int64", "Mean"), ("int32", "L2"), ("int32", "Prod")])
 def test_a_reduction_of_integers_that_depends_on_the_runtime_is_not_modelled(dtype, op):
     made = model(f"({dtype}[2] x) => ({dtype}[1] y)", f"y = Reduce{op}(x)")
-    assert "different types" in ONNX.lift(made).typing.gap
+    assert "different types" in typing_of(ONNX.lift(made)).gap
 
 
 def scatters(op, body):
@@ -110,7 +110,7 @@ def test_two_scatters_are_not_one_since_their_indices_may_meet():
 
 def test_a_scatter_to_one_fixed_place_twice_is_not_modelled():
     made = model("(float[3] x, float[2] v) => (float[3] y)", "y = ScatterND(x, i, v)", i=[[2], [-1]])
-    assert "twice" in ONNX.lift(made).typing.gap
+    assert "twice" in typing_of(ONNX.lift(made)).gap
 
 
 @pytest.mark.parametrize("body", ["y = PRelu(x, s)", "y = Mul<broadcast = 1, axis = 1>(x, s)"])
@@ -129,7 +129,7 @@ def test_an_old_way_to_broadcast_runs_along_its_own_axis(body):
 )
 def test_an_old_opset_has_the_models_of_the_operators_that_opset_7_left_alone(body, is_modelled):
     made = model("(float[2,2] x) => (float[2,2] y)", body, 6, s=np.float32([1, 2]))
-    assert bool(ONNX.lift(made).typing.gap) != is_modelled
+    assert bool(typing_of(ONNX.lift(made)).gap) != is_modelled
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from fusionverify.adapters.onnx.spellings import (
 )
 from fusionverify.adapters.spelling import Speller, spelt
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.layers import as_layers, dump_origins
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.ir.tensors import Tensor
@@ -41,7 +42,7 @@ def _with_inferred_outputs(model: Any, graph: Graph) -> None:
         output.ClearField("type")
     inferred = onnx.shape_inference.infer_shapes(model).graph.output
     for output, found in zip(model.graph.output, inferred, strict=True):
-        known = graph.typing.types.get(output.name)
+        known = typing_of(graph).types.get(output.name)
         if known and not found.type.tensor_type.HasField("shape"):
             found = helper.make_tensor_value_info(output.name, type_code(known.dtype), [None] * known.rank)
         for dim in found.type.tensor_type.shape.dim:
@@ -77,7 +78,7 @@ def emit(graph: Graph) -> Any:
     stored = [
         numpy_helper.from_array(each.array, each.name) for each in (*written.constants, *graph.defaults)
     ]
-    outputs = [_output(name, graph.typing.types.get(name)) for name in graph.outputs]
+    outputs = [_output(name, typing_of(graph).types.get(name)) for name in graph.outputs]
     versions = (node.op.partition("@")[2] for node in written.nodes)
     domains = {"": opset} | {
         proto.domain: int(version) if version.isdecimal() else 1
@@ -89,7 +90,7 @@ def emit(graph: Graph) -> Any:
         opset_imports=[helper.make_opsetid(*entry) for entry in domains.items()],
         ir_version=next(version for first, version in _IR_VERSIONS if opset >= first),
     )
-    if graph.typing.gap:
+    if typing_of(graph).gap:
         _with_inferred_outputs(model, graph)
     _remember_origins(model, graph)
     return _with_habits(model, graph)

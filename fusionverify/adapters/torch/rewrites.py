@@ -98,10 +98,8 @@ def _inductor(group: str, gm: Any, without: Sequence[str]) -> Any:
                 raise ValueError("it changes which outputs are views of inputs")
     except Exception as error:
         raise Declined(f"the program cannot be traced for these passes: {one_line(error)}") from None
-    before, settings = (
-        _steps(given),
-        private.options(group, [name for name in _names(group) if name not in without]),
-    )
+    before = _steps(given)
+    settings = private.options(group, [name for name in _names(group) if name not in without])
     with private.switched_off(group, without):
         after = runnable(private.in_inductor(group, given, settings))  # type: ignore[no-untyped-call]
     return None if modules.are_same(before, _steps(after)) else after
