@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from hypothesis import strategies as st
 
-from fusionverify.adapters.registry import compiler, suffixes
+from fusionverify.adapters.registry import suffixes, translator
 from fusionverify.adapters.sources import name_of, read, split_entry
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.programs import Program
@@ -47,7 +47,7 @@ def example_of(source: object, name: str = "example") -> Example:
         return source
     form, native = read(source)
     try:
-        program = compiler(form).example(native)
+        program = translator(form).example(native)
         if program.opaque:
             raise Unsupported(program.opaque)
     except (Unsupported, Malformed) as why:
@@ -84,7 +84,7 @@ def near(*examples: object) -> st.SearchStrategy[Any]:
             wanted = recipe | {trait.name: draw(st.sampled_from(trait.variants))}
             if (edited := one.space.build(tuple(wanted.items()))) is not None:
                 program, recipe = edited, wanted
-        return compiler(one.form).emit(program)
+        return translator(one.form).emit(program)
 
     strategy = programs()
     setattr(strategy, _ATTRIBUTE, tuple(loaded.values()))

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Literal, TypeAlias
 
 from fusionverify.adapters.protocol import Feed, Runner
-from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.registry import runtime, serializer
 from fusionverify.adapters.subject import Subject
 from fusionverify.ir.backend import SIDES, BackendFailure, Results, Shaken, Side
 from fusionverify.ir.dtypes import Array
@@ -33,9 +33,9 @@ class _Server:
         try:
             for side, payload in requests:
                 if isinstance(payload, tuple):
-                    tool = compiler(payload[0])
+                    form, frozen, entry = payload
                     self._built.pop(side, None)
-                    self._built[side] = tool.build(tool.thaw(payload[1]), payload[2])
+                    self._built[side] = runtime(form).build(serializer(form).thaw(frozen), entry)
             stage = "run"
             found = [self._built[side](feed) for side, feed in requests if isinstance(feed, Feed)]
             return [each if isinstance(each, Results) else Results(each) for each in found]
@@ -97,7 +97,7 @@ class NativeBackend:
         deadline: float,
     ) -> None:
         self._runner, self._subjects, self._deadline = runner, cache(subjects), deadline
-        self.shows_values = all(compiler(form).shows_values for form in forms)
+        self.shows_values = all(runtime(form).shows_values for form in forms)
         self._ready: list[tuple[Side, Sequence[Array], Results]] = []
 
     def expect(self, trials: Sequence[Sequence[Array]]) -> None:

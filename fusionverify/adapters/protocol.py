@@ -1,4 +1,4 @@
-"""What fusionverify needs from a compiler."""
+"""What fusionverify needs from a compiler, job by job."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -51,17 +51,14 @@ class LayerOutline(ABC):
         """A new model of the same kind, or a file's content, with the layers that `graph` has changed."""
 
 
-class Compiler(ABC):
-    """With `shows_values`, its runners honour the `wanted` and `shaken` of a `Feed`.
+class Translator(ABC):
+    """Between native programs and ours, with what the compiler itself says of one.
 
     With `has_checker`, a program to which it has no `objection` is well formed, whatever we make of it.
-    With `is_quick`, building and running a small program takes milliseconds.
     With `lifts_back`, an `example` says only how to write a program, and what is judged is lifted from that.
-    `dialects` are the prefixes of its own operators.
     """
 
-    shows_values = has_checker = is_quick = lifts_back = False
-    dialects: tuple[str, ...] = ()
+    has_checker = lifts_back = False
 
     @abstractmethod
     def adopt(self, value: object) -> Native | None:
@@ -75,16 +72,34 @@ class Compiler(ABC):
     def emit(self, program: Program) -> Native:
         """Raises `Unsupported` for what the compiler cannot say. What `lift` gave comes back as it was."""
 
+    def form_of(self, native: Native) -> str | None:
+        """For an adapter with several forms."""
+        return None
+
+    def example(self, native: Native) -> Program:
+        """As `lift`, with all that `emit` needs to write it in the same way, since a pass may depend on that."""
+        return self.lift(native, next(iter(self.interface(native).exports), "main"))
+
+    def replace_entry(self, original: Native, program: Program) -> Native:
+        """`program` in the place of the entry of `original`, which keeps its kind and attributes."""
+        return self.emit(program)
+
+    def interface(self, native: Native) -> Interface:
+        return Interface({"main": ""})
+
+    def objection(self, native: Native) -> Objection | None:
+        return None
+
+
+class Serializer(ABC):
+    """Native programs as files, bytes and text, and the copies and comparisons that follow from those."""
+
     @abstractmethod
     def write(self, native: Native) -> bytes:
         """The content of a file. Empty if the compiler cannot save this program."""
 
     @abstractmethod
     def thaw(self, frozen: bytes) -> Native: ...
-
-    @abstractmethod
-    def build(self, native: Native, entry: str = "main") -> Runner:
-        """Compile with optimisation off. Raises `Unsupported` for a legal program that cannot run here."""
 
     def freeze(self, native: Native) -> bytes:
         """What crosses to another process, to be thawed there."""
@@ -111,13 +126,44 @@ class Compiler(ABC):
         """Whether a rewrite left the program as it was."""
         return self.freeze(a) == self.freeze(b)
 
-    def example(self, native: Native) -> Program:
-        """As `lift`, with all that `emit` needs to write it in the same way, since a pass may depend on that."""
-        return self.lift(native, next(iter(self.interface(native).exports), "main"))
+
+class Runtime(ABC):
+    """Running a native program.
+
+    With `shows_values`, its runners honour the `wanted` and `shaken` of a `Feed`.
+    With `is_quick`, building and running a small program takes milliseconds.
+    """
+
+    shows_values = is_quick = False
+
+    @abstractmethod
+    def build(self, native: Native, entry: str = "main") -> Runner:
+        """Compile with optimisation off. Raises `Unsupported` for a legal program that cannot run here."""
+
+    def runs(self, program: Program) -> bool:
+        """False where the evaluator is all the backend that there is."""
+        return True
+
+
+class PassRunner:
+    """Calling a rewrite in the compiler's own way, here and in a repro."""
+
+    def rewrite(self, function: Callable[..., Any], native: Native, *args: Any, **keywords: Any) -> Any:
+        return function(native, *args, **keywords)
+
+    def declines(self, error: Exception) -> bool:
+        """Whether this is the compiler's way to refuse a program."""
+        return False
 
     def script(self, failure: Failure) -> Script | None:
         """The content of a repro.py, which needs only the compiler."""
         return None
+
+
+class Dialect:
+    """What edits need to know of the compiler's own operators, whose prefixes are `dialects`."""
+
+    dialects: tuple[str, ...] = ()
 
     def schema(self, op: str, graph: Graph) -> Schema | None:
         """The compiler's own description of an operator, which lets edits vary one that has no model."""
@@ -127,26 +173,9 @@ class Compiler(ABC):
         """Edits that only this compiler has, such as of the opset: for each name, its variants."""
         return {}
 
-    def interface(self, native: Native) -> Interface:
-        return Interface({"main": ""})
 
-    def objection(self, native: Native) -> Objection | None:
-        return None
-
-    def form_of(self, native: Native) -> str | None:
-        """For an adapter with several forms."""
-        return None
-
-    def runs(self, program: Program) -> bool:
-        """False where the evaluator is all the backend that there is."""
-        return True
-
-    def rewrite(self, function: Callable[..., Any], native: Native, *args: Any, **keywords: Any) -> Any:
-        return function(native, *args, **keywords)
-
-    def declines(self, error: Exception) -> bool:
-        """Whether this is the compiler's way to refuse a program."""
-        return False
+class LayerReader:
+    """The Linear layers of a framework's models, for `fuse` and `analyze`."""
 
     def outline(self, value: object) -> LayerOutline | None:
         """For a model that is not a program by itself, such as a module without example inputs."""
@@ -160,9 +189,9 @@ class Compiler(ABC):
         """What such a model computes, on inputs that fit its first layer, with the origins of its fused layers."""
         return None
 
-    def replace_entry(self, original: Native, program: Program) -> Native:
-        """`program` in the place of the entry of `original`, which keeps its kind and attributes."""
-        return self.emit(program)
+
+class Compiler(Translator, Serializer, Runtime, PassRunner, Dialect, LayerReader):
+    """All the jobs, which is what an adapter implements. The last three have defaults throughout."""
 
 
 class Call(NamedTuple):

@@ -5,7 +5,16 @@ from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from fusionverify.adapters.protocol import Adapter, Compiler
+from fusionverify.adapters.protocol import (
+    Adapter,
+    Compiler,
+    Dialect,
+    LayerReader,
+    PassRunner,
+    Runtime,
+    Serializer,
+    Translator,
+)
 from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.ir.ops.schema import ADAPTERS
 
@@ -51,6 +60,31 @@ def adapter_of(form: str) -> Adapter:
 
 
 def compiler(form: str) -> Compiler:
+    """For a caller that needs most of the jobs. The functions below give one each."""
+    return adapter_of(form).compiler
+
+
+def translator(form: str) -> Translator:
+    return adapter_of(form).compiler
+
+
+def serializer(form: str) -> Serializer:
+    return adapter_of(form).compiler
+
+
+def runtime(form: str) -> Runtime:
+    return adapter_of(form).compiler
+
+
+def pass_runner(form: str) -> PassRunner:
+    return adapter_of(form).compiler
+
+
+def dialect(form: str) -> Dialect:
+    return adapter_of(form).compiler
+
+
+def layer_reader(form: str) -> LayerReader:
     return adapter_of(form).compiler
 
 
@@ -69,7 +103,7 @@ def _imported() -> list[Adapter]:
     return [each for each in adapters() if all(sys.modules.get(package) for package in each.packages[:1])]
 
 
-def loaded_compilers() -> list[Compiler]:
+def loaded_layer_readers() -> list[LayerReader]:
     return [adapter.compiler for adapter in _imported() if not adapter.failure()]
 
 

@@ -5,7 +5,14 @@ from pathlib import Path
 
 from fusionverify.adapters.checkpoints import holds_weights, open_checkpoint
 from fusionverify.adapters.protocol import Native
-from fusionverify.adapters.registry import adapter_of, compiler, form_of_file, form_of_object, suffixes
+from fusionverify.adapters.registry import (
+    adapter_of,
+    form_of_file,
+    form_of_object,
+    serializer,
+    suffixes,
+    translator,
+)
 from fusionverify.adapters.subject import Obstacle, Subject, capture, completed
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.limits import check_limits, too_deep
@@ -49,8 +56,11 @@ def form_of(source: object) -> str:
 def read(source: object) -> tuple[str, Native]:
     """A path, a compiler's object or one of our programs, with its form."""
     form = form_of(source)
-    tool = compiler(form)
-    native = tool.read(*split_entry(source)) if isinstance(source, str | os.PathLike) else tool.adopt(source)
+    tool = translator(form)
+    if isinstance(source, str | os.PathLike):
+        native = serializer(form).read(*split_entry(source))
+    else:
+        native = tool.adopt(source)
     return tool.form_of(native) or form, native
 
 
@@ -58,7 +68,7 @@ def files_of(source: str) -> list[Path]:
     """All that reading a program or a checkpoint opens. A folder stands for the files in it."""
     path = split_entry(source)[0]
     if not holds_weights(path):
-        return [path, *compiler(form_of(source)).files(path)]
+        return [path, *serializer(form_of(source)).files(path)]
     checkpoint = open_checkpoint(path)
     beside = checkpoint.path.with_name("config.json")
     return list(dict.fromkeys([path, checkpoint.path, beside, *checkpoint.files.values()]))

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fusionverify.adapters.protocol import Compiler, Native
-from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.protocol import Native, Serializer, Translator
+from fusionverify.adapters.registry import serializer, translator
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.programs import Program
@@ -39,7 +39,7 @@ class Subject(Struct, frozen=True):
         return self if entry == self.entry else replace(self, entry=entry, program=self.others[entry])
 
 
-def _lifted(tool: Compiler, native: Native, entry: str) -> Program | Obstacle:
+def _lifted(tool: Translator, native: Native, entry: str) -> Program | Obstacle:
     try:
         return tool.lift(native, entry)
     except Malformed as defect:
@@ -52,7 +52,7 @@ def _lifted(tool: Compiler, native: Native, entry: str) -> Program | Obstacle:
 
 def capture(form: str, native: Native, whole: bool = True) -> Subject:
     """Lift a native program. Printing and freezing cost more than judging, so they need `whole`."""
-    tool = compiler(form)
+    tool = translator(form)
     interface = tool.interface(native)
     entry, *others = interface.exports or ["main"]
     subject = Subject(
@@ -66,13 +66,16 @@ def capture(form: str, native: Native, whole: bool = True) -> Subject:
 
 
 def completed(subject: Subject, native: Native) -> Subject:
-    tool = compiler(subject.form)
+    tool = serializer(subject.form)
     return replace(
-        subject, frozen=tool.freeze(native), text=tool.show(native), objection=tool.objection(native)
+        subject,
+        frozen=tool.freeze(native),
+        text=tool.show(native),
+        objection=translator(subject.form).objection(native),
     )
 
 
 def file_of(subject: Subject) -> bytes:
     """What is stored. Writing it can cost more than judging."""
-    tool = compiler(subject.form)
-    return subject.frozen if type(tool).freeze is Compiler.freeze else tool.write(tool.thaw(subject.frozen))
+    tool = serializer(subject.form)
+    return subject.frozen if type(tool).freeze is Serializer.freeze else tool.write(tool.thaw(subject.frozen))

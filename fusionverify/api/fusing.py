@@ -6,8 +6,16 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from fusionverify import epilogue as epilogue_fusion
-from fusionverify.adapters.protocol import Compiler
-from fusionverify.adapters.registry import adapters, compiler, form_of_file, form_of_object, loaded_compilers
+from fusionverify.adapters.protocol import LayerReader
+from fusionverify.adapters.registry import (
+    adapters,
+    form_of_file,
+    form_of_object,
+    layer_reader,
+    loaded_layer_readers,
+    serializer,
+    translator,
+)
 from fusionverify.adapters.sources import form_of, split_entry
 from fusionverify.ir.errors import Declined, Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph
@@ -29,7 +37,7 @@ from fusionverify.trial.supplied import Supplied
 
 
 def _lifted(program: object, partial: bool = False) -> Program:
-    tool = compiler(form_of_object(program))
+    tool = translator(form_of_object(program))
     try:
         lifted = tool.lift(tool.adopt(program))
         check_modelled(lifted, partial)
@@ -49,7 +57,7 @@ def fuse_reduction_epilogue(program: Any, reduction: str = "reduce", epilogue: s
     if not isinstance(lifted, Loops):
         raise UsageError("fuse_reduction_epilogue takes a loop program or a PrimFunc, and got a graph")
     fused = epilogue_fusion.fuse_reduction_epilogue(lifted, reduction, epilogue)
-    return compiler(form_of_object(program)).replace_entry(program, fused)
+    return translator(form_of_object(program)).replace_entry(program, fused)
 
 
 def fuse_linear(graph: Any, *, when: Literal["always", "pays"] = "always", batch: int = 1) -> Any:
@@ -58,12 +66,12 @@ def fuse_linear(graph: Any, *, when: Literal["always", "pays"] = "always", batch
     For an `nn.Module`, with or without inputs, the result is a new module.
     Raises `Declined` if there are layers to fuse and every product would overflow or flush to zero.
     """
-    for tool in loaded_compilers():
+    for tool in loaded_layer_readers():
         if outline := tool.outline(graph):
             return outline.rebuilt(fuse_layers(outline.graph, when, batch))
     lifted = as_graph(_lifted(graph, partial=True))
     fused = fuse_layers(lifted, when, batch)
-    return graph if fused is lifted else compiler(form_of_object(graph)).replace_entry(graph, fused)
+    return graph if fused is lifted else translator(form_of_object(graph)).replace_entry(graph, fused)
 
 
 def cost(graph: Any, batch: int = 1) -> Cost:
@@ -74,7 +82,7 @@ def cost(graph: Any, batch: int = 1) -> Cost:
 def write_fused_loops(
     source: str, program: Loops, reduction: str | None, epilogue: str | None, out: Path
 ) -> Verdict:
-    native = compiler(form_of(source)).read(*split_entry(source))
+    native = serializer(form_of(source)).read(*split_entry(source))
     fused = fuse_reduction_epilogue(native, *epilogue_fusion.block_names(program, reduction, epilogue))
     return write_verified(encode(fused, out), out, lambda draft: check_pair(source, draft, Limits()).verdict)
 
@@ -83,7 +91,7 @@ def keeps_the_rest(source: str | None, out: Path) -> bool:
     """Whether both are files of one compiler that can change the layers of a model and nothing else."""
     for adapter in adapters():
         if {Path(source or "").suffix.lower(), out.suffix.lower()} <= set(adapter.suffixes):
-            return adapter.whole_models or type(adapter.compiler).file_outline is not Compiler.file_outline
+            return adapter.whole_models or type(adapter.compiler).file_outline is not LayerReader.file_outline
     return False
 
 
@@ -91,21 +99,23 @@ def write_fused_model(
     source: Path, graph: Graph, out: Path, when: Literal["always", "pays"], batch: int, given: Supplied
 ) -> Verdict:
     """Every node outside the fused chains is kept as it is. With nothing to fuse, the model is copied."""
-    tool = compiler(form_of_file(source))
-    outline = tool.file_outline(source)
+    form = form_of_file(source)
+    outline = layer_reader(form).file_outline(source)
     layers = outline.graph if outline else as_layers(graph)
     fused = fuse_layers(layers, when, batch)
     if outline:
         content = outline.rebuilt(fused)
     else:
-        original = tool.read(source)
-        content = encode(original if fused is layers else tool.replace_entry(original, fused), out)
+        original = serializer(form).read(source)
+        content = encode(
+            original if fused is layers else translator(form).replace_entry(original, fused), out
+        )
 
     def verify(draft: Path) -> Verdict:
         if fused is layers:
             why = "no two Linear layers follow one another" if when == "always" else "no fusion pays"
             return Verdict("declined", "unchanged", why)
-        stored = tool.file_outline(draft)
+        stored = layer_reader(form).file_outline(draft)
         read_back = stored.graph if stored else as_graph(read_model(draft, partial=True).program)
         if read_back.origins() != fused.origins():
             return Verdict("invalid", "interface", "the rank metadata is lost")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.registry import runtime
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.batch import Batch, BatchResult, Job, digest
 from fusionverify.campaign.firing import essence
@@ -40,7 +40,7 @@ class CaseRunner:
         self.target, self.trial = target, trial
         self.result = BatchResult(versions=versions())
         self.deadline = time.monotonic() + batch.seconds
-        self._is_quick = compiler(target.form).is_quick
+        self._is_quick = runtime(target.form).is_quick
 
     def guarded(self, work: Callable[[float], Outcome], grace: float = 0.0, hurried: bool = False) -> Outcome:
         """`work` gets its deadline. An error of ours leaves one case undecided, and the run goes on."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fusionverify.adapters.native import NativeRunner
-from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.registry import compiler, serializer, translator
 from fusionverify.adapters.sources import form_of, load, name_of
 from fusionverify.adapters.subject import Obstacle
 from fusionverify.adapters.target import Target
@@ -54,7 +54,7 @@ def reduce_failure(outcome: Outcome, target: Target, limits: Limits) -> tuple[Ou
         or kind in COSTLY
     ):
         return outcome, ()
-    tool, form = compiler(before.form), before.form
+    form = before.form
     witness = outcome.verdict.witness or {}
 
     def work(deadline: float) -> tuple[Outcome, tuple[str, ...]]:
@@ -70,7 +70,7 @@ def reduce_failure(outcome: Outcome, target: Target, limits: Limits) -> tuple[Ou
                 return verdict.failed and kind_of_failure(verdict) == kind
             return False
 
-        whole = tool.example(tool.thaw(before.frozen))
+        whole = translator(form).example(serializer(form).thaw(before.frozen))
         program, _, effort = limits.supplied.applied(whole, whole, Effort())
         seen = {
             port.name: np.shape(witness[port.name])

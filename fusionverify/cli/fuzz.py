@@ -119,7 +119,7 @@ def fuzz(
 
 
 def _targets(names: list[str], form: str | None, strategy: str | None, sources: list[str]) -> list["Target"]:
-    from fusionverify.adapters.registry import compiler
+    from fusionverify.adapters.registry import translator
     from fusionverify.adapters.targets import resolve
     from fusionverify.strategies.nearby import examples_of, near
 
@@ -133,7 +133,7 @@ def _targets(names: list[str], form: str | None, strategy: str | None, sources: 
     examples = examples_of(near(*sources, *further))
     own = examples[0].form
     targets = resolve([name for name in names if name not in further] or ["*"], form or own)
-    is_ours = not compiler(own).has_checker
+    is_ours = not translator(own).has_checker
     fitting = [t for t in targets if t.form == own or (is_ours and (len(targets) == 1 or form == t.form))]
     if not fitting:
         raise UsageError(

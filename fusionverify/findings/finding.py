@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from fusionverify.adapters.registry import adapters, compiler
+from fusionverify.adapters.registry import adapters, translator
 from fusionverify.adapters.subject import Obstacle, Subject
 from fusionverify.adapters.target import Target, location_of
 from fusionverify.findings.guards import Guard
@@ -140,7 +140,7 @@ def evidence(
 ) -> Evidence:
     verdict, before, after, step = outcome
     program = case if isinstance(case, Program) else before.program if before else case
-    if before and program is not case and compiler(before.form).lifts_back:
+    if before and program is not case and translator(before.form).lifts_back:
         program = None
     if step and isinstance(program, Loops):
         program = Scheduled(program, (step,))

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from fusionverify.adapters.arrays import npz
-from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.registry import pass_runner, serializer, translator
 from fusionverify.adapters.scripts import ARRAYS, Element, Failure, Script, tolerance
 from fusionverify.findings.bugs import error_of
 from fusionverify.findings.finding import Evidence
@@ -24,10 +24,10 @@ def script_for(found: Evidence) -> Script | None:
     finding, before, after, witness = found
     if before is None or not finding.rewrite:
         return None
-    tool, seen = compiler(finding.form), finding.difference
-    return tool.script(
+    form, seen = finding.form, finding.difference
+    return pass_runner(form).script(
         Failure(
-            tool.thaw(before.frozen),
+            serializer(form).thaw(before.frozen),
             finding.rewrite,
             finding.verdict,
             finding.reason,
@@ -39,11 +39,13 @@ def script_for(found: Evidence) -> Script | None:
             msgspec.to_builtins(finding.program.steps[-1])
             if isinstance(finding.program, Scheduled)
             else None,
-            [tool.emit(each) for each in finding.earlier if not isinstance(each, Scheduled)],
+            [translator(form).emit(each) for each in finding.earlier if not isinstance(each, Scheduled)],
             finding.tries,
             finding.end_to_end,
             _written(found),
-            tool.thaw(after.frozen) if after and after.frozen and tool.has_checker else None,
+            serializer(form).thaw(after.frozen)
+            if after and after.frozen and translator(form).has_checker
+            else None,
             finding.fusion,
         )
     )

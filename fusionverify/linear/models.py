@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusionverify.adapters.checkpoints import holds_weights
-from fusionverify.adapters.registry import compiler, form_of_file, form_of_object
+from fusionverify.adapters.registry import form_of_file, form_of_object, serializer, translator
 from fusionverify.adapters.sources import load as load_subject
 from fusionverify.adapters.subject import Obstacle
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
@@ -101,7 +101,7 @@ def load(path: str | os.PathLike[str], activations: str | Sequence[str] = ()) ->
 
 def encode(program: Any, path: Path) -> bytes:
     """One of our programs or a compiler's, in the format that the file's name asks for."""
-    source = compiler(form_of_object(program))
+    source = translator(form_of_object(program))
     native = source.adopt(program)
     if path.suffix.lower() in weight_files.SUFFIXES:
         if not isinstance(graph := source.lift(native), Graph):
@@ -112,10 +112,11 @@ def encode(program: Any, path: Path) -> bytes:
             f"{path}: this format cannot hold the unknown function in a gap; "
             "name it with --activations, or write .safetensors, .npz or .json"
         )
-    tool = compiler(form_of_file(path))
+    form = form_of_file(path)
+    tool = translator(form)
     try:
         made = native if tool is source else tool.emit(source.lift(native))
-        content = tool.write_as(made, path.suffix.lower())
+        content = serializer(form).write_as(made, path.suffix.lower())
     except Unsupported as gap:
         raise UsageError(f"{path}: {gap} cannot be written in this format") from None
     if not content:

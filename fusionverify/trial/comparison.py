@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeBackend, NativeRunner
-from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.registry import compiler, runtime, translator
 from fusionverify.adapters.subject import Obstacle, Subject
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
@@ -117,7 +117,7 @@ class Comparison:
 
     def _backend(self, entry: str, old: Program, new: Program) -> NativeBackend | None:
         if self._native is None or not all(
-            compiler(s.form).runs(p) for s, p in zip(self._sides, (old, new), strict=True)
+            runtime(s.form).runs(p) for s, p in zip(self._sides, (old, new), strict=True)
         ):
             return None
 
@@ -132,7 +132,7 @@ class Comparison:
 
 
 def _is_accepted(subject: Subject) -> bool:
-    return subject.objection is None and compiler(subject.form).has_checker
+    return subject.objection is None and translator(subject.form).has_checker
 
 
 def _heeding(after: Subject, verdict: Verdict, before: Program, backend: NativeBackend | None) -> Verdict:

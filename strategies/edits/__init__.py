@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.registry import dialect
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
@@ -24,7 +24,7 @@ from fusionverify.strategies.space import Space, Trait
 
 
 def _edits(program: Program, form: str) -> Iterator[Edit]:
-    tool = compiler(form)
+    tool = dialect(form)
     if isinstance(program, Loops):
         yield from loop_edits(program)
     else:

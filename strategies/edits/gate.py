@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from fusionverify.adapters.protocol import Feed
-from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.registry import compiler, runtime, translator
 from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
@@ -18,7 +18,7 @@ _SECONDS, _IDLE = 60.0, 5.0
 
 
 def _runs(form: str, native: object, program: Program, natively: bool, open_size: int) -> None:
-    tool = compiler(form)
+    tool = runtime(form)
     fixed = specialise(program, dict.fromkeys(symbolic_sizes(program), open_size))
     ports, _, _, gap = outline(fixed)
     if isinstance(fixed, Loops) and (pair := Pair(fixed, fixed, {})).is_small:
@@ -33,7 +33,7 @@ def _runs(form: str, native: object, program: Program, natively: bool, open_size
 
 def _examine(request: tuple[str, Program, bool]) -> Program | None:
     form, program, natively = request
-    tool = compiler(form)
+    tool = translator(form)
     try:
         native = tool.emit(program)
         if tool.objection(native):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from fusionverify.adapters.protocol import Compiler
+from fusionverify.adapters.protocol import Dialect
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Constant, Graph, Input, Node
 from fusionverify.ir.inference import typing_of
@@ -53,7 +53,7 @@ _NO_SCHEMA = Schema(1, (), False, {})
 
 
 class NodeEdits:
-    def __init__(self, graph: Graph, tool: Compiler) -> None:
+    def __init__(self, graph: Graph, tool: Dialect) -> None:
         self._graph, self._tool, self._labels = graph, tool, labels(graph)
         self._types = typing_of(graph).types | first_fault(graph).types
 

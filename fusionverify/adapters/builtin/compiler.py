@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fusionverify.adapters.builtin import repro
 from fusionverify.adapters.protocol import Compiler, Runner
-from fusionverify.adapters.registry import compiler
+from fusionverify.adapters.registry import runtime, translator
 from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.ir import storage
 from fusionverify.ir.errors import Unsupported
@@ -63,5 +63,4 @@ class Builtin(Compiler):
     def build(self, native: Program, entry: str = "main") -> Runner:
         if not isinstance(native, Loops):
             raise Unsupported("a graph has no compiler of its own")
-        tvm = compiler("tir")
-        return tvm.build(tvm.emit(native))
+        return runtime("tir").build(translator("tir").emit(native))
