@@ -15,7 +15,7 @@ from benchmarks.allclose import drawn_inputs, natively_close
 from benchmarks.measure import Row
 from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.sources import form_of, load, pair_in
-from fusionverify.adapters.subject import Obstacle
+from fusionverify.adapters.subject import LiftFailure
 from fusionverify.workers import Worker, WorkerDied
 
 _PAIRS = Path(__file__).parent.parent / "tests" / "pairs"
@@ -32,7 +32,7 @@ def _ours(before: Path, after: Path) -> bool | None:
 def _allclose(distribution: str, count: int, before: Path, after: Path) -> bool:
     """A result that does not load or run counts as caught. Inputs that have a default keep it."""
     program, tool = load(before, whole=False).program, compiler(form_of(before))
-    assert not isinstance(program, Obstacle)
+    assert not isinstance(program, LiftFailure)
     if isinstance(program, fv.Graph):
         program = program.with_defaults_fixed([each.name for each in program.defaults])
     draws = [drawn_inputs(program, getattr(np.random.default_rng(k), distribution)) for k in range(count)]

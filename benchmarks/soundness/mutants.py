@@ -18,7 +18,7 @@ from benchmarks.soundness.standard import evaluator_agrees, node_tests
 from fusionverify.adapters.onnx.running import in_onnxruntime, reference
 from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.sources import form_of, pair_in
-from fusionverify.adapters.subject import Obstacle, capture
+from fusionverify.adapters.subject import LiftFailure, capture
 from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.programs import Outline, Port, outline, specialise, symbolic_sizes
@@ -59,7 +59,7 @@ def _outline(form: str, native: Any) -> Outline | None:
     try:
         found = (
             None
-            if isinstance(program, Obstacle)
+            if isinstance(program, LiftFailure)
             else outline(specialise(program, dict.fromkeys(symbolic_sizes(program), 2)))
         )
     except (Malformed, Unsupported):

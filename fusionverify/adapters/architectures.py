@@ -31,7 +31,7 @@ class Conversion(NamedTuple):
     apply: Callable[[Mapping[str, Array]], dict[str, Array]]
 
 
-class Reading(NamedTuple):
+class LoadPlan(NamedTuple):
     """How a checkpoint is loaded. `stored` gives the tensor of each parameter that is only renamed."""
 
     stored: dict[str, str]
@@ -54,7 +54,7 @@ class Architecture(ABC):
     is_headless = False
 
     @abstractmethod
-    def read(self, stored: Shapes) -> Reading: ...
+    def read(self, stored: Shapes) -> LoadPlan: ...
 
     @abstractmethod
     def parameter(self, name: str) -> str | None:

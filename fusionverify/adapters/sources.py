@@ -13,7 +13,7 @@ from fusionverify.adapters.registry import (
     suffixes,
     translator,
 )
-from fusionverify.adapters.subject import Obstacle, Subject, capture, completed
+from fusionverify.adapters.subject import LiftFailure, Subject, capture, completed
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.limits import check_limits, too_deep
 
@@ -77,7 +77,7 @@ def files_of(source: str) -> list[Path]:
 def load(source: object, whole: bool = True) -> Subject:
     form, native = read(source)
     lifted = capture(form, native, whole=False)
-    if not isinstance(lifted.program, Obstacle):
+    if not isinstance(lifted.program, LiftFailure):
         check_limits(lifted.program, name_of(source, "the program"))
     elif lifted.program.reason == "limit":
         raise too_deep(name_of(source, "the program"))

@@ -12,7 +12,7 @@ from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.programs import Program
 
 
-class Obstacle(NamedTuple):
+class LiftFailure(NamedTuple):
     """Why a native program could not be lifted."""
 
     verdict: Literal["invalid", "unknown"]
@@ -27,11 +27,11 @@ class Subject(Struct, frozen=True):
     """
 
     form: str
-    program: Program | Obstacle
+    program: Program | LiftFailure
     frozen: bytes = b""
     text: str = ""
     entry: str = "main"
-    others: dict[str, Program | Obstacle] = {}
+    others: dict[str, Program | LiftFailure] = {}
     interface: Interface | None = None
     objection: Objection | None = None
 
@@ -39,15 +39,15 @@ class Subject(Struct, frozen=True):
         return self if entry == self.entry else replace(self, entry=entry, program=self.others[entry])
 
 
-def _lifted(tool: Translator, native: Native, entry: str) -> Program | Obstacle:
+def _lifted(tool: Translator, native: Native, entry: str) -> Program | LiftFailure:
     try:
         return tool.lift(native, entry)
     except Malformed as defect:
-        return Obstacle("invalid", defect.reason, defect.detail)
+        return LiftFailure("invalid", defect.reason, defect.detail)
     except Unsupported as gap:
-        return Obstacle("unknown", "not-modelled", f"{gap} is not modelled")
+        return LiftFailure("unknown", "not-modelled", f"{gap} is not modelled")
     except RecursionError:
-        return Obstacle("unknown", "limit", "the program is past the limit on nesting depth")
+        return LiftFailure("unknown", "limit", "the program is past the limit on nesting depth")
 
 
 def capture(form: str, native: Native, whole: bool = True) -> Subject:

@@ -75,7 +75,7 @@ def _close_lanes(token: str) -> None:
         held.close()
 
 
-class _Sealed:
+class _PickledCall:
     """A call that is made when it is unpickled. The scheduler sees only bytes, and so need not know of us."""
 
     def __init__(self, function: Callable[..., object], *args: object) -> None:
@@ -116,7 +116,7 @@ class Cluster:
     def submit(self, batch: Batch) -> None:
         import cloudpickle
 
-        sealed = cloudpickle.dumps(_Sealed(_run_batch, self._token, self._job, self._files, batch))
+        sealed = cloudpickle.dumps(_PickledCall(_run_batch, self._token, self._job, self._files, batch))
         self._running[self._client.submit(pickle.loads, sealed, key=f"fusionverify-{uuid.uuid4().hex}")] = (
             batch
         )
@@ -178,7 +178,7 @@ class Cluster:
             with suppress(Exception):
                 self._client.cancel(list(self._running))
                 self._client.run(
-                    pickle.loads, pickle.dumps(_Sealed(_close_lanes, self._token)), on_error="ignore"
+                    pickle.loads, pickle.dumps(_PickledCall(_close_lanes, self._token)), on_error="ignore"
                 )
         self._client.close()
 

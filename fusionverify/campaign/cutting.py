@@ -15,7 +15,7 @@ from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
 from fusionverify.strategies.edits.gate import accepted
-from fusionverify.strategies.edits.repair import Misfit
+from fusionverify.strategies.edits.repair import InapplicableEdit
 from fusionverify.strategies.nearby import Example, examples_of, near
 from fusionverify.trial.attempt import RewriteTrial
 from fusionverify.trial.outcome import Limits
@@ -49,7 +49,7 @@ def _changed(before: Graph, after: Graph) -> Iterator[set[int]]:
 def _parts(graph: Graph, after: Graph, form: str, fires: Callable[[Program], bool]) -> Iterator[Program]:
     for group in _changed(graph, after):
         for _ in range(3):
-            with suppress(Misfit, Malformed, Unsupported):
+            with suppress(InapplicableEdit, Malformed, Unsupported):
                 if (part := accepted(form, part_of(graph, group))) and fires(part):
                     yield part
                     break

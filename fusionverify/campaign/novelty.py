@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fusionverify.adapters.subject import Obstacle
+from fusionverify.adapters.subject import LiftFailure
 from fusionverify.campaign.batch import digest
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import For, Op
@@ -10,12 +10,12 @@ from fusionverify.ir.programs import Program
 from fusionverify.ir.walk import expressions, statements, subexpressions
 
 
-def _features(program: Program | Obstacle) -> Iterator[str]:
+def _features(program: Program | LiftFailure) -> Iterator[str]:
     if isinstance(program, Graph):
         for node in program.nodes:
             yield f"{node.op}{[name for name, _ in node.attrs]}"
             yield from _features(node.program) if node.program else ()
-    elif not isinstance(program, Obstacle):
+    elif not isinstance(program, LiftFailure):
         yield from (f"{each.scope} buffer of rank {len(each.shape)}" for each in program.allocs)
         for stmt in statements(program.body):
             kind = stmt.kind if isinstance(stmt, For) else type(stmt).__name__
@@ -24,5 +24,5 @@ def _features(program: Program | Obstacle) -> Iterator[str]:
             yield from (f"{part.op} {part.dtype}" for part in parts if isinstance(part, Op))
 
 
-def kind_of_result(before: Program | Obstacle, after: Program | Obstacle) -> int:
+def kind_of_result(before: Program | LiftFailure, after: Program | LiftFailure) -> int:
     return digest(sorted(set(_features(after)).difference(_features(before))))

@@ -9,7 +9,7 @@ import numpy as np
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.registry import compiler, serializer, translator
 from fusionverify.adapters.sources import form_of, load, name_of
-from fusionverify.adapters.subject import Obstacle
+from fusionverify.adapters.subject import LiftFailure
 from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import rewrite_of
 from fusionverify.campaign.batch import COSTLY, kind_of_failure
@@ -48,7 +48,7 @@ def reduce_failure(outcome: Outcome, target: Target, limits: Limits) -> tuple[Ou
     before, kind = outcome.before, kind_of_failure(outcome.verdict)
     if (
         before is None
-        or isinstance(before.program, Obstacle)
+        or isinstance(before.program, LiftFailure)
         or before.program.opaque
         or target.is_analyzer
         or kind in COSTLY
@@ -105,7 +105,7 @@ def check_target(before: object, target: Target, limits: Limits, finding: Findin
         )
         return (
             Outcome(Verdict(*case), subject)
-            if isinstance(case, Obstacle)
+            if isinstance(case, LiftFailure)
             else again(trial, finding, case, deadline)
         )
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from fusionverify.adapters.registry import adapters, translator
-from fusionverify.adapters.subject import Obstacle, Subject
+from fusionverify.adapters.subject import LiftFailure, Subject
 from fusionverify.adapters.target import Target, location_of
 from fusionverify.findings.guards import Guard
 from fusionverify.findings.signature import signature
@@ -159,7 +159,7 @@ def evidence(
         rewrite=location_of(target.rewrite),
         fusion=location_of(target.fusion),
         difference=verdict.difference,
-        signature=signature(after.program) if after and not isinstance(after.program, Obstacle) else None,
+        signature=signature(after.program) if after and not isinstance(after.program, LiftFailure) else None,
         replayed=verdict.replayed,
         notes=verdict.notes,
         before=before.text if before else str(case),
@@ -169,7 +169,7 @@ def evidence(
             StoredTensor.of(*item) for item in zip(("before", "after"), verdict.results or (), strict=False)
         ),
         program=None
-        if isinstance(program, Obstacle) or (before and len(before.frozen) > LARGEST_EMBEDDED)
+        if isinstance(program, LiftFailure) or (before and len(before.frozen) > LARGEST_EMBEDDED)
         else program,
         versions=versions(),
     )

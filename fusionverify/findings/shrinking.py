@@ -17,14 +17,14 @@ from fusionverify.ir.programs import Program
 from fusionverify.ir.walk import buffers_read, buffers_written, map_statements, statements
 from fusionverify.strategies.edits import loops
 from fusionverify.strategies.edits.gate import accepted
-from fusionverify.strategies.edits.repair import Misfit, tensor_leaves, with_constants
+from fusionverify.strategies.edits.repair import InapplicableEdit, tensor_leaves, with_constants
 from fusionverify.strategies.edits.tensors import with_sizes
 from fusionverify.trial.reducer import minimise, reductions
 
 Attempt = Callable[[], Program]
 Stage = Callable[..., Iterator[Attempt]]
 _SMALL = 4
-_NO_PROGRAM = (Misfit, Malformed, Unsupported)
+_NO_PROGRAM = (InapplicableEdit, Malformed, Unsupported)
 
 
 def part_of(graph: Graph, kept: Collection[int]) -> Graph:
@@ -39,7 +39,7 @@ def part_of(graph: Graph, kept: Collection[int]) -> Graph:
         if (kind := typing_of(graph).types.get(name)) is None or not all(
             isinstance(n, int) for n in kind.shape
         ):
-            raise Misfit
+            raise InapplicableEdit
         if kind.fixed:
             constants.append(Constant.of(name, np.asarray(kind.fixed()).astype(numpy_type(kind.dtype))))
         else:
@@ -60,7 +60,7 @@ def part_of(graph: Graph, kept: Collection[int]) -> Graph:
         graph, inputs=tuple(inputs), constants=tuple(constants), outputs=tuple(outputs), defaults=defaults
     )
     if not outputs:
-        raise Misfit
+        raise InapplicableEdit
     return part.with_nodes(nodes)
 
 
@@ -140,7 +140,7 @@ def _without_block(program: Loops, name: str) -> Loops:
         b for b in (*program.params, *program.allocs) if b.name in read | written and b not in inner
     )
     if not written:
-        raise Misfit
+        raise InapplicableEdit
     return replace(program, params=params, allocs=inner, body=body)
 
 

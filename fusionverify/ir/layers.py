@@ -63,7 +63,7 @@ def as_layers(graph: Graph) -> Graph:
     graph = _with_plain_bodies(graph)
     if not any(_is_product(node) for node in graph.nodes):
         return graph
-    finder = _Finder(graph)
+    finder = _LayerFinder(graph)
     for node in graph.nodes:
         finder.visit(node)
     return graph.with_weights(finder.transposed).with_nodes(finder.nodes.values())
@@ -94,7 +94,7 @@ def _with_plain_bodies(graph: Graph) -> Graph:
     )
 
 
-class _Finder:
+class _LayerFinder:
     """Needs the shapes of the weights alone, so it also works among operators that are not modelled."""
 
     def __init__(self, graph: Graph) -> None:

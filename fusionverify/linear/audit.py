@@ -48,7 +48,7 @@ class _Calls:
         return as_analysis(result) if role == "analyzer" else result or graph
 
 
-class Audited(NamedTuple):
+class AuditAttempt(NamedTuple):
     """The `Attempt` of an audit. It has no backend."""
 
     graph: Graph
@@ -82,12 +82,12 @@ class AuditTrial:
     def restart(self) -> None:
         self.sandbox.restart()
 
-    def decide(self, case: Case | Subject, deadline: float, without: tuple[str, ...] = ()) -> Audited:
+    def decide(self, case: Case | Subject, deadline: float, without: tuple[str, ...] = ()) -> AuditAttempt:
         if not isinstance(case, Graph):
             raise UsageError("an analyzer is audited on graphs: use strategies.linear_chains()")
         history = [graph for role, graph in self.sandbox.calls if role == "analyzer"]
         with np.errstate(all="ignore"):
-            return Audited(case, *self._audit(case, Effort(patient=False, deadline=deadline)), history)
+            return AuditAttempt(case, *self._audit(case, Effort(patient=False, deadline=deadline)), history)
 
     def _ask(self, role: str, graph: Graph, deadline: float) -> Any:
         return self.sandbox.ask((role, graph), deadline, f"the {role}")

@@ -8,7 +8,7 @@ from fusionverify.adapters.architectures import Architecture, Config, with_label
 from fusionverify.adapters.checkpoints import Checkpoint
 from fusionverify.ir.errors import Unsupported, UsageError, one_line
 from fusionverify.linear.parameters import Parameters
-from fusionverify.linear.presuming import RENUMBERED, Presumed
+from fusionverify.linear.presuming import RENUMBERED, InferredArchitecture
 from fusionverify.linear.updates import LoraAdapter
 
 _INSTALL = "transformers can tell: install fusionverify with its extra, as in pip install '.[lora]'"
@@ -113,7 +113,7 @@ def _presumed(base: Checkpoint, adapter: LoraAdapter, config: Config, why: str) 
         raise UsageError(
             f"{base.path}: the layers of a {kind} model are stored under each other's names; {why}"
         )
-    model = Presumed(base, config, why)
+    model = InferredArchitecture(base, config, why)
     match = _moved(base, adapter, model)
     added = {
         name: adapter.tensors.shapes[key] for name, key in adapter.whole.items() if name not in match.whole
@@ -127,7 +127,9 @@ def _presumed(base: Checkpoint, adapter: LoraAdapter, config: Config, why: str) 
     if added and "model_type" in config:
         config = with_labels(config, next(iter(added.values()))[0])
     return NameMatch(
-        Presumed(base, config, why, added), match.weights, match.whole | {name: name for name in added}
+        InferredArchitecture(base, config, why, added),
+        match.weights,
+        match.whole | {name: name for name in added},
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from fusionverify.adapters.checkpoints import holds_weights
 from fusionverify.adapters.registry import form_of_file, form_of_object, serializer, translator
 from fusionverify.adapters.sources import load as load_subject
-from fusionverify.adapters.subject import Obstacle
+from fusionverify.adapters.subject import LiftFailure
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.files import write_file
 from fusionverify.ir.graph import Graph
@@ -84,7 +84,7 @@ def read_model(source: object, activations: Sequence[str] = (), partial: bool = 
     name = source if is_path else "the program"
     program = load_subject(source, whole=False).program
     try:
-        if isinstance(program, Obstacle):
+        if isinstance(program, LiftFailure):
             raise UsageError(f"{name}: {program.detail}")
         check_modelled(program, partial)
     except Malformed as defect:

@@ -13,7 +13,7 @@ from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import UsageError
 from fusionverify.linear.matching import NameMatch, match_adapter
 from fusionverify.linear.parameters import Parameters, tied_groups
-from fusionverify.linear.presuming import Presumed, square_layout
+from fusionverify.linear.presuming import InferredArchitecture, square_layout
 from fusionverify.linear.updates import LoraAdapter, LoraUpdate, is_adapter, read_adapter
 
 
@@ -106,9 +106,10 @@ def _by_input(base: Parameters, adapter: LoraAdapter, weights: Mapping[str, Lora
     for name in [name for name in weights if name not in known]:
         layout = square_layout(weights[name], adapter, others, model.config)
         if layout is None:
+            why = f"; {model.why}" if isinstance(model, InferredArchitecture) else ""
             raise UsageError(
                 f"{base.path}: cannot tell which way the square {name!r} is stored, since fan_in_fan_out in the "
-                f"adapter's config speaks only for its last layer{f'; {model.why}' if isinstance(model, Presumed) else ''}"
+                f"adapter's config speaks only for its last layer{why}"
             )
         known[name] = layout
     return {name for name, layout in known.items() if layout}
@@ -164,7 +165,7 @@ def _check_complete(plan: Placement) -> None:
     plan.notes.append(f"a {model.name} also has {missing[0]}, which neither the model nor the adapter holds")
 
 
-def _check_untied(plan: Placement, model: Presumed) -> None:
+def _check_untied(plan: Placement, model: InferredArchitecture) -> None:
     for name in (*plan.weights, *plan.whole):
         is_embedding = name in plan.weights and plan.weights[name].is_embedding
         if name in plan.base and model.may_be_tied(name, plan.adapter, is_embedding):
@@ -191,7 +192,7 @@ def place(model: Path, adapter_path: Path, hints: Sequence[str] = ()) -> Placeme
         notes.append(f"the adapter adds what the base model lacks: {', '.join(added[:4])}")
     plan = Placement(base, adapter, weights, biases, whole, _by_input(base, adapter, weights), notes)
     _check_complete(plan)
-    if isinstance(match.architecture, Presumed):
+    if isinstance(match.architecture, InferredArchitecture):
         _check_untied(plan, match.architecture)
     for name, other in match.architecture.aliases.items():
         if name in base and not _end_alike(plan, name, other):

@@ -9,8 +9,8 @@ from fusionverify.adapters.architectures import (
     TIE,
     Architecture,
     Config,
+    LoadPlan,
     ModelLayer,
-    Reading,
     Shapes,
     flattened,
 )
@@ -36,7 +36,7 @@ def _leaf(update: LoraUpdate) -> str:
     return update.module.rpartition(".")[2]
 
 
-class Presumed(Architecture):
+class InferredArchitecture(Architecture):
     """Its parameters are the checkpoint's tensors, with no ties. `why` says why nothing more is known."""
 
     def __init__(self, base: Checkpoint, config: Config, why: str, added: Shapes | None = None) -> None:
@@ -45,7 +45,7 @@ class Presumed(Architecture):
         self.settings = {key: value for key, value in flattened(config) if not key.endswith(TIE)}
         self.ties, self.aliases = {}, {}
 
-    def read(self, stored: Shapes) -> Reading:
+    def read(self, stored: Shapes) -> LoadPlan:
         """Saving a model with its head puts the body under a prefix, and saving it without takes that away."""
         options = [{name: name for name in self.shapes}]
         options += [{name: f"{new}.{name}" for name in self.shapes} for new in _first_parts(stored)]
@@ -53,7 +53,7 @@ class Presumed(Architecture):
             {name: name.removeprefix(f"{old}.") for name in self.shapes} for old in _first_parts(self.shapes)
         ]
         found = [{name: key for name, key in each.items() if key in stored} for each in options]
-        return Reading(max(found, key=len) | found[0], [])
+        return LoadPlan(max(found, key=len) | found[0], [])
 
     def parameter(self, name: str) -> str | None:
         return name if name in self.shapes else None
@@ -72,8 +72,8 @@ class Presumed(Architecture):
         has_new_head = "model_type" in self.config and bool(self._added)
         return has_new_head and parameter.startswith(("lm_head.", "embed_out.", "cls."))
 
-    def with_config(self, config: Config) -> "Presumed":
-        return Presumed(self._base, config, self.why, self._added)
+    def with_config(self, config: Config) -> "InferredArchitecture":
+        return InferredArchitecture(self._base, config, self.why, self._added)
 
     def doubt(self, missing: list[str], extra: list[str]) -> str | None:
         """The loader renames tensors, and fills or ignores heads and buffers. It drops no layer of a block."""

@@ -26,7 +26,7 @@ SUFFIXES = (".npz", ".safetensors")
 _TAKER, _LEFT_OUT = "weight_after_", "array_left_out"
 
 
-class _Remembered(Struct):
+class _WeightsMetadata(Struct):
     """What we store beside the arrays. `origins` is by the position of the layer, from 1."""
 
     activations: list[str] = []
@@ -41,7 +41,7 @@ class WeightsFile(NamedTuple):
 def read_weights(path: Path, activations: Sequence[str] = ()) -> WeightsFile:
     arrays = open_checkpoint(path)
     text = arrays.metadata.get(METADATA)
-    remembered = storage.loads(text, _Remembered, f"{path}: {METADATA}") if text else None
+    remembered = storage.loads(text, _WeightsMetadata, f"{path}: {METADATA}") if text else None
     try:
         arrays.require_all_shards()
         if group := lone_factors(list(arrays)):
@@ -72,7 +72,9 @@ def _read_factors(arrays: Checkpoint, group: Mapping[str, str], activations: Seq
     )
 
 
-def _read_layers(arrays: Checkpoint, given: Sequence[str], remembered: _Remembered | None) -> WeightsFile:
+def _read_layers(
+    arrays: Checkpoint, given: Sequence[str], remembered: _WeightsMetadata | None
+) -> WeightsFile:
     names = named_layers(arrays.shapes, bool(given or remembered))
     weights = [layer[0] for layer in names.layers]
     layers = checked_layers(
@@ -182,7 +184,7 @@ def _names_to_write(graph: Graph) -> dict[str, tuple[str, str]]:
 
 
 def write_weights(graph: Graph, suffix: str) -> bytes:
-    weights, arrays, remembered = graph.weights, dict[str, Array](), _Remembered()
+    weights, arrays, remembered = graph.weights, dict[str, Array](), _WeightsMetadata()
     value, number, names = graph.inputs[0].name, 0, _names_to_write(graph)
     for node in graph.nodes:
         is_gap = (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fusionverify.findings.run import TargetRun
 
 
-class Reach(NamedTuple):
+class TraitCoverage(NamedTuple):
     name: str
     cases: int
     fired: int
@@ -18,16 +18,16 @@ class Reach(NamedTuple):
 class Coverage(NamedTuple):
     """`partners` maps a trait to the others that it was drawn with."""
 
-    traits: list[Reach]
-    pairs: list[Reach]
-    partners: dict[str, list[Reach]]
+    traits: list[TraitCoverage]
+    pairs: list[TraitCoverage]
+    partners: dict[str, list[TraitCoverage]]
 
 
 def coverage(target: TargetRun) -> Coverage:
     names = dict.fromkeys([*target.all_traits, *(key for key in target.traits if "+" not in key)])
-    traits = [Reach(name, *target.traits.get(name, (0, 0))) for name in names]
-    pairs = [Reach(key, *counts) for key, counts in sorted(target.traits.items()) if "+" in key]
-    partners: dict[str, list[Reach]] = {}
+    traits = [TraitCoverage(name, *target.traits.get(name, (0, 0))) for name in names]
+    pairs = [TraitCoverage(key, *counts) for key, counts in sorted(target.traits.items()) if "+" in key]
+    partners: dict[str, list[TraitCoverage]] = {}
     for pair in pairs:
         first, _, second = pair.name.partition("+")
         partners.setdefault(first, []).append(pair._replace(name=second))

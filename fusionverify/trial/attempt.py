@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeRunner
-from fusionverify.adapters.subject import Obstacle, Subject
+from fusionverify.adapters.subject import LiftFailure, Subject
 from fusionverify.adapters.target import Target
 from fusionverify.ir.backend import BackendFailure
 from fusionverify.ir.loops import Loops
@@ -17,7 +17,7 @@ from fusionverify.ir.steps import Case, Scheduled, Step
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.comparison import Comparison
 from fusionverify.trial.outcome import Limits, Outcome
-from fusionverify.trial.rewriter import ELSEWHERE, Recall, Rewrite, Rewriter, Sides
+from fusionverify.trial.rewriter import ELSEWHERE, Rewrite, Rewriter, Sides, SidesRequest
 from fusionverify.trial.sandbox import Sandbox
 
 # Seconds for work of ours in the sandbox, which is not the target's to answer for.
@@ -116,7 +116,9 @@ class _Rewritten:
 
     @cached_property
     def whole(self) -> Sides | Verdict:
-        return self._trial.sandbox.ask(Recall(self.request, self.after), time.monotonic() + _RECALLING, "")
+        return self._trial.sandbox.ask(
+            SidesRequest(self.request, self.after), time.monotonic() + _RECALLING, ""
+        )
 
     def _frozen(self) -> tuple[Subject, Subject]:
         if isinstance(self.whole, Verdict) or self.whole.after is None:
@@ -156,7 +158,7 @@ class Steps:
         return self._decisive.verdict
 
     @property
-    def programs(self) -> Sequence[Program | Obstacle]:
+    def programs(self) -> Sequence[Program | LiftFailure]:
         source, after = self._calls[0].request.source, self._calls[-1].after
         return (source.program if isinstance(source, Subject) else source, after.program) if after else ()
 
@@ -169,7 +171,8 @@ class Steps:
             for call in calls
             if isinstance(call, Rewrite)
             and not isinstance(
-                program := call.source.program if isinstance(call.source, Subject) else call.source, Obstacle
+                program := call.source.program if isinstance(call.source, Subject) else call.source,
+                LiftFailure,
             )
         ]
 

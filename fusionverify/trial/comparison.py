@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeBackend, NativeRunner
 from fusionverify.adapters.registry import compiler, runtime, translator
-from fusionverify.adapters.subject import Obstacle, Subject
+from fusionverify.adapters.subject import LiftFailure, Subject
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program
@@ -88,14 +88,14 @@ class Comparison:
     def _open(self, entry: str) -> Callable[[Stage], Verdict]:
         before, after = (side.at(entry) for side in self._sides)
         old, new, effort = before.program, after.program, self._effort
-        if isinstance(old, Obstacle):
+        if isinstance(old, LiftFailure):
             refusal = (
                 _bad_before(before, BadBefore(old.detail, old.reason))
                 if old.verdict == "invalid"
                 else Verdict(*old)
             )
             return lambda step: refusal
-        if isinstance(new, Obstacle):
+        if isinstance(new, LiftFailure):
             stated, backend, known = Verdict(*new), self._backend(entry, old, old), old
             return lambda step: _heeding(after, stated, known, None if step is Inquiry.decide else backend)
         if entry == self._sides[0].entry:

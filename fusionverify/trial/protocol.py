@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from fusionverify.adapters.subject import Obstacle, Subject
+from fusionverify.adapters.subject import LiftFailure, Subject
 from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Case
 from fusionverify.judge.verdict import Verdict
@@ -18,7 +18,7 @@ class Attempt(Protocol):
     def verdict(self) -> Verdict: ...
 
     @property
-    def programs(self) -> Sequence[Program | Obstacle]:
+    def programs(self) -> Sequence[Program | LiftFailure]:
         """*Before* and *after*, if there is a pair that a backend can run."""
 
     @property

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.protocol import Native
 from fusionverify.adapters.registry import compiler
-from fusionverify.adapters.subject import Obstacle, Subject, capture
+from fusionverify.adapters.subject import LiftFailure, Subject, capture
 from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import rewrite_of
 from fusionverify.ir.errors import one_line
@@ -30,7 +30,7 @@ class Rewrite(NamedTuple):
     without: tuple[str, ...] = ()
 
 
-class Recall(NamedTuple):
+class SidesRequest(NamedTuple):
     """Asks for the two sides of a call in full. Printing and freezing cost more than judging, so they wait for this."""
 
     call: Rewrite
@@ -48,7 +48,7 @@ class Rewriter:
         self._tool, self._function = compiler(target.form), rewrite_of(target)
         self._calls: dict[int, tuple[Native, Native]] = {}
 
-    def __call__(self, request: Rewrite | Recall) -> Sides | Verdict:
+    def __call__(self, request: Rewrite | SidesRequest) -> Sides | Verdict:
         call = request if isinstance(request, Rewrite) else request.call
         try:
             original = (
@@ -71,7 +71,7 @@ class Rewriter:
             return self._tool.thaw(source.frozen) if source.frozen else self._tool.emit(source.program)  # type: ignore[arg-type]
         return self._tool.emit(source)
 
-    def _recall(self, request: Recall, original: Native) -> Sides:
+    def _recall(self, request: SidesRequest, original: Native) -> Sides:
         """*Before* is lifted back from what we emitted, so that a fault of our emitter is not blamed on the target."""
         call, result = request
         before = (
@@ -118,4 +118,4 @@ class Rewriter:
         return Sides(before, replace(after, objection=objection))
 
 
-ELSEWHERE = Obstacle("unknown", "not-emitted", "")
+ELSEWHERE = LiftFailure("unknown", "not-emitted", "")

@@ -44,7 +44,7 @@ def failure_of(error: BaseException, who: str, limits: Limits, is_refusal: bool 
     return Verdict("crashed", reason, f"{who} raised {one_line(error)}", notes=(text,) if text else ())
 
 
-class _Turn(Generic[Request, Reply]):
+class _TimeSlice(Generic[Request, Reply]):
     """The child's side: as many answers as one turn has time for."""
 
     def __init__(
@@ -67,7 +67,7 @@ class _Turn(Generic[Request, Reply]):
         return answers
 
 
-class _Stuck(Exception):
+class _ForkDeadlock(Exception):
     pass
 
 
@@ -83,7 +83,7 @@ class Sandbox(Generic[Request, Reply]):
         self, make: Callable[[Target, Limits], Callable[[Request], Reply]], target: Target, limits: Limits
     ) -> None:
         self._make, self._target, self._limits = make, target, limits
-        self._turn, self._is_forked, self.hurried = _Turn(make, target, limits), True, False
+        self._turn, self._is_forked, self.hurried = _TimeSlice(make, target, limits), True, False
         self._turn.position = mmap.mmap(-1, 1)  # Shared with the child: which request it is working on.
         self._handler = self._turn.handler
         self._worker = Worker(self._turn, MEMORY, guarded=True)
@@ -126,7 +126,7 @@ class Sandbox(Generic[Request, Reply]):
                 self.calls += requests[: len(answers)] if who else ()
                 return dict(enumerate(answers))
             verdict = Verdict("crashed", "hang", f"{who} did not return within {limit:.3g} s")
-        except _Stuck:
+        except _ForkDeadlock:
             self._leave_the_fork(who)
             return self.ask_several(requests, deadline, who)
         except WorkerTimedOut:
@@ -146,7 +146,7 @@ class Sandbox(Generic[Request, Reply]):
         return limit + is_first * 2 * (self._first_call or 0)
 
     def _wait(self, limit: float, deadline: float) -> bool:
-        """Whether the child answers within the limit. Raises `_Stuck` if the fork may be what holds it up."""
+        """Whether the child answers within the limit. Raises `_ForkDeadlock` if the fork may be what holds it up."""
         worker, started = self._worker, time.monotonic()
         if worker.wait(min(2 * _TURN, deadline - started)):
             return True
@@ -164,7 +164,7 @@ class Sandbox(Generic[Request, Reply]):
             if is_asleep and _by_name(self._target):
                 break
         if is_asleep:
-            raise _Stuck
+            raise _ForkDeadlock
         return False
 
     def _leave_the_fork(self, who: str) -> None:
@@ -175,7 +175,7 @@ class Sandbox(Generic[Request, Reply]):
                 f"{who} waits on a lock for ever in its forked process. The likely cause is the fork, which threads "
                 "do not survive: start them on the first call, or use --fusionverify-in-process"
             )
-        turn = _Turn(self._make, target, self._limits)
+        turn = _TimeSlice(self._make, target, self._limits)
         self._worker, self._is_forked = Worker(turn, MEMORY, guarded=True, fresh=True), False
 
 

@@ -18,7 +18,7 @@ from fusionverify.strategies.edits.edit import CATEGORIES, Edit
 from fusionverify.strategies.edits.gate import accepted
 from fusionverify.strategies.edits.loops import loop_edits
 from fusionverify.strategies.edits.nodes import NodeEdits
-from fusionverify.strategies.edits.repair import Misfit
+from fusionverify.strategies.edits.repair import InapplicableEdit
 from fusionverify.strategies.edits.tensors import TensorEdits
 from fusionverify.strategies.space import Space, Trait
 
@@ -92,7 +92,12 @@ class Neighbourhood:
                 for trait in self.edits:
                     if trait.name in chosen and trait.apply:
                         program = trait.apply(program, chosen[trait.name])
-        except (Misfit, Malformed, Unsupported, LookupError):  # An earlier edit may have taken the site away.
+        except (
+            InapplicableEdit,
+            Malformed,
+            Unsupported,
+            LookupError,
+        ):  # An earlier edit may have taken the site away.
             return None
         if isinstance(program, Graph):
             program = _without_unused(program)

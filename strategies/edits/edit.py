@@ -18,7 +18,10 @@ CATEGORIES = (
 
 
 class Edit(NamedTuple):
-    """Each of the `options` is a variant in words, simplest first, with the function that makes it or raises `Misfit`."""
+    """Each of the `options` is a variant in words, simplest first, with the function that makes it.
+
+    That function may raise `InapplicableEdit`.
+    """
 
     site: str
     what: str

@@ -1,4 +1,4 @@
-"""The changes to a graph that the edits are made of. Each repairs what depends on it, or raises `Misfit`."""
+"""The changes to a graph that the edits are made of. Each repairs what depends on it, or raises `InapplicableEdit`."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ from fusionverify.ir.ops import OPERATORS
 from fusionverify.ir.tensors import Shape, Tensor
 from fusionverify.ir.walk import fresh
 from fusionverify.strategies.edits.repair import (
-    Misfit,
+    InapplicableEdit,
     converted,
     first_fault,
     fixed_shape,
@@ -45,12 +45,12 @@ def find(graph: Graph, site: str) -> tuple[int, Node]:
     for at, node in enumerate(graph.nodes):
         if node.output == site:
             return at, node
-    raise Misfit
+    raise InapplicableEdit
 
 
 def type_of(graph: Graph, name: str) -> Tensor:
     if (found := first_fault(graph).types.get(name) or typing_of(graph).types.get(name)) is None:
-        raise Misfit
+        raise InapplicableEdit
     return found
 
 
@@ -140,7 +140,7 @@ def _with_number(op: str, value: float) -> Build:
 
 def _swapped(parts: Assembly, x: str, kind: Tensor) -> str:
     if kind.rank < 2:
-        raise Misfit
+        raise InapplicableEdit
     return parts.node("transpose", x, axes=[*range(kind.rank - 2), kind.rank - 1, kind.rank - 2])
 
 
@@ -197,20 +197,20 @@ def stacked(site: str, graph: Graph) -> Graph:
 def bypassed(site: str, graph: Graph) -> Graph:
     at, node = find(graph, site)
     if node.more or not node.inputs:
-        raise Misfit
+        raise InapplicableEdit
     return repaired(_rewired(with_node(graph, at), site, node.inputs[0]))
 
 
 def returned(name: str, graph: Graph) -> Graph:
     if name in graph.outputs or name not in graph.names():
-        raise Misfit
+        raise InapplicableEdit
     return replace(graph, outputs=(*graph.outputs, name))
 
 
 def used_by(name: str, build: Build, early: bool, graph: Graph) -> Graph:
     parts = Assembly(graph.names())
     if name not in graph.names():
-        raise Misfit
+        raise InapplicableEdit
     result = build(parts, name, Tensor((), ""))
     at = next((k + 1 for k, node in enumerate(graph.nodes) if name in node.outputs), 0)
     return _joined(graph, parts, at if early else len(graph.nodes), [result])

@@ -39,7 +39,7 @@ from fusionverify.ir.walk import (
     variables,
 )
 from fusionverify.strategies.edits.edit import Edit
-from fusionverify.strategies.edits.repair import Misfit
+from fusionverify.strategies.edits.repair import InapplicableEdit
 from fusionverify.strategies.edits.tensors import PAST_A_TILE
 
 Path = tuple[int, ...]
@@ -94,7 +94,7 @@ def with_extents(sizes: Mapping[int, int], program: Loops) -> Loops:
 
 def _extent(name: str, size: int, program: Loops) -> Loops:
     if name not in (found := extents(program)):
-        raise Misfit
+        raise InapplicableEdit
     return with_extents({found[name]: size}, program)
 
 
@@ -132,7 +132,7 @@ def _at(expr: Expr, path: Path, change: Change) -> Expr:
     if not path:
         return change(expr)
     if not isinstance(expr, Op) or path[0] >= len(expr.args):
-        raise Misfit
+        raise InapplicableEdit
     return replace(
         expr, args=tuple(_at(a, path[1:], change) if k == path[0] else a for k, a in enumerate(expr.args))
     )
@@ -143,13 +143,13 @@ def in_value(name: str, part: str, path: Path, kind: Any, change: Change, progra
 
     def checked(expr: Expr) -> Expr:
         if not isinstance(expr, kind):
-            raise Misfit
+            raise InapplicableEdit
         return change(expr)
 
     def in_store(block: Block) -> Block:
         *others, store = getattr(block, part) or [None]
         if not isinstance(store, Store):
-            raise Misfit
+            raise InapplicableEdit
         return replace(block, **{part: (*others, replace(store, value=_at(store.value, path, checked)))})
 
     return _in_block(name, in_store, program)
@@ -173,14 +173,14 @@ def _reindexed(change: Callable[[list[Expr]], Sequence[Expr]], access: Load) -> 
 def _index(axis: int, last: int | None, indices: list[Expr]) -> list[Expr]:
     """0, or counted from the end."""
     if axis >= len(indices):
-        raise Misfit
+        raise InapplicableEdit
     indices[axis] = const(0, indices[axis].dtype) if last is None else op("sub", last, indices[axis])
     return indices
 
 
 def _guarded(axis: int, test: str, block: Block) -> Block:
     if block.where or axis >= len(block.axes):
-        raise Misfit
+        raise InapplicableEdit
     return replace(block, where=op(test, block.axes[axis].binding, 1))
 
 
@@ -197,7 +197,7 @@ def _copied(name: str, early: bool, program: Loops) -> Loops:
     """Another block reads the buffer: right after its writer, or at the end."""
     buffers = all_buffers(program)
     if name not in buffers:
-        raise Misfit
+        raise InapplicableEdit
     source, target = buffers[name], replace(buffers[name], name=fresh("Copy", buffers), scope="global")
     axes = tuple(Axis(Var(f"vc{k}"), "spatial", as_expr(n), Var(f"c{k}")) for k, n in enumerate(source.shape))
     indices = tuple(axis.var for axis in axes)

@@ -19,7 +19,7 @@ Types = dict[str, Tensor]
 Size = TypeVar("Size", bound=int | str)
 
 
-class Misfit(Exception):
+class InapplicableEdit(Exception):
     """The edit has no valid result on this program."""
 
 
@@ -55,7 +55,7 @@ def first_fault(graph: Graph) -> Fault:
 def fixed_shape(types: Mapping[str, Tensor], name: str) -> Shape:
     """An open size counts as 1."""
     if name not in types:
-        raise Misfit
+        raise InapplicableEdit
     return tuple(size if isinstance(size, int) else 1 for size in types[name].shape)
 
 
@@ -81,7 +81,7 @@ def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Grap
     """New shapes for inputs and constants."""
     fixed = {name: tuple(n if isinstance(n, int) else 1 for n in shape) for name, shape in shapes.items()}
     if any(min(shape, default=1) < 1 or math.prod(shape) > _LARGEST for shape in fixed.values()):
-        raise Misfit
+        raise InapplicableEdit
     stored = (each for each in (*graph.constants, *graph.defaults) if each.name in shapes)
     graph = with_constants(graph, {each.name: resized(each.array, fixed[each.name]) for each in stored})
     inputs = (replace(each, shape=tuple(shapes.get(each.name, each.shape))) for each in graph.inputs)
@@ -124,17 +124,17 @@ def feeding(graph: Graph, names: Collection[str]) -> set[str]:
 
 
 def repaired(graph: Graph, pinned: Collection[str] = (), deeply: bool = True) -> Graph:
-    """What is `pinned` is what the edit was about, and stays as it is. Raises `Misfit`."""
+    """What is `pinned` is what the edit was about, and stays as it is. Raises `InapplicableEdit`."""
     for _ in range(_MOST_STEPS):
         fault = first_fault(graph)
         if fault.at == len(graph.nodes):
             return graph
-        mending = _Mending(graph, fault, pinned)
+        mending = _Repair(graph, fault, pinned)
         found = next(itertools.chain(mending.nearby(), mending.further_up() if deeply else ()), None)
         if found is None:
             break
         graph = found
-    raise Misfit
+    raise InapplicableEdit
 
 
 def with_size(shape: Sequence[Size], axis: int, size: Size) -> tuple[Size, ...]:
@@ -146,7 +146,7 @@ def _wider(shape: Sequence[Size]) -> tuple[Size, ...]:
     return (*shape[:2], *(size * 2 if isinstance(size, int) else size for size in shape[2:]))  # type: ignore[arg-type]
 
 
-class _Mending:
+class _Repair:
     def __init__(self, graph: Graph, fault: Fault, pinned: Collection[str]) -> None:
         self._graph, self._fault, self._pinned = graph, fault, pinned
         self._node = node = graph.nodes[fault.at]

@@ -17,7 +17,7 @@ from fusionverify.ir.walk import fresh
 from fusionverify.strategies.edits.edit import Edit
 from fusionverify.strategies.edits.graphs import labels, renamed, type_of, varied
 from fusionverify.strategies.edits.repair import (
-    Misfit,
+    InapplicableEdit,
     feeding,
     first_fault,
     fixed_shape,
@@ -37,13 +37,13 @@ PAST_A_TILE = 17
 
 def _shape_of(graph: Graph, name: str) -> tuple[int | str, ...]:
     if (shape := tensor_leaves(graph).get(name)) is None:
-        raise Misfit
+        raise InapplicableEdit
     return shape
 
 
 def _one_size(name: str, axis: int, size: int | str, graph: Graph) -> Graph:
     if axis >= len(shape := _shape_of(graph, name)):
-        raise Misfit
+        raise InapplicableEdit
     return repaired(with_shapes(graph, {name: with_size(shape, axis, size)}), [name])
 
 
@@ -74,7 +74,7 @@ def with_sizes(sizes: Mapping[int, int], graph: Graph) -> Graph:
 
 def _everywhere(name: str, axis: int, size: int | str, graph: Graph) -> Graph:
     if axis >= len(shape := _shape_of(graph, name)) or not isinstance(old := shape[axis], int):
-        raise Misfit
+        raise InapplicableEdit
     if isinstance(size, int):
         return with_sizes({old: size}, graph) if old > 1 else _one_size(name, axis, size, graph)
     alike = (
@@ -107,7 +107,7 @@ def _trailing(is_added: bool, graph: Graph) -> Graph:
         return changed(entries) if len(entries) == rank - 2 else entries
 
     if rank < 3:
-        raise Misfit
+        raise InapplicableEdit
     shapes = {name: changed(shape) for name, shape in leaves.items() if len(shape) >= rank - 1}
     lists = {
         c.name: np.array(listed(c.array.tolist()))
@@ -125,7 +125,7 @@ def _equalised(site: str, axes: tuple[int, ...], graph: Graph) -> Graph:
     for axis in axes[1:]:
         shape = fixed_shape(first_fault(graph).types, site)
         if max(axes) >= len(shape):
-            raise Misfit
+            raise InapplicableEdit
         graph = next(_grown(graph, site, axis, shape, shape[axes[0]]), graph)
     return graph
 
@@ -135,7 +135,7 @@ def _grown(graph: Graph, site: str, axis: int, shape: Shape, size: int) -> Itera
     for name, old in reversed(tensor_leaves(graph).items()) if step else ():
         for k in sorted(range(len(old)), key=lambda k: k != axis) if name in above else ():
             if isinstance(now := old[k], int):
-                with suppress(Misfit):
+                with suppress(InapplicableEdit):
                     changed = repaired(
                         with_shapes(graph, {name: with_size(old, k, now + step)}), [name], deeply=False
                     )
@@ -161,7 +161,7 @@ def _constant(graph: Graph, name: str) -> Constant:
     for each in (*graph.constants, *graph.defaults):
         if each.name == name:
             return each
-    raise Misfit
+    raise InapplicableEdit
 
 
 def _revalued(name: str, change: Callable[[Array], Any], graph: Graph) -> Graph:
@@ -199,7 +199,7 @@ def _unshared(name: str, sites: Collection[str], change: Callable[[Array], Any],
     copy = replace(_constant(graph, name), name=fresh(name, graph.names()))
     nodes = tuple(renamed(node, {name: copy.name}) if node.output in sites else node for node in graph.nodes)
     if nodes == graph.nodes:
-        raise Misfit
+        raise InapplicableEdit
     return _revalued(copy.name, change, replace(graph, nodes=nodes, constants=(*graph.constants, copy)))
 
 
@@ -210,7 +210,7 @@ def _listed(name: str, values: Any, graph: Graph) -> Graph:
 def _as_input(name: str, has_default: bool, graph: Graph) -> Graph:
     old = _constant(graph, name)
     if old not in graph.constants:
-        raise Misfit
+        raise InapplicableEdit
     return replace(
         graph,
         inputs=(*graph.inputs, Input(name, old.shape, old.dtype)),
@@ -222,7 +222,7 @@ def _as_input(name: str, has_default: bool, graph: Graph) -> Graph:
 def _as_constant(name: str, graph: Graph) -> Graph:
     kind = type_of(graph, name)
     if len(graph.inputs) < 2 or name in graph.weights:
-        raise Misfit
+        raise InapplicableEdit
     return replace(
         graph,
         inputs=tuple(each for each in graph.inputs if each.name != name),
@@ -249,7 +249,7 @@ def _broadcasts(result: Shape) -> dict[str, Shape]:
 
 def _broadcast(site: str, name: str, key: str, graph: Graph) -> Graph:
     if (shape := _broadcasts(fixed_shape(first_fault(graph).types, site)).get(key)) is None:
-        raise Misfit
+        raise InapplicableEdit
     return repaired(with_shapes(graph, {name: shape}), [name], deeply=False)
 
 

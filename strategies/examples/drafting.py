@@ -19,7 +19,7 @@ EPSILON = 1e-5
 _QUARTERS = [n / 4 for n in range(-8, 9) if n not in (0, 4)]
 
 
-class Sketch:
+class ExampleBuilder:
     """Each method returns the name of the new value. Those named for a layer spell it as the form does."""
 
     def __init__(self, form: str, opset: int | None = None) -> None:
@@ -155,7 +155,7 @@ class Sketch:
         return self("onnx.Unsqueeze", x, [axis])
 
 
-Recipe: TypeAlias = Callable[[Sketch], str | Sequence[str]]
+Recipe: TypeAlias = Callable[[ExampleBuilder], str | Sequence[str]]
 """Returns the outputs."""
 
 
@@ -178,7 +178,7 @@ class Recipes:
         graphs = {}
         for recipe, forms, opset in self._entries:
             if form in forms or not forms:
-                draft = Sketch(form, opset if form == "onnx" else None)
+                draft = ExampleBuilder(form, opset if form == "onnx" else None)
                 made = recipe(draft)
                 outputs = [made] if isinstance(made, str) else made
                 graphs[recipe.__name__.replace("_", "-")] = draft.graph(*outputs)

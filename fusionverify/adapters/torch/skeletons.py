@@ -28,8 +28,8 @@ from fusionverify.adapters.architectures import (
     Architecture,
     Config,
     Conversion,
+    LoadPlan,
     ModelLayer,
-    Reading,
     Shapes,
     flattened,
 )
@@ -131,7 +131,7 @@ def _obstacle(layer: Any) -> str | None:
     return None
 
 
-class Skeleton(Architecture):
+class MetaDeviceModel(Architecture):
     def __init__(self, kind: Any, config: Config) -> None:
         self._model = model = _built(kind, config)
         self._state = model.state_dict(keep_vars=True)
@@ -170,7 +170,7 @@ class Skeleton(Architecture):
             return name, None
         return found
 
-    def read(self, stored: Shapes) -> Reading:
+    def read(self, stored: Shapes) -> LoadPlan:
         # Some renamings remember the names that they have seen.
         transforms = copy.deepcopy(self._transforms)
         plain, groups = dict[str, str](), dict[str, list[tuple[str, str]]]()
@@ -189,7 +189,7 @@ class Skeleton(Architecture):
             conversions.append(
                 Conversion(tuple(empty), tuple(targets), partial(self._moved, parameter, group))
             )
-        return Reading(plain, conversions)
+        return LoadPlan(plain, conversions)
 
     def _converted(
         self, first: str, group: Sequence[tuple[str, str]], tensors: Mapping[str, Any]
@@ -246,8 +246,8 @@ class Skeleton(Architecture):
         source = _source(self._model.get_submodule(owner.lstrip(".")).__class__)
         return bool(source) and not re.search(r"self\.shared[(.]|get_input_embeddings\(\)\(", source)
 
-    def with_config(self, config: Config) -> "Skeleton":
-        return self if config == self.config else Skeleton(type(self._model), config)
+    def with_config(self, config: Config) -> "MetaDeviceModel":
+        return self if config == self.config else MetaDeviceModel(type(self._model), config)
 
     def stored_name(self, parameter: str) -> str:
         """As `save_pretrained` names it, which older loaders read too."""
@@ -273,7 +273,7 @@ def _family(kind: Any) -> list[str]:
     return str(kind.__module__).split(".")[:3]
 
 
-def skeletons(config: Config, classes: Sequence[str], task: str | None) -> Iterator[Skeleton]:
+def skeletons(config: Config, classes: Sequence[str], task: str | None) -> Iterator[MetaDeviceModel]:
     """Each class that an adapter may have been trained on, the likeliest first. `classes` are those on record.
 
     Raises `Unsupported` if there is none.
@@ -304,7 +304,7 @@ def skeletons(config: Config, classes: Sequence[str], task: str | None) -> Itera
         if not is_model or _family(found) not in families:
             continue
         try:
-            skeleton = Skeleton(found, config)
+            skeleton = MetaDeviceModel(found, config)
         except Unsupported as error:
             failure = error
             continue

@@ -91,7 +91,7 @@ def _swapped(x: Any) -> Any:
     )
 
 
-class _Follower:
+class _ChainTracer:
     """An engine whose data is a `_Trace`, `_Scores`, or None for anything else."""
 
     def __init__(self) -> None:
@@ -263,8 +263,8 @@ class _Follower:
         return [self._others(args)] * len(results)
 
 
-def _followed(graph: Graph) -> _Follower:
-    follower, values, named = _Follower(), dict[str, Tensor](), 0
+def _followed(graph: Graph) -> _ChainTracer:
+    follower, values, named = _ChainTracer(), dict[str, Tensor](), 0
     makers = {name: node for node in graph.nodes for name in node.outputs}
 
     def unknown(node: Node, gap: Unsupported) -> list[Tensor | None]:
@@ -294,7 +294,7 @@ def _of_layers(products: Sequence[_Multiplication]) -> Iterator[Chain]:
         yield Chain("layers", layers[0].input, last.name, matrices, tuple(each.name for each in layers))
 
 
-def _of_heads(follower: _Follower) -> Iterator[Chain]:
+def _of_heads(follower: _ChainTracer) -> Iterator[Chain]:
     for mixing, scores in follower.forms:
         for head, (query, key) in enumerate(scores.pairs):
             scale = scores.scale or scores.final_scale
