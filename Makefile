@@ -32,6 +32,10 @@ $(VENV)-torch/.ready: pyproject.toml constraints.txt
 test-browser: $(READY)  ## Needs Chromium on PATH.
 	$(BIN)/pytest -q tests/browser
 
+# import-linter compares siblings, and so misses a circle between a module and its package's __init__.py.
+NO_CIRCLES := import graphlib, grimp; graph = grimp.build_graph('fusionverify', cache_dir=None); \
+	graphlib.TopologicalSorter({name: graph.find_modules_directly_imported_by(name) for name in graph.modules}).prepare()
+
 # mypy and import-linter cannot follow the mapping of strategies/, so they read a copy in the installed shape.
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -40,6 +44,7 @@ lint: $(READY)
 	cp -R fusionverify pyproject.toml build/shape/ && cp -R strategies build/shape/fusionverify/
 	cd build/shape && $(abspath $(BIN))/mypy --cache-dir ../mypy -p fusionverify
 	cd build/shape && $(abspath $(BIN))/lint-imports --no-cache
+	cd build/shape && $(abspath $(BIN))/python -c "$(NO_CIRCLES)"
 
 bench: $(READY)  ## BENCH names sections, such as "pairs scaling".
 	$(BIN)/python -m benchmarks $(BENCH)
