@@ -46,7 +46,7 @@ def passes(group: str) -> list[str]:
     return _names(group)
 
 
-class _Expansion(fx.Transformer):  # type: ignore[misc]
+class _LoweringExpander(fx.Transformer):  # type: ignore[misc]
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         is_ours = private.is_lowering(target) or (target is operator.getitem and isinstance(args[0], list))
         return target(*args, **kwargs) if is_ours else super().call_function(target, args, kwargs)
@@ -61,7 +61,7 @@ def runnable(gm: Any) -> Any:
         return gm
     try:
         with private.lowerings_as_operators():
-            expanded = _Expansion(gm).transform()
+            expanded = _LoweringExpander(gm).transform()
         for node in expanded.graph.find_nodes(op="call_method"):
             if node.target == "realize":
                 expanded.graph.erase_node(node)
