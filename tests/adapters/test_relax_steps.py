@@ -155,6 +155,14 @@ def test_cutting_a_pipeline_heeds_its_context_and_is_not_seen_by_its_instruments
     assert seen.count("BindParams") == 1
 
 
+def test_a_change_that_is_itself_a_sequential_is_cut_out_whole():
+    before = product()
+    before["main"] = before["main"].with_attr("num_input", 1)
+    assert steps(lambda: transform.LiftTransformParams()(before)) == ["skipped"]
+    pipeline = Sequential([subtracting, transform.LiftTransformParams()])
+    assert steps(lambda: pipeline(before)) == ["skipped", "refuted"]
+
+
 def test_sizes_are_bound_on_purpose_too():
     n = tvm.tirx.Var("n", "int64")
     assert steps(lambda: transform.BindSymbolicVars({"n": 2})(module(relax.op.exp, (n,)))) == ["skipped"]

@@ -44,10 +44,14 @@ def _name(transform: Any) -> str:
     return str(transform.info.name)
 
 
-def _changes_interface(transform: Any) -> bool:
-    if isinstance(transform, tvm.transform.Sequential):
-        return any(map(_changes_interface, transform.passes))
+def _is_change(transform: Any) -> bool:
     return _name(transform).removeprefix("relax.") in _NEW_INTERFACE
+
+
+def _holds_change(transform: Any) -> bool:
+    """A pass that is itself a change may be a Sequential too, and is not looked into."""
+    is_sequence = isinstance(transform, tvm.transform.Sequential)
+    return _is_change(transform) or (is_sequence and any(map(_holds_change, transform.passes)))
 
 
 def _arity(module: Any) -> int | None:
@@ -100,12 +104,12 @@ class PassWatcher:
     def run_inner(self, transform: Any, module: Any) -> Any:
         """The result of any call, whose changes of the interface are noted."""
         __tracebackhide__ = True
-        if not _changes_interface(transform):
+        if not _holds_change(transform):
             return self._run_pass(transform, module)
         known, before = list(self._changes), copy_module(module)
         after = self._run_pass(transform, module)
         self._changes = known
-        if not isinstance(transform, tvm.transform.Sequential):
+        if _is_change(transform):
             self._note(transform, before, after)
             return after
         try:
@@ -124,14 +128,14 @@ class PassWatcher:
     def _replay(self, sequence: Any, module: Any, to_the_end: bool) -> Any:
         """A Sequential calls its passes inside TVM, unseen. So they run again, as far as the last change."""
         members = list(sequence.passes)
-        while not (to_the_end or _changes_interface(members[-1])):
+        while not (to_the_end or _holds_change(members[-1])):
             members.pop()
         for position, member in enumerate(members, 1):
-            if isinstance(member, tvm.transform.Sequential) and _changes_interface(member):
+            if _holds_change(member) and not _is_change(member):
                 module = self._replay(member, module, to_the_end or position < len(members))
                 continue
             # Inside a Sequential, a pass that the context disables does not run.
             before, module = module, self._run_pass(tvm.transform.Sequential([member]), copy_module(module))
-            if _changes_interface(member):
+            if _is_change(member):
                 self._note(member, before, module)
         return module
