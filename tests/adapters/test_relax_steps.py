@@ -163,6 +163,15 @@ def test_a_change_that_is_itself_a_sequential_is_cut_out_whole():
     assert steps(lambda: pipeline(before)) == ["skipped", "refuted"]
 
 
+@pytest.mark.parametrize(("training", "expected"), [(True, "skipped"), (False, "proved")])
+def test_decomposing_for_inference_is_judged_unless_it_changes_the_mode(training, expected):
+    def build(x, w):
+        normalised = relax.op.nn.batch_norm(x, w, w, w, relax.op.exp(w), axis=1, training=training)
+        return relax.TupleGetItem(normalised, 0)
+
+    assert steps(lambda: transform.DecomposeOpsForInference()(module(build, (2, 2), (2,)))) == [expected]
+
+
 def test_sizes_are_bound_on_purpose_too():
     n = tvm.tirx.Var("n", "int64")
     assert steps(lambda: transform.BindSymbolicVars({"n": 2})(module(relax.op.exp, (n,)))) == ["skipped"]

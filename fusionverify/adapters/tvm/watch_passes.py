@@ -1,11 +1,12 @@
 """A call of a Relax pass as the steps that can be judged.
 
-Some passes are there to change what a function takes or returns. Such a change is cut out of the pipeline that
-makes it, and what the pipeline does before and after the cut is judged as usual.
+Some passes are there to change what a function takes or returns, or the mode of its BatchNorms. Such a change is
+cut out of the pipeline that makes it, and what the pipeline does before and after the cut is judged as usual.
 """
 
 import functools
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import tvm
@@ -27,9 +28,12 @@ _NEW_INTERFACE = (
     "ToMixedPrecision",
     "UpdateParamType",
 )
+# For each way to decompose BatchNorm, the values of its `training` that it overrides. The name that TVM gives
+# the pass for a single function does not tell which of the two it is.
+_NEW_MODE = {"DecomposeOps": {True}, "DecomposeOpsForTraining": {False}, "ApplyDecomposeTo*": {True, False}}
 
 
-class _InterfaceChange(NamedTuple):
+class _IntendedChange(NamedTuple):
     name: str
     before: Any
     after: Any
@@ -44,8 +48,19 @@ def _name(transform: Any) -> str:
     return str(transform.info.name)
 
 
+def _overridden_modes(transform: Any) -> set[bool]:
+    return next((modes for name, modes in _NEW_MODE.items() if fnmatchcase(_name(transform), name)), set())
+
+
+def _modes(module: Any) -> set[bool]:
+    calls: list[Any] = []
+    tvm_ffi.structural_walk(list(module.functions.values()), (tvm.relax.Call, calls.append))
+    norm = tvm.ir.Op.get("relax.nn.batch_norm")
+    return {bool(call.attrs.training) for call in calls if call.op.same_as(norm)}
+
+
 def _is_change(transform: Any) -> bool:
-    return _name(transform).removeprefix("relax.") in _NEW_INTERFACE
+    return _name(transform).removeprefix("relax.") in _NEW_INTERFACE or bool(_overridden_modes(transform))
 
 
 def _holds_change(transform: Any) -> bool:
@@ -78,7 +93,7 @@ class PassWatcher:
 
     def __init__(self, run_pass: Callable[[Any, Any], Any]) -> None:
         self._run_pass = run_pass
-        self._changes: list[_InterfaceChange] = []
+        self._changes: list[_IntendedChange] = []
 
     def run(self, transform: Any, module: Any) -> tuple[Any, list[Call]]:
         """The result of an outermost call, and its steps."""
@@ -102,7 +117,7 @@ class PassWatcher:
         return after, [*skipped, *(each for each in steps if each.outcome != "declined")]
 
     def run_inner(self, transform: Any, module: Any) -> Any:
-        """The result of any call, whose changes of the interface are noted."""
+        """The result of any call, whose intended changes are noted."""
         __tracebackhide__ = True
         if not _holds_change(transform):
             return self._run_pass(transform, module)
@@ -121,8 +136,10 @@ class PassWatcher:
         return after
 
     def _note(self, transform: Any, before: Any, after: Any) -> None:
+        if (overridden := _overridden_modes(transform)) and overridden.isdisjoint(_modes(before)):
+            return
         if not tvm_ffi.structural_equal(before, after):
-            change = _InterfaceChange(_name(transform), before, copy_module(after))
+            change = _IntendedChange(_name(transform), before, copy_module(after))
             self._changes = [*self._changes, change]
 
     def _replay(self, sequence: Any, module: Any, to_the_end: bool) -> Any:
