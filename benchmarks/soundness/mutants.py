@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fusionverify as fv
-from benchmarks.soundness import onnx_mutants, tvm_mutants
+from benchmarks.soundness import onnx_mutants, rungs, tvm_mutants
 from benchmarks.soundness.oracle import Run, agree_in_double, casts_out_of_range, differ, probes
 from benchmarks.soundness.standard import evaluator_agrees, node_tests
 from fusionverify.adapters.onnx.running import in_onnxruntime, reference
@@ -35,7 +35,7 @@ _FIXED_COST = 50
 
 
 class Held(NamedTuple):
-    """`fault` is `false proof`, `false alarm`, or empty.
+    """`fault` is `false proof`, `false alarm`, `rungs disagree`, or empty.
 
     It is `not runnable` for an alarm that no run can check. A proof whose runs differ is `rounding` if they agree in
     a wider type, and `miscompiled` if only a kernel that has no reference is at odds with its definition.
@@ -138,6 +138,8 @@ def hold(number: int, modules: tuple[str, ...] = ()) -> Held:
     effort = Effort(patient=False, deadline=time.monotonic() + 5)
     sides = capture(form, before), capture(form, after)
     verdict = Comparison(*sides, None, effort).decide()
+    if (pair := rungs.concrete(*sides)) and rungs.contradict(found := rungs.answers(*pair, seconds=1)):
+        return Held(name, verdict.noting(str(found)), "rungs disagree")
     is_rejected = verdict.verdict == "invalid" and sides[1].objection
     if is_rejected or (verdict.verdict != "proved" and not verdict.failed):
         return Held(name, verdict)

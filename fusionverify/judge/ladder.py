@@ -7,12 +7,14 @@ Size decides which rungs are worth trying, and never which obligations apply: wh
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace as replace_fields
+from types import UnionType
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
+from fusionverify.ir.programs import Program
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.native.comparison import RunComparison
 from fusionverify.judge.native.ieee import special_difference
@@ -27,17 +29,17 @@ from fusionverify.judge.witnesses.search import Lead
 
 
 class Rung(NamedTuple):
+    """It is for programs of this `form`. With `needs_trace`, it works on elements that were unrolled."""
+
     name: str
-    is_worth: Callable[[Problem], bool]
     answers: Answers
+    is_worth: Callable[[Problem], bool] = lambda problem: True
+    form: type | UnionType = Program
+    needs_trace: bool = False
 
 
-def _is_small(problem: Problem) -> bool:
-    return problem.pair.is_small
-
-
-def _is_large_loops(problem: Problem) -> bool:
-    return isinstance(problem.pair.before, Loops) and not (problem.pair.is_small or problem.pair.gap)
+def _is_large(problem: Problem) -> bool:
+    return not (problem.pair.is_small or problem.pair.gap)
 
 
 def _at_some_elements(problem: Problem) -> Iterator[Answer]:
@@ -46,8 +48,8 @@ def _at_some_elements(problem: Problem) -> Iterator[Answer]:
     check_memory(pair, effort)
     pair.reach(smaller.corners(pair))
     with suppress(OutOfTime):
-        part = replace_fields(problem, effort=effort.share(0.5))
-        for answer in climb(part, [_unlimited(rung) for rung in _ON_SCALARS] if pair.roots else ()):
+        part = replace_fields(problem, effort=effort.share(0.5), is_sample=True)
+        for answer in climb(part, _ON_SCALARS if pair.roots else ()):
             if isinstance(answer, Equal) or (isinstance(answer, Undecided) and answer.is_tested):
                 how = "proved" if isinstance(answer, Equal) else "tested"
                 yield Undecided(f"{len(pair.roots)} elements are {how}", is_tested=True)
@@ -55,28 +57,24 @@ def _at_some_elements(problem: Problem) -> Iterator[Answer]:
             yield answer
 
 
-def _unlimited(rung: Rung) -> Rung:
-    return rung if rung.answers is fingerprint.by_fingerprint else rung._replace(is_worth=lambda _: True)
-
-
 _ON_SCALARS = (
-    Rung("parts", _is_small, forms.by_parts),
-    Rung("forms", _is_small, forms.by_forms),
-    Rung("trials", _is_small, search.by_trials),
-    Rung("cases", _is_small, cases.by_cases),
-    Rung("fingerprint", fingerprint.is_worth_after_forms, fingerprint.by_fingerprint),
-    Rung("solver", _is_small, search.by_solver),
-    Rung("precision", _is_small, search.by_narrowed_trials),
-    Rung("leftovers", _is_small, search.leftovers),
+    Rung("parts", forms.by_parts, needs_trace=True),
+    Rung("forms", forms.by_forms, needs_trace=True),
+    Rung("trials", search.by_trials, needs_trace=True),
+    Rung("cases", cases.by_cases, needs_trace=True),
+    Rung("fingerprint", fingerprint.by_fingerprint, fingerprint.is_worth_after_forms),
+    Rung("solver", search.by_solver, needs_trace=True),
+    Rung("precision", search.by_narrowed_trials, needs_trace=True),
+    Rung("leftovers", search.leftovers, needs_trace=True),
 )
 RUNGS = (
-    Rung("screen", graphs.is_worth_screening, graphs.by_screening),
-    Rung("regions", graphs.is_worth_cutting, graphs.by_regions),
-    Rung("induction", _is_large_loops, extents.by_induction),
-    Rung("small extents", lambda p: _is_large_loops(p) and p.effort.patient, smaller.at_small_extents),
-    Rung("fingerprint", fingerprint.is_worth_before_forms, fingerprint.by_fingerprint),
-    Rung("one element", graphs.is_large_and_undecided, smaller.at_one_element),
-    Rung("some elements", _is_large_loops, _at_some_elements),
+    Rung("screen", graphs.by_screening, graphs.is_worth_screening, Graph),
+    Rung("regions", graphs.by_regions, graphs.is_worth_cutting, Graph),
+    Rung("induction", extents.by_induction, _is_large, Loops),
+    Rung("small extents", smaller.at_small_extents, lambda p: _is_large(p) and p.effort.patient, Loops),
+    Rung("fingerprint", fingerprint.by_fingerprint, fingerprint.is_worth_before_forms),
+    Rung("one element", smaller.at_one_element, graphs.is_large_and_undecided, Graph),
+    Rung("some elements", _at_some_elements, _is_large, Loops),
     *_ON_SCALARS,
 )
 _ON_VALUES = frozenset({Obligation.DEFINED, Obligation.EXACT})
@@ -84,8 +82,12 @@ _ON_VALUES = frozenset({Obligation.DEFINED, Obligation.EXACT})
 
 def climb(problem: Problem, rungs: Sequence[Rung]) -> Iterator[Answer]:
     """The answers in turn. An `Equal` comes only if *after* is also as defined and as exact as *before*."""
+    pair = problem.pair
     for rung in rungs:
-        for answer in rung.answers(problem) if rung.is_worth(problem) else ():
+        applies = isinstance(pair.before, rung.form) and (
+            pair.is_small or problem.is_sample or not rung.needs_trace
+        )
+        for answer in rung.answers(problem) if applies and rung.is_worth(problem) else ():
             if not isinstance(answer, Equal) or answer.shows >= _ON_VALUES:
                 yield answer
             elif (

@@ -39,7 +39,7 @@ Answers: TypeAlias = Callable[["Problem"], Iterator[Answer]]
 class Problem:
     """`decide` sends a smaller pair down the same ladder, and `hints` are the witnesses of such pairs.
 
-    With `solved`, Z3 has found the doubtful elements equal.
+    With `is_sample`, only some elements are traced. With `solved`, Z3 has found the doubtful elements equal.
     """
 
     pair: Pair
@@ -47,6 +47,7 @@ class Problem:
     effort: Effort
     decide: Decide
     regions: Regions | None = None
+    is_sample: bool = False
     solved: bool = False
     is_fingerprinted: bool = False
     hints: list[dict[str, Array]] = field(default_factory=list)

@@ -80,10 +80,11 @@ class RunComparison:
         """After the first come the witnesses of smaller pairs and of regions."""
         pair, regions = self.pair, self._problem.regions
         draws = whole_inputs(pair.inputs, (pair.before, pair.after), self.effort.inputs)
-        tiled = (
-            [_tiled(hint[port.name], port.shape) for port in pair.inputs] for hint in self._problem.hints
+        aimed = (inputs for inputs, _ in (regions.aimed() if regions else ()))
+        hinted = (
+            [tiled(hint[port.name], port.shape) for port in pair.inputs] for hint in self._problem.hints
         )
-        return map(pair.pin, itertools.chain([next(draws)], tiled, regions.aimed() if regions else (), draws))
+        return map(pair.pin, itertools.chain([next(draws)], hinted, aimed, draws))
 
     def _search(self, draws: Iterable[list[Array]], most: int) -> Verdict | None:
         started = time.monotonic()
@@ -305,11 +306,23 @@ class RunComparison:
 
 def screened(problem: Problem) -> Verdict | None:
     """A gross difference, if a run shows one. Our own evaluator is slow, and gets only the first input."""
-    pair, backend = problem.pair, problem.backend
-    if not backend and pair.gap:
+    if (runs := _runs_now(problem)) is None:
         return None
-    runs = Runs(pair, backend or MachineBackend(pair.before, pair.after), problem.effort)
-    return RunComparison(problem, runs, is_proved=False).screen(None if backend else 1)
+    return RunComparison(problem, runs, is_proved=False).screen(None if problem.backend else 1)
+
+
+def replayed(problem: Problem, inputs: list[Array], element: Element, of_part: Verdict) -> Verdict | None:
+    """The witness of a part that computes this very element, if a run of the whole shows it too."""
+    if (runs := _runs_now(problem)) is None or of_part.difference is None:
+        return None
+    return runs.confirm(Candidate(inputs, element, of_part.difference.bound, of_part.reason or "values"))
+
+
+def _runs_now(problem: Problem) -> Runs | None:
+    pair = problem.pair
+    if not problem.backend and pair.gap:
+        return None
+    return Runs(pair, problem.backend or MachineBackend(pair.before, pair.after), problem.effort)
 
 
 def _are_finite(outputs: Iterable[Array]) -> bool:
@@ -333,7 +346,7 @@ def _most_different(old: Sequence[Array], new: Sequence[Array], count: int) -> I
                 yield position, tuple(map(int, np.unravel_index(flat, a.shape)))
 
 
-def _tiled(values: Array, shape: tuple[int, ...]) -> Array:
+def tiled(values: Array, shape: tuple[int, ...]) -> Array:
     places = (np.arange(n) % max(size, 1) for n, size in zip(shape, values.shape, strict=True))
     return np.array(values[np.ix_(*places)])
 

@@ -102,19 +102,19 @@ class Regions:
         return None
 
     def _without_rounding_under_steps(self, regions: list[Change]) -> list[Change]:
-        """A last-bit change moves a floor or a comparison by a whole step, even one that is far downstream."""
+        """A last bit can move a floor by a whole step, or take a root out of its domain, even far downstream."""
         values, places, feeding = self._cutter.values, self._cutter.places, set[str]()
         for node in reversed(self._graphs[1].nodes):
             own = (values[places[name]] for name in node.outputs if name)
             if any(
-                value.constant is None and ("step" in self._cutter.effects[node] or name in feeding)
+                value.constant is None and (self._cutter.effects[node] & {"step", "fail"} or name in feeding)
                 for value, name in zip(own, filter(None, node.outputs), strict=True)
             ):
                 feeding.update(node.inputs)
         excuse = Verdict(
             "tested",
             None,
-            "equal but for a rounded constant, which a later floor, comparison or cast may show",
+            "equal but for a rounded constant, which a later floor, comparison, cast or root may show",
         )
         return [
             r._replace(verdict=excuse) if r.verdict.epsilon and r.tensors[1] in feeding else r
@@ -159,17 +159,27 @@ class Regions:
         risky = any("fail" in self._cutter.effects[node] for node in self._cutter.new_nodes)
         return narrowed or is_coarser(old, new), bool(self._failing or (doubtful and risky))
 
-    def aimed(self) -> Iterator[list[Array]]:
-        """The witnesses of the regions that read the model's inputs."""
+    def aimed(self) -> Iterator[tuple[list[Array], Change]]:
+        """The witnesses of the regions that read the model's inputs, as inputs of the model."""
         names = [each.name for each in self._graphs[0].inputs]
         for region in self._failing[:_MOST_RETRIED]:
-            witness = {
-                region.inputs.get(key): values for key, values in (region.verdict.witness or {}).items()
-            }
+            witness = {region.inputs.get(key): x for key, x in (region.verdict.witness or {}).items()}
             if not witness.keys().isdisjoint(names):
-                yield [
-                    witness.get(name, values).copy() for name, values in zip(names, self._inputs, strict=True)
-                ]
+                yield (
+                    [witness.get(name, x).copy() for name, x in zip(names, self._inputs, strict=True)],
+                    region,
+                )
+
+    def at_the_outputs(self) -> Iterator[tuple[list[Array], int, Verdict]]:
+        """A region that reaches from the inputs to an output has that output's bound on rounding, and its witness."""
+        before, after = self._graphs
+        names, outputs = (
+            {each.name for each in before.inputs},
+            list(zip(before.outputs, after.outputs, strict=True)),
+        )
+        for inputs, region in self.aimed():
+            if region.tensors in outputs and names.issuperset(region.inputs.values()):
+                yield inputs, outputs.index(region.tensors), region.verdict
 
     def blamed(self, found: Verdict) -> Verdict:
         """A difference at the outputs, with the region that it comes from."""

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fusionverify.ir.graph import Graph
-from fusionverify.judge.native.comparison import screened
+from fusionverify.judge.native.comparison import replayed, screened
 from fusionverify.judge.problem import Answer, Problem, Undecided
 from fusionverify.judge.regions import Regions
 from fusionverify.judge.verdict import Verdict
@@ -14,7 +13,7 @@ _WORTH_SCREENING = 10**7
 
 def _is_large(problem: Problem) -> bool:
     pair = problem.pair
-    return isinstance(pair.before, Graph) and not (pair.is_small or pair.before.opaque or pair.after.opaque)
+    return not (pair.is_small or pair.before.opaque or pair.after.opaque)
 
 
 def is_worth_screening(problem: Problem) -> bool:
@@ -44,4 +43,8 @@ def by_regions(problem: Problem) -> Iterator[Answer]:
     regions = Regions.of(problem.pair, problem.backend, problem.effort.share(0.7), problem.decide)
     problem.regions = regions
     if regions:
+        for inputs, position, verdict in regions.at_the_outputs():
+            index = verdict.difference.index if verdict.difference else ()
+            if (found := replayed(problem, inputs, (position, index), verdict)) is not None:
+                yield regions.blamed(found)
         yield (not problem.pair.gap and regions.equal()) or Undecided(regions.summary)

@@ -14,6 +14,7 @@ from fusionverify.ir.programs import Program
 from fusionverify.ir.tensors import Tensor
 from fusionverify.ir.walk import buffers_written, map_expressions, map_statements, rewrite, statements
 from fusionverify.judge.effort import OutOfTime
+from fusionverify.judge.native.comparison import replayed, tiled
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.problem import Problem, Undecided
 from fusionverify.judge.verdict import Equal, Obligation, Verdict
@@ -54,7 +55,7 @@ def _decided(problem: Problem, before: Program, after: Program) -> Verdict:
     return verdict
 
 
-def at_one_element(problem: Problem) -> Iterator[Equal]:
+def at_one_element(problem: Problem) -> Iterator[Equal | Verdict]:
     """If each result depends only on the inputs at its own position, one position stands for all."""
 
     def shrunk(graph: Graph) -> Graph:
@@ -78,6 +79,11 @@ def at_one_element(problem: Problem) -> Iterator[Equal]:
         return
     if (verdict := _decided(problem, old, new)).verdict == "proved":
         yield Equal(verdict.detail, frozenset({Obligation.DEFINED, Obligation.EXACT}), verdict.epsilon or 0.0)
+    elif verdict.difference and verdict.witness:
+        pair, position = problem.pair, verdict.difference.position
+        inputs = [tiled(verdict.witness[port.name], port.shape) for port in pair.inputs]
+        found = replayed(problem, inputs, (position, (0,) * len(pair.outputs[position].shape)), verdict)
+        yield from () if found is None else [found]
 
 
 def at_small_extents(problem: Problem) -> Iterator[Undecided]:
