@@ -29,7 +29,6 @@ from fusionverify.semantics.graphs import run_machine
 from fusionverify.trial.comparison import Comparison
 
 _NO_ANSWER = (Malformed, Unsupported, BadBefore, OutOfTime)
-_SEARCHING = ("trials", "cases", "solver")
 
 
 def concrete(before: Subject, after: Subject) -> tuple[Program, Program] | None:
@@ -50,14 +49,12 @@ def concrete(before: Subject, after: Subject) -> tuple[Program, Program] | None:
     return None
 
 
-def _alone(rung: Rung, before: Program, after: Program, effort: Effort) -> str | None:
+def _alone(rung: Rung, problem: Problem) -> str | None:
     """`equal`, `witness` or None. A searching rung gets every element, and not only those that the forms doubt."""
-    problem = Problem(pair := Pair(before, after, {}), None, effort, decide_part)
-    if rung.name in _SEARCHING:
+    pair, effort = problem.pair, problem.effort
+    if rung.name == "trials":
         _ = problem.narrowed
         problem.doubtful = [*problem.expansion.changed, *pair.traps]
-    if rung.name == "solver" and problem.doubtful:  # It must know that *before* is defined somewhere.
-        list(problem.search.by_trials(problem.doubtful, quick=True))
     for answer in climb(problem, [rung._replace(is_worth=lambda _: True)]):
         if isinstance(answer, Equal):
             check_memory(pair, effort)
@@ -73,12 +70,18 @@ def answers(before: Program, after: Program, seconds: float) -> dict[str, str]:
     """What each rung finds alone, whatever the size of the pair, in this much time."""
     if isinstance(before, Graph) and isinstance(after, Graph):
         before, after = within_ranges(before, after)
-    found, is_traceable = {}, Pair(before, after, {}).is_small
-    for rung in {rung.name: rung for rung in RUNGS}.values():
-        if isinstance(before, rung.form) and (is_traceable or not rung.needs_trace):
+
+    def fresh() -> Problem:
+        effort = Effort(patient=False, deadline=time.monotonic() + seconds)
+        return Problem(Pair(before, after, {}), None, effort, decide_part)
+
+    # The rungs on scalars share one trace.
+    found, traced = {}, None
+    for rung in {rung.name: rung for rung in RUNGS if isinstance(before, rung.form)}.values():
+        problem = (traced := traced or fresh()) if rung.needs_trace else fresh()
+        if problem.pair.is_small or not rung.needs_trace:
             with suppress(*_NO_ANSWER), np.errstate(all="ignore"):
-                effort = Effort(patient=False, deadline=time.monotonic() + seconds)
-                if answer := _alone(rung, before, after, effort):
+                if answer := _alone(rung, problem):
                     found[rung.name] = answer
     return found
 

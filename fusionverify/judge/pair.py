@@ -1,4 +1,4 @@
-"""Two programs of concrete sizes, run symbolically into one record."""
+"""Two programs of concrete sizes, run symbolically into one record, where what they compute alike is one term."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

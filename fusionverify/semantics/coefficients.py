@@ -3,6 +3,9 @@
 Constant factors and addends are kept apart from the fingerprint for as long as they can be joined. When one of
 *after* must go in, it is compared with those of *before*, coefficient by coefficient. If rounding explains the
 difference, that of *before* goes in instead.
+
+So a match shows that *after*, with some constants moved within their allowance, equals *before* exactly. Such a
+value is marked `rounded`, and may not reach a step or the edge of a domain, where its last bit would matter.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""The evaluator of the loop form. It turns a program into closures once, then runs those."""
+"""The evaluator of the loop form. It turns a program into closures once, then runs those.
+
+Statements run in the program's own order. Under a condition on data both branches run, and each store selects between
+its value and the old one, so every cell holds what it would hold on any input.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeAlias

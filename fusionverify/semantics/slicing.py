@@ -1,4 +1,8 @@
-"""The part of a large loop program that computes one element, found by walking the program backwards."""
+"""The part of a large loop program that computes one element, found by walking the program backwards.
+
+`live` always holds the cells whose values the kept stores still need. A store is dropped only if it writes none of
+them, and a range of iterations only if no index in it can reach one.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 

@@ -34,6 +34,8 @@ def _of_each_pattern(pair: Pair, elements: list[Element]) -> list[Element]:
 
 def special_difference(pair: Pair, runs: Runs, exhaustive: bool) -> Verdict | None:
     """It is `unknown` if the evaluator sees a difference that the backend does not show."""
+    if not pair.complete:
+        return _in_whole_runs(pair, runs)
     changed = [element for element, (old, new) in pair.roots.items() if old != new]
     if pair.terms.dtypes.isdisjoint(FLOATS):
         return None
@@ -45,6 +47,25 @@ def special_difference(pair: Pair, runs: Runs, exhaustive: bool) -> Verdict | No
             if found.failed:
                 break
     return found
+
+
+def _in_whole_runs(pair: Pair, runs: Runs) -> Verdict | None:
+    """Each special value in a few places of every input, and then zeros of either sign."""
+    random = np.random.default_rng(0)
+    for special in (*_SPECIAL[:-1], None):
+        inputs = pair.filled(1)
+        for x in (x for x in inputs if x.dtype.name in FLOATS and x.size):
+            x[...] = random.choice([0.0, -0.0] if special is None else [0.0, 1.0, -1.0], x.shape)
+            x.flat[random.integers(0, x.size, 0 if special is None else 1 + x.size // 64)] = special or 0
+        old, new = runs.both(inputs) or ((), ())
+        if isinstance(new, BackendFailure):
+            continue
+        for position, (a, b) in enumerate(zip(old, new, strict=True)):
+            if len(places := np.argwhere(_differ(a, b))):
+                return runs.differing(
+                    Candidate(inputs, (position, tuple(places[0].tolist())), 0.0, "ieee"), old, new
+                )
+    return None
 
 
 def _at(pair: Pair, runs: Runs, element: Element, cone: list[int]) -> Verdict | None:

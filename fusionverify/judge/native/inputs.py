@@ -37,7 +37,7 @@ def _ways(
     constants = sorted(
         {abs(each) for program in programs for each in constants_of(program) if math.isfinite(each) and each}
     )[:64]
-    longest = max((size for port in ports for size in port.shape), default=1)
+    longest = max([1, *(size for port in ports for size in port.shape)])
     precision = min((FLOATS[port.dtype].precision for port in ports if port.dtype in FLOATS), default=53)
 
     def normal(scale: float) -> Fill:

@@ -1,4 +1,8 @@
-"""Cutting two graphs at the tensors that they share. Every cut is judged, so a wrong guess proves nothing."""
+"""Cutting two graphs at the tensors that they share. Every cut is judged, so a wrong guess proves nothing.
+
+Values of *after* are taken in order. One is replaced by its counterpart in *before* only together with a region that
+compares the two, on any values at the region's inputs. If all regions are proved, the outputs are equal by induction.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple

@@ -1,4 +1,7 @@
-"""Proof by trying every case, where both sides are functions of a few small integers, as after a quantisation."""
+"""Proof by trying every case, where both sides are functions of a few small integers, as after a quantisation.
+
+Each shared integer takes every value of its range, independently of the others, which covers all that can occur.
+"""
 
 import math
 from collections.abc import Iterator

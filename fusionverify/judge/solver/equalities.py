@@ -1,4 +1,7 @@
-"""Proving two terms equal, or finding where they differ. This runs in the solver's process."""
+"""Proving two terms equal, or finding where they differ. This runs in the solver's process.
+
+Products of unknowns are first left uninterpreted. That only adds models, so a proof there holds for real products.
+"""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,8 @@
-"""The search for an input on which the two sides differ by more than rounding explains."""
+"""The search for an input on which the two sides differ by more than rounding explains.
+
+Each side's machine result lies within its running error bound of a reference value. So references that are further
+apart than twice both bounds cannot give equal results, in any run.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Shrinking a witness to small, mostly zero values that a person can check by hand."""
+"""Shrinking a witness to small, mostly zero values that a person can check by hand. Each step must still fail."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from fusionverify.judge.witnesses.probe import Probe
 
 _PARTS = 48
 # Each round costs two passes over the probe's terms.
-_WORK = 150_000
+_WORK, _FEWEST_ROUNDS = 150_000, 4
 
 
 def _rounded(values: Array) -> Array:
@@ -36,9 +36,10 @@ def _complexity(values: Array) -> Array:
 
 
 def simplify(probe: Probe, which: int, column: Array) -> Array:
+    if (rounds := _WORK // len(probe.cone)) < _FEWEST_ROUNDS:
+        return column
     column = probe.fitted(column)
     exact = probe.assess(column)[1][which, 0] == 0
-    rounds = _WORK // len(probe.cone)
 
     def still_fails(batch: Array) -> Array:
         hits, bounds, _ = probe.assess(batch)

@@ -1,4 +1,8 @@
-"""Induction on the step of the reductions in which two summaries differ."""
+"""Induction on the step of the reductions in which two summaries differ.
+
+An invariant of the accumulators holds after the first step, is kept by any further step, and implies that the two
+results are equal. Z3 shows each of the three, and none of them mentions an extent.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce

@@ -1,4 +1,7 @@
-"""Each output of a uniform loop program as one term, in which every reduction is a fold."""
+"""Each output of a uniform loop program as one term, in which every reduction is a fold.
+
+The iterations of a nest are independent but for its reductions, so the term at one general point is that of every point.
+"""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
