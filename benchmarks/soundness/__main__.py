@@ -52,6 +52,8 @@ def _labelled(entry: dict[str, str]) -> tuple[str, str]:
         small, large = (rungs.judged(sides[0].form, *each, native) for each in (pair, rungs.tiled(*pair)))
     finally:
         native.close()
+    if small.reason == "not-emitted":
+        return agreement, "not tiled"
     return agreement, "kept" if rungs.keeps(small, large) else f"{small.verdict} becomes {large.verdict}"
 
 

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.registry import compiler
-from fusionverify.adapters.subject import Obstacle, Subject, capture
+from fusionverify.adapters.subject import LiftFailure, Subject, capture
 from fusionverify.ir.dtypes import numpy_type
-from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.ir.errors import Malformed, Unsupported, one_line
 from fusionverify.ir.graph import Graph, Input, Node
 from fusionverify.ir.loops import Axis, Block, Buffer, Const, Expr, For, Load, Loops, Region, Stmt, Store, Var
 from fusionverify.ir.programs import Program, matching_sizes, specialise, symbolic_sizes
@@ -34,7 +34,7 @@ _NO_ANSWER = (Malformed, Unsupported, BadBefore, OutOfTime)
 def concrete(before: Subject, after: Subject) -> tuple[Program, Program] | None:
     """The two programs at small sizes, as the ladder gets them. None unless they make a pair that is modelled."""
     old, new = before.program, after.program
-    if isinstance(old, Obstacle) or isinstance(new, Obstacle):
+    if isinstance(old, LiftFailure) or isinstance(new, LiftFailure):
         return None
     with suppress(*_NO_ANSWER):
         if isinstance(old, Graph) and isinstance(new, Graph):
@@ -177,7 +177,10 @@ def _with_ballast(graph: Graph) -> Graph:
 
 def judged(form: str, before: Program, after: Program, native: NativeRunner) -> Verdict:
     """Written in the compiler's own form, and run on its backend."""
-    sides = [capture(form, compiler(form).emit(side)) for side in (before, after)]
+    try:
+        sides = [capture(form, compiler(form).emit(side)) for side in (before, after)]
+    except Exception as error:
+        return Verdict("unknown", "not-emitted", one_line(error))
     comparison = Comparison(*sides, native, Effort(deadline=time.monotonic() + 30))
     comparison.decide()
     return comparison.confirm()

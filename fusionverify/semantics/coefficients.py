@@ -18,6 +18,7 @@ import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, INTEGERS, Array, Number, widest
 from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.index_maps import IndexMap
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.scalars import REAL_FUNCTIONS, STEPS
 from fusionverify.ir.tensors import Tensor, Tensors
@@ -388,7 +389,7 @@ class Coefficients:
         x, factor = self._factor(x) if op == "add" else (self.settle(x), None)
         return self._scaled(self._inner.reduce(op, x), factor)
 
-    def rearrange(self, move: Callable[..., Array], args: Sequence[Tensor]) -> Any:
+    def rearrange(self, move: IndexMap, args: Sequence[Tensor]) -> Any:
         x = args[0]
         if all(isinstance(arg.data, Computed) for arg in args):
             return self._on_known("rearrange", lambda xs: (move, xs), args)

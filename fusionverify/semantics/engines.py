@@ -8,6 +8,7 @@ import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, Array, Number, numpy_type, widest
 from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.ir.index_maps import IndexMap
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.printing import show_element
@@ -113,7 +114,7 @@ class Elementwise(Generic[V]):
         apply, rows = self._domain.apply, x.data.reshape(-1, x.shape[-1]).tolist()
         return objects([reduce(lambda a, b: apply(op, x.dtype, (a, b)), row) for row in rows], x.shape[:-1])
 
-    def rearrange(self, move: Callable[..., Array], args: Sequence[Tensor]) -> Array:
+    def rearrange(self, move: IndexMap, args: Sequence[Tensor]) -> Array:
         return move(*(arg.data for arg in args))
 
     def gather(self, table: Tensor, indices: Tensor) -> Array:
@@ -143,7 +144,7 @@ class MachineEngine(Machine):
     def reduce(self, op: str, x: Tensor) -> Array:
         return np.asarray(OPERATIONS[op].reduce(self._accumulating(x), -1)).astype(numpy_type(x.dtype))  # type: ignore[attr-defined]
 
-    def rearrange(self, move: Callable[..., Array], args: Sequence[Tensor]) -> Array:
+    def rearrange(self, move: IndexMap, args: Sequence[Tensor]) -> Array:
         return move(*(np.asarray(arg.data) for arg in args))
 
     def gather(self, table: Tensor, indices: Tensor) -> Array:
@@ -213,7 +214,7 @@ class BoundsEngine(Bounds):
         columns = (element_of(whole, x.shape, (..., k)) for k in range(x.shape[-1]))
         return reduce(lambda a, b: self.apply(op, x.dtype, (a, b)), columns)
 
-    def rearrange(self, move: Callable[..., Array], args: Sequence[Tensor]) -> Bounded:
+    def rearrange(self, move: IndexMap, args: Sequence[Tensor]) -> Bounded:
         fields = zip(*(element_of(arg.data, arg.shape, ...)[1:] for arg in args), strict=True)
         return Bounded(args[0].dtype, *(move(*parts) for parts in fields))
 

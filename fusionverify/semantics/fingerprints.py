@@ -17,6 +17,7 @@ import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, INTEGERS, Array, Number, holds, limits, widest
 from fusionverify.ir.errors import Unsupported
+from fusionverify.ir.index_maps import IndexMap
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.scalars import COMPARISONS, STEPS
 from fusionverify.ir.tensors import Tensor, Tensors, broadcast
@@ -352,7 +353,7 @@ class Fingerprints:
             rounded=a.rounded,
         )
 
-    def rearrange(self, move: Callable[..., Array], args: Sequence[Tensor]) -> Print:
+    def rearrange(self, move: IndexMap, args: Sequence[Tensor]) -> Print:
         data = [arg.data for arg in args]
         first = move(*(each.planes[0] for each in data))
         self._admit(np.shape(first))

@@ -7,13 +7,14 @@ floats keep their ends only while they are whole numbers that the type holds, si
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, INTEGERS, Array, Number, bits, holds, stored, widest
+from fusionverify.ir.index_maps import IndexMap
 from fusionverify.ir.indices import is_static
 from fusionverify.ir.loops import Const, Load, Loops, Op
 from fusionverify.ir.scalars import COMPARISONS, DIVISIONS, STEPS
@@ -204,7 +205,7 @@ class RangeEngine:
             return product._replace(partial=a.partial, wrapped=x.dtype not in FLOATS)
         return a._replace(wrapped=False)
 
-    def rearrange(self, move: Callable[..., Array], args: Sequence[Tensor]) -> Range:
+    def rearrange(self, move: IndexMap, args: Sequence[Tensor]) -> Range:
         whole: Range = reduce(Range.either, (arg.data for arg in args))
         return whole._replace()
 

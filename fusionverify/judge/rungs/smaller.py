@@ -1,6 +1,6 @@
 """A large pair at sizes that can be unrolled."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fusionverify.ir.dtypes import INTEGERS, Array, Number
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.index_maps import IndexMap
 from fusionverify.ir.inference import typing_of
 from fusionverify.ir.loops import Buffer, Const, Expr, For, Loops, Stmt
 from fusionverify.ir.programs import Program
@@ -35,7 +36,7 @@ class _OnlyMaps:
 
     def map(self, op: str, dtype: str, args: Sequence[Tensor]) -> None: ...
 
-    def rearrange(self, move: Callable[..., Array], args: Sequence[Tensor]) -> None:
+    def rearrange(self, move: IndexMap, args: Sequence[Tensor]) -> None:
         if len(args) > 1 or not args[0].fixed:
             raise Unsupported("a move")
 
