@@ -17,7 +17,7 @@ test-tvm-0.26:
 	$(PYTHON) -m venv $(VENV)-0.26
 	grep -v '^apache-tvm==' constraints.txt > $(VENV)-0.26/constraints.txt
 	$(VENV)-0.26/bin/pip install --quiet --disable-pip-version-check --constraint $(VENV)-0.26/constraints.txt 'apache-tvm==0.26.*' pytest-xdist --editable .
-	$(VENV)-0.26/bin/pytest -q -n 2 tests/adapters/test_tvm.py tests/semantics/test_against_llvm.py tests/strategies/test_schedules.py tests/epilogue tests/judge/test_pairs.py -k "not onnx"
+	$(VENV)-0.26/bin/pytest -q -n 2 tests/adapters/test_tvm.py tests/adapters/test_relax_steps.py tests/semantics/test_against_llvm.py tests/strategies/test_schedules.py tests/epilogue tests/judge/test_pairs.py -k "not onnx"
 
 # PyTorch is large, so only this target installs it.
 test-torch: $(VENV)-torch/.ready

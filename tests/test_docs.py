@@ -9,6 +9,7 @@ from helpers import ROOT, examples, run_examples
 import fusionverify as fv
 from fusionverify.cli import app
 from fusionverify.ir import limits
+from fusionverify.ir.reasons import Reason
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
@@ -39,6 +40,20 @@ def section(title):
 def test_the_public_names_are_those_of_the_reference(title, module):
     assert sorted(re.findall(r"^\| `(\w+)", section(title), re.MULTILINE)) == sorted(module.__all__)
     assert all(hasattr(module, name) for name in module.__all__)
+
+
+def test_every_documented_reason_and_check_is_in_the_enumeration():
+    reasons = re.search(
+        r"^## Reasons\n(.*?)^#", (ROOT / "docs/verdicts.md").read_text(), re.MULTILINE | re.DOTALL
+    )[1]
+    checks = re.search(
+        r"^\| check \|.*?\n\n", (ROOT / "docs/analyzer.md").read_text(), re.MULTILINE | re.DOTALL
+    )[0]
+    cells = [
+        row.split("|")[k] for text, k in ((reasons, 2), (checks, 1)) for row in text.strip().splitlines()
+    ]
+    listed = set(re.findall(r"`([\w-]+)`", " ".join(cells)))
+    assert len(listed) > 30 and listed <= set(map(str, Reason))
 
 
 def test_the_options_are_those_of_the_reference():

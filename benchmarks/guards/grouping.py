@@ -18,6 +18,7 @@ from fusionverify.findings.finding import Finding
 from fusionverify.findings.guards import Neighbour, missing_guards
 from fusionverify.ir.errors import one_line
 from fusionverify.ir.programs import Program
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.verdict import Verdict
 from fusionverify.strategies.nearby import around, example_of
@@ -40,7 +41,7 @@ def _verdicts(one: Pass, program: Program) -> dict[str, Verdict]:
         try:
             after = result(guard)
         except Exception as error:
-            found[guard] = Verdict("crashed", "exception", f"the rewrite raised {one_line(error)}")
+            found[guard] = Verdict("crashed", Reason.EXCEPTION, f"the rewrite raised {one_line(error)}")
             continue
         if tool.same(after, right):
             found[guard] = Verdict("declined" if tool.same(before, right) else "proved")

@@ -17,6 +17,7 @@ from benchmarks.soundness.mutants import PAIRS, Held, hold, sources
 from benchmarks.soundness.standard import REFUTATIONS, evaluator_agrees, expansions, node_tests
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.sources import load, pair_in
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.verdict import Verdict
 from fusionverify.workers import Worker, WorkerDied
@@ -52,7 +53,7 @@ def _labelled(entry: dict[str, str]) -> tuple[str, str]:
         small, large = (rungs.judged(sides[0].form, *each, native) for each in (pair, rungs.tiled(*pair)))
     finally:
         native.close()
-    if small.reason == "not-emitted":
+    if small.reason == Reason.NOT_EMITTED:
         return agreement, "not tiled"
     return agreement, "kept" if rungs.keeps(small, large) else f"{small.verdict} becomes {large.verdict}"
 
@@ -72,7 +73,7 @@ def _expansion(position: int) -> tuple[str, Verdict]:
     try:
         return name, fv.check(plain, expanded, timeout=20)
     except fv.UsageError as error:
-        return name, Verdict("unknown", "bad-before", str(error))
+        return name, Verdict("unknown", Reason.BAD_BEFORE, str(error))
 
 
 def _explained(name: str) -> str:

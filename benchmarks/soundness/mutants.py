@@ -22,6 +22,7 @@ from fusionverify.adapters.subject import LiftFailure, capture
 from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.programs import Outline, Port, outline, specialise, symbolic_sizes
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.comparison import Comparison
@@ -177,17 +178,17 @@ def hold(number: int, modules: tuple[str, ...] = ()) -> Held:
             return Held(
                 name,
                 verdict,
-                "miscompiled" if fv.check(before, after).reason == "lowering" else "false proof",
+                "miscompiled" if fv.check(before, after).reason == Reason.LOWERING else "false proof",
             )
         if wrong_on and form == "onnx" and agree_in_double(before, after, wrong_on, is_steep):
             return Held(name, verdict, "rounding")
         return Held(name, verdict, "false proof" * bool(wrong_on))
-    if form == "tir" and (verdict.verdict == "invalid" or verdict.reason == "undefined"):
+    if form == "tir" and (verdict.verdict == "invalid" or verdict.reason == Reason.UNDEFINED):
         return Held(name, verdict)  # It is not safe to run, and a run need not show anything.
     # onnxruntime hides a loss of precision, and lacks the newest opsets. The reference evaluator then stands in.
     old, new = (_runner(form, side, ports, outputs) for side in (before, after))
     has_kernels = old and new and any(differ(old, old, each) is not None for each in probes(ports, number))
-    needs_reference = form == "onnx" and (verdict.reason == "precision" or not has_kernels)
+    needs_reference = form == "onnx" and (verdict.reason == Reason.PRECISION or not has_kernels)
     for literally in (False, True)[: 1 + needs_reference]:
         if literally:
             old, new = (_runner(form, side, ports, outputs, literally) for side in (before, after))
@@ -199,5 +200,5 @@ def hold(number: int, modules: tuple[str, ...] = ()) -> Held:
     verdict = fv.check(before, after)
     if verdict.failed and not has_kernels:
         return Held(name, verdict, "not runnable")
-    is_shown = verdict.replayed or compiler(form).objection(after) or verdict.reason == "interface"
+    is_shown = verdict.replayed or compiler(form).objection(after) or verdict.reason == Reason.INTERFACE
     return Held(name, verdict, "false alarm" * (verdict.failed and not is_shown))

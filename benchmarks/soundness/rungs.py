@@ -15,6 +15,7 @@ from fusionverify.ir.errors import Malformed, Unsupported, one_line
 from fusionverify.ir.graph import Graph, Input, Node
 from fusionverify.ir.loops import Axis, Block, Buffer, Const, Expr, For, Load, Loops, Region, Stmt, Store, Var
 from fusionverify.ir.programs import Program, matching_sizes, specialise, symbolic_sizes
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.walk import all_buffers, map_expressions, map_statements, rewrite
 from fusionverify.judge.effort import Effort, OutOfTime
 from fusionverify.judge.inquiry import decide_part
@@ -180,7 +181,7 @@ def judged(form: str, before: Program, after: Program, native: NativeRunner) -> 
     try:
         sides = [capture(form, compiler(form).emit(side)) for side in (before, after)]
     except Exception as error:
-        return Verdict("unknown", "not-emitted", one_line(error))
+        return Verdict("unknown", Reason.NOT_EMITTED, one_line(error))
     comparison = Comparison(*sides, native, Effort(deadline=time.monotonic() + 30))
     comparison.decide()
     return comparison.confirm()

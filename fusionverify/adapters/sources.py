@@ -16,6 +16,7 @@ from fusionverify.adapters.registry import (
 from fusionverify.adapters.subject import LiftFailure, Subject, capture, completed
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.limits import check_limits, too_deep
+from fusionverify.ir.reasons import Reason
 
 
 def split_entry(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -79,7 +80,7 @@ def load(source: object, whole: bool = True) -> Subject:
     lifted = capture(form, native, whole=False)
     if not isinstance(lifted.program, LiftFailure):
         check_limits(lifted.program, name_of(source, "the program"))
-    elif lifted.program.reason == "limit":
+    elif lifted.program.reason == Reason.LIMIT:
         raise too_deep(name_of(source, "the program"))
     return completed(lifted, native) if whole else lifted
 

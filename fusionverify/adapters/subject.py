@@ -10,13 +10,14 @@ from fusionverify.adapters.registry import serializer, translator
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.programs import Program
+from fusionverify.ir.reasons import Reason
 
 
 class LiftFailure(NamedTuple):
     """Why a native program could not be lifted."""
 
     verdict: Literal["invalid", "unknown"]
-    reason: str
+    reason: Reason
     detail: str
 
 
@@ -45,9 +46,9 @@ def _lifted(tool: Translator, native: Native, entry: str) -> Program | LiftFailu
     except Malformed as defect:
         return LiftFailure("invalid", defect.reason, defect.detail)
     except Unsupported as gap:
-        return LiftFailure("unknown", "not-modelled", f"{gap} is not modelled")
+        return LiftFailure("unknown", Reason.NOT_MODELLED, f"{gap} is not modelled")
     except RecursionError:
-        return LiftFailure("unknown", "limit", "the program is past the limit on nesting depth")
+        return LiftFailure("unknown", Reason.LIMIT, "the program is past the limit on nesting depth")
 
 
 def capture(form: str, native: Native, whole: bool = True) -> Subject:

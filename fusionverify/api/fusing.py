@@ -22,6 +22,7 @@ from fusionverify.ir.graph import Graph
 from fusionverify.ir.layers import as_layers
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.inquiry import judge
 from fusionverify.judge.verdict import Verdict
@@ -114,11 +115,11 @@ def write_fused_model(
     def verify(draft: Path) -> Verdict:
         if fused is layers:
             why = "no two Linear layers follow one another" if when == "always" else "no fusion pays"
-            return Verdict("declined", "unchanged", why)
+            return Verdict("declined", Reason.UNCHANGED, why)
         stored = layer_reader(form).file_outline(draft)
         read_back = stored.graph if stored else as_graph(read_model(draft, partial=True).program)
         if read_back.origins() != fused.origins():
-            return Verdict("invalid", "interface", "the rank metadata is lost")
+            return Verdict("invalid", Reason.INTERFACE, "the rank metadata is lost")
         return check_pair(source, draft, Limits(check=600, supplied=given)).verdict
 
     return write_verified(content, out, verify)
@@ -128,7 +129,7 @@ def write_fused_graph(fused: Graph, out: Path) -> None:
     def reads_back(draft: Path) -> Verdict:
         stored = as_graph(read_model(draft).program)
         if list(stored.origins().values()) != list(fused.origins().values()):
-            return Verdict("invalid", "interface", "the rank metadata is lost")
+            return Verdict("invalid", Reason.INTERFACE, "the rank metadata is lost")
         if out.suffix.lower() in weight_files.SUFFIXES:  # Such a file does not record the batch.
             batch = fused.inputs[0].shape[:-1]
             stored = replace(

@@ -22,6 +22,7 @@ from fusionverify.findings.recorder import Recorder
 from fusionverify.findings.run import Run, Tally
 from fusionverify.findings.text import as_line, show_finding
 from fusionverify.ir.errors import UsageError, one_line
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.isolated import check_pair
 from fusionverify.trial.outcome import Limits, Outcome
@@ -80,10 +81,10 @@ class Watch:
                 _REMEMBERED[key] = check_pair(call.before, call.after, self._limits, keep=True, briefly=True)
             return _REMEMBERED[key]
         except UsageError as error:
-            return Outcome(Verdict("unknown", "bad-before", str(error)))
+            return Outcome(Verdict("unknown", Reason.BAD_BEFORE, str(error)))
         except Exception as error:  # Watching must never change the outcome of what it watches.
             return Outcome(
-                Verdict("unknown", "internal-error", f"an error in fusionverify: {one_line(error)}")
+                Verdict("unknown", Reason.INTERNAL_ERROR, f"an error in fusionverify: {one_line(error)}")
             )
 
     def _evidence(self, call: Call, outcome: Outcome) -> Evidence | None:
@@ -103,7 +104,11 @@ class Watch:
             outcome = self._judge(adapter, call)
             self.recorder.record(call.name, outcome.verdict, self._evidence(call, outcome))
             # A program that was too large to judge in time is cut down before it is edited.
-            if self._vary and call.again and (outcome.verdict.passed or outcome.verdict.reason == "timeout"):
+            if (
+                self._vary
+                and call.again
+                and (outcome.verdict.passed or outcome.verdict.reason == Reason.TIMEOUT)
+            ):
                 with suppress(UsageError):  # Not every program can be edited.
                     self._edit(call, call.again)
 

@@ -10,6 +10,7 @@ from fusionverify.campaign.source import Source
 from fusionverify.findings.bugs import error_of
 from fusionverify.findings.finding import Evidence, Finding
 from fusionverify.findings.run import Tally
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.verdict import Verdict
 from fusionverify.strategies.edits import is_edit
 from fusionverify.strategies.space import check_names
@@ -39,7 +40,7 @@ class FailureMode(NamedTuple):
 
 def kind_of_failure(verdict: Verdict | Finding) -> str:
     """Two failures of different kinds are taken for two faults."""
-    if verdict.reason == "exception":
+    if verdict.reason == Reason.EXCEPTION:
         return f"exception: {error_of(verdict.detail)}"
     return "wrong" if verdict.verdict == "refuted" else str(verdict.reason)
 

@@ -12,6 +12,7 @@ from fusionverify.campaign.novelty import kind_of_result
 from fusionverify.findings.finding import versions
 from fusionverify.ir.errors import UsageError, located
 from fusionverify.ir.programs import Program
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.pair import BadBefore
 from fusionverify.judge.verdict import Verdict
@@ -57,11 +58,11 @@ class CaseRunner:
             if self._job.limits.in_process:
                 raise
             return Outcome(
-                Verdict("unknown", "internal-error", f"an error in fusionverify: {located(error)}")
+                Verdict("unknown", Reason.INTERNAL_ERROR, f"an error in fusionverify: {located(error)}")
             )
         finally:
             self.trial.sandbox.hurried = False
-        if outcome.verdict.reason == "timeout" and time.monotonic() > self.deadline:
+        if outcome.verdict.reason == Reason.TIMEOUT and time.monotonic() > self.deadline:
             raise OutOfTime
         return outcome
 
@@ -94,7 +95,7 @@ class CaseRunner:
             nonlocal attempt, natively
             verdict = (attempt := self.trial.decide(case, deadline)).verdict
             natively = (
-                verdict.reason in ("not-modelled", "too-large")
+                verdict.reason in (Reason.NOT_MODELLED, Reason.TOO_LARGE)
                 or (verdict.passed and self._is_run(attempt, key))
                 or (
                     verdict.verdict == "tested"

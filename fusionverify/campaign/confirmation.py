@@ -16,6 +16,7 @@ from fusionverify.campaign.unstable import Instability, investigate
 from fusionverify.findings.blame import guilty_passes
 from fusionverify.findings.end_to_end import tried_end_to_end
 from fusionverify.findings.finding import BY_CHANCE, Finding, evidence
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear.audit import AuditTrial
@@ -61,7 +62,7 @@ class Confirmer:
         runner, trial = self._runner, self._runner.trial
         case, attempt = shrunk.case, seen.attempt
         assert attempt is not None
-        is_hang = seen.verdict.reason == "hang"
+        is_hang = seen.verdict.reason == Reason.HANG
         if is_hang and not attempt.history and case is seen.case:  # That was a fresh process.
             self._keep(shrunk, attempt.explain())
             return seen.verdict
@@ -77,9 +78,9 @@ class Confirmer:
             if self._keep(shrunk._replace(case=case), outcome):
                 return seen.verdict
             why_not = f"{runner.target.end_to_end} does not crash where the passes alone do"
-            return Verdict("unknown", "not-confirmed", why_not)
+            return Verdict("unknown", Reason.NOT_CONFIRMED, why_not)
         if is_hang:  # A machine under load can make any call look like one.
-            return Verdict("unknown", "not-confirmed", "a hang did not recur in a fresh process")
+            return Verdict("unknown", Reason.NOT_CONFIRMED, "a hang did not recur in a fresh process")
         original = runner.guarded(lambda deadline: attempt.explain(), GRACE)
         if not original.verdict.failed:
             return original.verdict
@@ -103,7 +104,7 @@ class Confirmer:
             passes = guilty_passes(target, runner.trial, outcome, runner.deadline + GRACE)
         found = evidence(target, case, outcome, variants, category, passes)
         if outcome.verdict.reason not in COSTLY:
-            judged = partial(runner.verdict, natively=outcome.verdict.reason == "lowering")
+            judged = partial(runner.verdict, natively=outcome.verdict.reason == Reason.LOWERING)
             near = Neighbours(self._source, target.form, judged, partial(runner.fires, passes))
             found = found._replace(finding=replace(found.finding, guards=near.guards(case, variants)))
         kept = tried_end_to_end(target, found, runner.deadline + GRACE)

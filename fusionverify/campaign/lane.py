@@ -19,6 +19,7 @@ from fusionverify.campaign.triage import Triage
 from fusionverify.campaign.trials import trial_for
 from fusionverify.campaign.verdict_cache import VerdictCache
 from fusionverify.ir.programs import Program
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.verdict import Verdict
 from fusionverify.strategies.edits import is_edit
@@ -88,7 +89,7 @@ class _BatchRunner:
         except OutOfTime as late:
             self._result.cut = True
             if late.args and not batch.number and not self._result.tally.cases:
-                self._result.tally.count(Verdict("unknown", "timeout", f"{late}; give the run more"))
+                self._result.tally.count(Verdict("unknown", Reason.TIMEOUT, f"{late}; give the run more"))
         return self._result
 
     def _run_recipes(self, recipes: Iterator[Recipe]) -> None:

@@ -12,6 +12,7 @@ from fusionverify.campaign.known_causes import KnownCauses
 from fusionverify.campaign.shrinking import simpler_recipes
 from fusionverify.campaign.source import Source, as_case
 from fusionverify.findings.finding import BY_CHANCE, BY_HISTORY
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.verdict import Verdict
 from fusionverify.strategies.edits import is_edit, program_of
@@ -35,7 +36,7 @@ class Triage:
             return seen.verdict
         is_edited = any(map(is_edit, shrunk.variants))
         if is_edited and not accepted(self._runner.target.form, program_of(shrunk.case), True):
-            return Verdict("declined", "invalid-case", "the program does not run without the rewrite")
+            return Verdict("declined", Reason.INVALID_CASE, "the program does not run without the rewrite")
         return self._confirmer.confirm(seen, shrunk, self._described(space, recipe, recipe, seen))
 
     def of_draw(self, batch: Batch, seen: CaseResult) -> Verdict:
@@ -62,7 +63,7 @@ class Triage:
         kind = kind_of_failure(seen.verdict)
         alike = [mode for mode in self._known.modes_of(recipe) if mode is None or mode.kind == kind]
         if not alike:
-            return seen.verdict.reason == "hang" and self._known.first_in(recipe) is not None
+            return seen.verdict.reason == Reason.HANG and self._known.first_in(recipe) is not None
         if not all(mode and mode.passes for mode in alike):
             return True
         return not self._runner.verdict(seen.case, seen.natively, self._known.guilty_passes(recipe)).failed

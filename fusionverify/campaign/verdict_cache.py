@@ -4,6 +4,7 @@ import hashlib
 
 import msgspec
 
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.steps import Case
 from fusionverify.judge.verdict import Verdict
 
@@ -30,5 +31,5 @@ class VerdictCache:
         """A failure is not remembered, since what it counts as depends on the causes that are known."""
         is_settled = verdict.passed or verdict.verdict == "declined"
         if isinstance(case, Case) and is_settled and len(self._verdicts) < _MOST_REMEMBERED:
-            detail = verdict.detail if verdict.reason == "refused" else ""
+            detail = verdict.detail if verdict.reason == Reason.REFUSED else ""
             self._verdicts[self._key(case)] = Verdict(verdict.verdict, verdict.reason, detail)

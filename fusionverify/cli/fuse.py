@@ -21,6 +21,7 @@ from fusionverify.cli.models import (
 from fusionverify.cli.options import Json, Shapes, shapes
 from fusionverify.cli.output import say, say_verdict
 from fusionverify.ir.errors import Declined
+from fusionverify.ir.reasons import Reason
 
 if TYPE_CHECKING:
     from fusionverify.linear.models import Model
@@ -49,12 +50,12 @@ def _fuse_model(
 
     graph = as_graph(model.program)
     chains = survey(source, model, when, batch, given.inputs or None, measure)
-    verdict = Verdict("unknown", "not-checked", "a check of a chain did not pass; nothing was written")
+    verdict = Verdict("unknown", Reason.NOT_CHECKED, "a check of a chain did not pass; nothing was written")
     try:
         if chains.exit_code == 0:
             verdict = write_fused_model(Path(source), graph, out, when, batch, given)
     except Declined as refusal:
-        verdict = Verdict("declined", "refused", f"{refusal}; nothing was written")
+        verdict = Verdict("declined", Reason.REFUSED, f"{refusal}; nothing was written")
     show_result(chains, json, verdict)
     if not json:
         say()
@@ -107,7 +108,7 @@ def fuse(
         try:
             verdict = fusing.write_fused_loops(str(source), model.program, reduction, epilogue, out)
         except Declined as refusal:
-            verdict = Verdict("declined", "refused", f"{refusal}; nothing was written")
+            verdict = Verdict("declined", Reason.REFUSED, f"{refusal}; nothing was written")
         say_verdict(str(out), verdict, json)
         return exit_code([verdict.verdict])
     arrays = read_arrays(inputs)[0] if inputs else None

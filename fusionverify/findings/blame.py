@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from fusionverify.adapters.target import Target
+from fusionverify.ir.reasons import Reason
 from fusionverify.trial.outcome import Outcome
 from fusionverify.trial.protocol import Trial
 
@@ -19,7 +20,7 @@ def guilty_passes(target: Target, trial: Trial, outcome: Outcome, deadline: floa
     def passes_without(names: tuple[str, ...]) -> bool:
         attempt = trial.decide(before, deadline, names)
         verdict = attempt.confirm() if natively or attempt.verdict.verdict == "unknown" else attempt.verdict
-        return verdict.passed or verdict.reason == "unchanged"
+        return verdict.passed or verdict.reason == Reason.UNCHANGED
 
     passes, helps = target.passes(), cache(passes_without)
     found = guilty(passes, helps)

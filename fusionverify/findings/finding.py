@@ -148,7 +148,7 @@ def evidence(
         id=finding_id(target.name, list(variants)),
         target=target.name,
         verdict=verdict.verdict,
-        reason=verdict.reason,
+        reason=verdict.reason and str(verdict.reason),
         detail=verdict.detail,
         cause=tuple(variants),
         category=category,

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from fusionverify.findings.bugs import Bug
 from fusionverify.findings.finding import Finding
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.verdict import Name, RegionVerdict, Verdict
 
 Status: TypeAlias = Literal["new", "known", "changed", "fixed"]
@@ -44,7 +45,7 @@ class Tally(Struct):
     def count(self, verdict: Verdict, traits: Sequence[str] = ()) -> None:
         self.cases += 1
         self.verdicts[verdict.verdict] = self.verdicts.get(verdict.verdict, 0) + 1
-        if verdict.reason == "refused" and (verdict.detail in self.refusals or len(self.refusals) < 3):
+        if verdict.reason == Reason.REFUSED and (verdict.detail in self.refusals or len(self.refusals) < 3):
             self.refusals[verdict.detail] = self.refusals.get(verdict.detail, 0) + 1
         if verdict.verdict == "unknown":
             self.undecided[verdict.detail] = self.undecided.get(verdict.detail, 0) + 1

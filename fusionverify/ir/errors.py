@@ -3,6 +3,8 @@
 import traceback
 from pathlib import Path
 
+from fusionverify.ir.reasons import Reason
+
 
 class UsageError(ValueError):
     """A bad argument, flag or input file. The message names the cause."""
@@ -19,7 +21,7 @@ class Unsupported(Exception):
 class Malformed(Exception):
     """The program has a defect that makes it meaningless."""
 
-    def __init__(self, reason: str, detail: str) -> None:
+    def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(reason, detail)
         self.reason = reason
         self.detail = detail

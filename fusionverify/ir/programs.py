@@ -10,6 +10,7 @@ from fusionverify.ir.graph import Graph
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.inference import graph_sizes, specialise_graph, types_of, typing_of
 from fusionverify.ir.loops import Const, Loops, Var
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.sizes import loop_sizes, loop_work, specialise_loops
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.ir.tensors import Tensor
@@ -93,7 +94,7 @@ def matching_sizes(program: Program, concrete: Program, known: Mapping[str, int]
             if isinstance(size, str | Var) and isinstance(value, int):
                 found[size if isinstance(size, str) else size.name] = value
     if missing := [name for name in symbolic_sizes(program) if name not in found]:
-        raise Malformed("interface", f"the size {missing[0]} is new")
+        raise Malformed(Reason.INTERFACE, f"the size {missing[0]} is new")
     return {name: found[name] for name in symbolic_sizes(program)}
 
 

@@ -25,6 +25,7 @@ from fusionverify.ir.index_maps import (
 )
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.loops import Expr, Loops, Var
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.scalars import COMPARISONS, OPERATIONS, compute
 from fusionverify.ir.sizes import bound_sizes, loop_work, specialise_loops
 from fusionverify.ir.symbols import Symbolic, is_symbolic, may_equal
@@ -100,7 +101,7 @@ class Engine(Protocol):
 
 
 def bad_shape(detail: str) -> Malformed:
-    return Malformed("ill-formed", detail)
+    return Malformed(Reason.ILL_FORMED, detail)
 
 
 @lru_cache(4096)

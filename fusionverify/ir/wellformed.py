@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fusionverify.ir.dtypes import DTYPES, FLOATS, INTEGERS
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.loops import Block, Buffer, Const, Expr, For, If, Load, Loops, Stmt, Store, Var
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.scalars import COMPARISONS, SCALARS
 from fusionverify.ir.sizes import loop_sizes
 
@@ -21,7 +22,7 @@ def check_loops(program: Loops) -> None:
 
 
 def _ill_formed(detail: str) -> Malformed:
-    return Malformed("ill-formed", detail)
+    return Malformed(Reason.ILL_FORMED, detail)
 
 
 def check_dtype(dtype: str) -> None:

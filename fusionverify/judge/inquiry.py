@@ -12,6 +12,7 @@ from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program, check_program, matching_sizes, specialise, symbolic_sizes
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort, OutOfTime
 from fusionverify.judge.ladder import Ladder
 from fusionverify.judge.obligations.interface import new_ties, within_ranges
@@ -38,11 +39,11 @@ def decide_part(before: Program, after: Program, effort: Effort) -> Verdict:
     try:
         verdict = inquiry.decide()
     except BadBefore as defect:
-        return Verdict("unknown", "not-modelled", str(defect))
+        return Verdict("unknown", Reason.NOT_MODELLED, str(defect))
     return (
         verdict
         if verdict.verdict != "invalid" or verdict.witness
-        else Verdict("unknown", "not-modelled", verdict.detail)
+        else Verdict("unknown", Reason.NOT_MODELLED, verdict.detail)
     )
 
 
@@ -88,9 +89,9 @@ class Inquiry:
         except Malformed as defect:
             verdict = self._final = Verdict("invalid", defect.reason, defect.detail)
         except Unsupported as gap:
-            verdict = self._final = Verdict("unknown", "not-modelled", f"{gap} is not modelled")
+            verdict = self._final = Verdict("unknown", Reason.NOT_MODELLED, f"{gap} is not modelled")
         except OutOfTime:
-            verdict = self._final = Verdict("unknown", "timeout", "the time limit ran out")
+            verdict = self._final = Verdict("unknown", Reason.TIMEOUT, "the time limit ran out")
         return verdict.noting(*self._notes)
 
     def _decide(self) -> Verdict:
@@ -114,7 +115,7 @@ class Inquiry:
             except (Malformed, Unsupported, BadBefore):
                 continue
             if not pair.gap or tie.is_fixed:
-                raise Malformed("interface", tie.detail)
+                raise Malformed(Reason.INTERFACE, tie.detail)
 
     def _ladder(self, sizes: Mapping[str, int]) -> Ladder | Verdict | BadBefore:
         try:
@@ -158,7 +159,7 @@ class Inquiry:
                 excuses.append(found)
                 continue
             verdict = found if isinstance(found, Verdict) else self._stepped(found, step)
-            if self._open and verdict.reason == "never-defined":
+            if self._open and verdict.reason == Reason.NEVER_DEFINED:
                 excuses.append(verdict)
             elif verdict.failed or not self._open:
                 return verdict.noting(f"at {at}") if at else verdict

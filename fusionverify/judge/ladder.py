@@ -15,17 +15,18 @@ from msgspec.structs import replace
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
-from fusionverify.judge.native.comparison import RunComparison
+from fusionverify.judge.leads import Lead
 from fusionverify.judge.native.ieee import special_difference
 from fusionverify.judge.native.runs import MachineBackend, Runs
 from fusionverify.judge.native.stability import instability
 from fusionverify.judge.obligations.memory import check_concurrency, check_memory
 from fusionverify.judge.problem import Answer, Answers, Problem, Undecided
 from fusionverify.judge.regions import as_one_region
+from fusionverify.judge.run_comparison import RunComparison
 from fusionverify.judge.rungs import cases, extents, fingerprint, forms, graphs, search, smaller
 from fusionverify.judge.verdict import Equal, Obligation, Verdict, contradicted, otherwise, proved
-from fusionverify.judge.witnesses.search import Lead
 
 
 class Rung(NamedTuple):
@@ -160,7 +161,12 @@ class Ladder:
         self._comparison = RunComparison(self._problem, runs, is_proved=equal is not None)
         if (found := self._comparison.compare()) is None or pair.complete:
             return found
-        if equal and found.failed and found.reason not in ("lowering", "undefined") and not self._unread:
+        if (
+            equal
+            and found.failed
+            and found.reason not in (Reason.LOWERING, Reason.UNDEFINED)
+            and not self._unread
+        ):
             return contradicted(f"the pair is proved, and yet {found.detail}")
         return regions.blamed(found) if regions and not equal else found
 
@@ -193,12 +199,12 @@ class Ladder:
             verdict = Verdict("tested", None, "; ".join([*tried, runs.summary, obstacle]))
         elif runs and runs.runs.backend:
             why = runs.runs.obstacle or "before gives NaN or infinity on every input that was tried"
-            verdict = Verdict("unknown", "never-defined", f"{why}; give --shape or --inputs")
+            verdict = Verdict("unknown", Reason.NEVER_DEFINED, f"{why}; give --shape or --inputs")
         elif any(each.is_tested for each in self._undecided):
             verdict = Verdict("tested", None, "; ".join([*tried, obstacle]))
         else:
             detail = "; ".join(filter(None, [*tried, obstacle, runs.runs.obstacle if runs else None]))
-            verdict = Verdict("unknown", "not-modelled" if pair.gap else "too-large", detail)
+            verdict = Verdict("unknown", Reason.NOT_MODELLED if pair.gap else Reason.TOO_LARGE, detail)
         return replace(verdict, regions=regions.listed if regions else ()).noting(
             *(runs.notes if runs else ())
         )

@@ -14,6 +14,7 @@ from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import Outline, Port, Program, dtypes_in, outline
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.scalars import COMPARISONS, STEPS
 from fusionverify.semantics import graphs
 from fusionverify.semantics.accesses import Uncovered
@@ -43,7 +44,7 @@ PARTIAL_OPS = frozenset(
 class BadBefore(Exception):
     """The program that was given to the rewrite is itself malformed."""
 
-    def __init__(self, detail: str, reason: str) -> None:
+    def __init__(self, detail: str, reason: Reason) -> None:
         super().__init__(detail, reason)
         self.detail, self.reason = detail, reason
 
@@ -83,9 +84,9 @@ class Pair:
             old = outline(before)
         new = outline(after)
         if type(before) is not type(after):
-            raise Malformed("interface", "one side is a graph and the other a loop program")
+            raise Malformed(Reason.INTERFACE, "one side is a graph and the other a loop program")
         if change := _interface_change(old, new):
-            raise Malformed("interface", change)
+            raise Malformed(Reason.INTERFACE, change)
         self.inputs, self.outputs, self.work = old.inputs, old.outputs, max(old.work, new.work)
         self.gap = old.gap or new.gap
         scalars = (p.name for p in self.inputs) if isinstance(before, Loops) else ()
@@ -215,7 +216,7 @@ class Pair:
                 op, _, args, payload = self.terms.nodes[term]
                 if op == "undefined" and payload[0] == "unwritten":
                     raise Malformed(
-                        "unwritten", f"{payload[1]} is read unwritten and reaches {self.name(element)}"
+                        Reason.UNWRITTEN, f"{payload[1]} is read unwritten and reaches {self.name(element)}"
                     )
                 stack.extend(args[:1] if op in ("select", "pick") else args)
 

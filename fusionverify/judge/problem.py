@@ -7,14 +7,15 @@ from typing import NamedTuple, TypeAlias
 
 from fusionverify.ir.backend import Backend
 from fusionverify.ir.dtypes import Array
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.expansion import Expansion
+from fusionverify.judge.leads import Lead, Search
 from fusionverify.judge.obligations.defined import Definedness, definedness
 from fusionverify.judge.obligations.exact import Narrowing
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.regions import Decide, Regions
 from fusionverify.judge.verdict import Equal, Verdict
-from fusionverify.judge.witnesses.search import Lead, Search
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.terms import Term
 
@@ -26,7 +27,7 @@ class Undecided(NamedTuple):
     """
 
     because: str
-    reason: str | None = None
+    reason: Reason | None = None
     is_tested: bool = False
 
 

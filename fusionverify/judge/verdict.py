@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from fusionverify.ir.dtypes import Array, Number
 from fusionverify.ir.printing import show_element, show_number
+from fusionverify.ir.reasons import Reason
 
 Name: TypeAlias = Literal["proved", "tested", "declined", "refuted", "invalid", "crashed", "unknown"]
 FAILURES = ("refuted", "invalid", "crashed")
@@ -44,7 +45,7 @@ class Verdict(Struct, frozen=True):
     """The result of comparing two programs. `docs/verdicts.md` says what each field promises."""
 
     verdict: Name
-    reason: str | None = None
+    reason: Reason | None = None
     detail: str = ""
     scope: Literal["shape", "all-extents"] | None = None
     modulo: str | None = None
@@ -138,4 +139,4 @@ def proved(equal: Equal, met: Collection[Obligation]) -> Verdict | None:
 
 def contradicted(detail: str) -> Verdict:
     """The backend is at odds with our own reading of the programs."""
-    return Verdict("unknown", "backend-disagrees", f"a bug in the backend or in fusionverify: {detail}")
+    return Verdict("unknown", Reason.BACKEND_DISAGREES, f"a bug in the backend or in fusionverify: {detail}")

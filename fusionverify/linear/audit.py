@@ -12,6 +12,7 @@ from fusionverify.adapters.targets import rewrite_of
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.layers import as_layers
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.steps import Case
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.inquiry import Inquiry
@@ -121,7 +122,7 @@ class AuditTrial:
             verdict = self.decide(smaller, deadline).verdict
             return verdict.failed and _subject(verdict) == _subject(first)
 
-        return graph if first.reason in (None, "hang") else minimise(graph, smaller_graphs, fails)
+        return graph if first.reason in (None, Reason.HANG) else minimise(graph, smaller_graphs, fails)
 
 
 def _subject(verdict: Verdict) -> tuple[str | None, str]:
@@ -131,7 +132,9 @@ def _subject(verdict: Verdict) -> tuple[str | None, str]:
 
 def _failure(checks: list[Check], graph: Graph) -> Verdict | None:
     failed = next((check for check in checks if check.passed is False), None)
-    return failed and Verdict("refuted", failed.name, failed.detail, witness=failed.witness or graph.weights)
+    return failed and Verdict(
+        "refuted", Reason(failed.name), failed.detail, witness=failed.witness or graph.weights
+    )
 
 
 def _conclude(checks: list[Check], graph: Graph) -> Verdict:
@@ -139,10 +142,10 @@ def _conclude(checks: list[Check], graph: Graph) -> Verdict:
         return failure
     doubt = next((check for check in checks if check.passed is None and check.name == "guarantees"), None)
     if doubt:
-        return Verdict("unknown", doubt.name, doubt.detail)
+        return Verdict("unknown", Reason.GUARANTEES, doubt.detail)
     passed = dict.fromkeys(check.name for check in checks if check.passed and check.name != "preservation")
     return (
         Verdict("tested", None, f"passed: {', '.join(passed)}")
         if passed
-        else Verdict("declined", "no-claims")
+        else Verdict("declined", Reason.NO_CLAIMS)
     )

@@ -12,6 +12,7 @@ from fusionverify.ir.index_maps import IndexMap
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.printing import show_element
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.scalars import OPERATIONS
 from fusionverify.ir.sizes import loop_work
 from fusionverify.ir.tensors import Engine, Tensor, Tensors
@@ -37,7 +38,7 @@ def _call(
 
     written = LoopEvaluator(program, domain, initial).run()
     if any(position < count and position not in results for position, _ in written):
-        raise Malformed("ill-formed", "a called loop program writes to one of its arguments")
+        raise Malformed(Reason.ILL_FORMED, "a called loop program writes to one of its arguments")
     for position in results:
         buffer = program.params[position]
         shape = tuple(map(value_of, buffer.shape))

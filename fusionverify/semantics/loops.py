@@ -12,6 +12,7 @@ from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.indices import Env, Index, compile_index, compile_indices, is_static, value_of
 from fusionverify.ir.loops import Axis, Block, Const, Expr, For, If, Load, Loops, Op, Stmt, Store, Var
 from fusionverify.ir.printing import show_element
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.walk import all_buffers
 from fusionverify.semantics.accesses import RaceLog, Uncovered, is_concurrent, region_checks, verb_of
 from fusionverify.semantics.domain import Domain, Element, V
@@ -46,7 +47,7 @@ class LoopEvaluator(Generic[V]):
         try:
             self._body(self._program.body)({})
         except (ZeroDivisionError, ValueError, OverflowError) as error:
-            raise Malformed("ill-formed", f"an index cannot be computed: {error}") from None
+            raise Malformed(Reason.ILL_FORMED, f"an index cannot be computed: {error}") from None
         return {
             (position, index): value
             for name, position in self._positions.items()
@@ -177,7 +178,7 @@ class LoopEvaluator(Generic[V]):
                 for at, size in zip(index, sizes, strict=True):
                     if not 0 <= at < size:
                         where = f"{show_element(name, index)}, outside its shape {tuple(sizes)}"
-                        raise Malformed("out-of-bounds", f"{who} {verb} {where}")
+                        raise Malformed(Reason.OUT_OF_BOUNDS, f"{who} {verb} {where}")
                 if sizes is fixed:
                     seen.add(index)
             for check in checks:

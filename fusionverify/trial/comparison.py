@@ -10,6 +10,7 @@ from fusionverify.adapters.subject import LiftFailure, Subject
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.inquiry import Inquiry
 from fusionverify.judge.native.runs import refuses_after
@@ -74,7 +75,7 @@ class Comparison:
         except Malformed as defect:
             return Verdict("invalid", defect.reason, defect.detail)
         if after.objection and after.objection.fatal and not before.objection:
-            return Verdict("invalid", "ill-formed", after.objection.detail)
+            return Verdict("invalid", Reason.ILL_FORMED, after.objection.detail)
         worst = min(verdicts, key=lambda verdict: ("unknown", "tested", "proved").index(verdict.verdict))
         return worst.noting(*(note for verdict in verdicts for note in verdict.notes))
 
@@ -138,7 +139,7 @@ def _is_accepted(subject: Subject) -> bool:
 def _heeding(after: Subject, verdict: Verdict, before: Program, backend: NativeBackend | None) -> Verdict:
     """What the compiler's checker accepts is ill-formed only if its backend refuses it."""
     if (
-        verdict.reason == "ill-formed"
+        verdict.reason == Reason.ILL_FORMED
         and _is_accepted(after)
         and not (backend and refuses_after(before, backend))
     ):
@@ -147,10 +148,12 @@ def _heeding(after: Subject, verdict: Verdict, before: Program, backend: NativeB
 
 
 def _bad_before(before: Subject, defect: BadBefore) -> Verdict:
-    if defect.reason == "ill-formed" and _is_accepted(before):
+    if defect.reason == Reason.ILL_FORMED and _is_accepted(before):
         return _our_gap(defect.detail)
     raise defect
 
 
 def _our_gap(detail: str) -> Verdict:
-    return Verdict("unknown", "not-modelled", f"the compiler accepts what fusionverify cannot read: {detail}")
+    return Verdict(
+        "unknown", Reason.NOT_MODELLED, f"the compiler accepts what fusionverify cannot read: {detail}"
+    )

@@ -9,6 +9,7 @@ from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.sources import form_of, load, name_of
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.limits import too_deep
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.pair import BadBefore
 from fusionverify.judge.verdict import Verdict
@@ -37,11 +38,13 @@ def isolated(work: Callable[[float], T], seconds: float, name: str) -> T | Outco
             return worker(None, seconds + _OVERRUN)
     except (WorkerTimedOut, OutOfTime) as late:
         why = f": {late}" if isinstance(late, OutOfTime) and late.args else ""
-        return Outcome(Verdict("unknown", "timeout", f"the time limit of {seconds:g} s ran out{why}"))
+        return Outcome(Verdict("unknown", Reason.TIMEOUT, f"the time limit of {seconds:g} s ran out{why}"))
     except MemoryError:
-        return Outcome(Verdict("unknown", "memory", "the check ran out of memory"))
+        return Outcome(Verdict("unknown", Reason.MEMORY, "the check ran out of memory"))
     except WorkerDied as death:
-        return Outcome(Verdict("unknown", "died", f"the process that reads and judges the programs {death}"))
+        return Outcome(
+            Verdict("unknown", Reason.DIED, f"the process that reads and judges the programs {death}")
+        )
 
 
 def check_pair(

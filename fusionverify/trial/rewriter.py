@@ -12,6 +12,7 @@ from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import rewrite_of
 from fusionverify.ir.errors import one_line
 from fusionverify.ir.programs import Program
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.steps import Step
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.outcome import Limits
@@ -58,7 +59,9 @@ class Rewriter:
             )
         except Exception as error:
             return Verdict(
-                "unknown", "not-emitted", f"the program cannot be written as {self._form}: {one_line(error)}"
+                "unknown",
+                Reason.NOT_EMITTED,
+                f"the program cannot be written as {self._form}: {one_line(error)}",
             )
         return (
             self._rewrite(call, original) if isinstance(request, Rewrite) else self._recall(request, original)
@@ -95,10 +98,10 @@ class Rewriter:
         native = tool.adopt(given if result is None else result)
         if native is None:
             return Verdict(
-                "invalid", "interface", f"the rewrite returned a {type(result).__name__}, not a program"
+                "invalid", Reason.INTERFACE, f"the rewrite returned a {type(result).__name__}, not a program"
             )
         if tool.same(original, native):
-            return Verdict("declined", "unchanged")
+            return Verdict("declined", Reason.UNCHANGED)
         self._calls[call.number] = (original, native)
         if len(self._calls) > _REMEMBERED:
             del self._calls[next(iter(self._calls))]
@@ -118,4 +121,4 @@ class Rewriter:
         return Sides(before, replace(after, objection=objection))
 
 
-ELSEWHERE = LiftFailure("unknown", "not-emitted", "")
+ELSEWHERE = LiftFailure("unknown", Reason.NOT_EMITTED, "")

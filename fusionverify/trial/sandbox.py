@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 
 from fusionverify.adapters.target import Target, location_of
 from fusionverify.ir.errors import Declined, UsageError, one_line
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.outcome import Limits
@@ -32,7 +33,7 @@ def failure_of(error: BaseException, who: str, limits: Limits, is_refusal: bool 
     """The verdict on an exception of the user's code."""
     skipped = type(error).__name__ in ("Skipped", "UnsatisfiedAssumption")  # From pytest and Hypothesis.
     if isinstance(error, Declined) or skipped or is_refusal:
-        return Verdict("declined", "refused", one_line(error))
+        return Verdict("declined", Reason.REFUSED, one_line(error))
     if limits.in_process and (not isinstance(error, Exception) or type(error).__name__ == "BdbQuit"):
         raise error
     frames = traceback.extract_tb(error.__traceback__)
@@ -40,7 +41,7 @@ def failure_of(error: BaseException, who: str, limits: Limits, is_refusal: bool 
         frame for frame in frames if Path(frame.filename).is_file() and not frame.filename.startswith(_OURS)
     ]
     text = _INSTALLED.sub('File "', "".join(traceback.format_list(theirs[-4:])).rstrip())
-    reason = "memory" if isinstance(error, MemoryError) else "exception"
+    reason = Reason.MEMORY if isinstance(error, MemoryError) else Reason.EXCEPTION
     return Verdict("crashed", reason, f"{who} raised {one_line(error)}", notes=(text,) if text else ())
 
 
@@ -125,7 +126,7 @@ class Sandbox(Generic[Request, Reply]):
                     )
                 self.calls += requests[: len(answers)] if who else ()
                 return dict(enumerate(answers))
-            verdict = Verdict("crashed", "hang", f"{who} did not return within {limit:.3g} s")
+            verdict = Verdict("crashed", Reason.HANG, f"{who} did not return within {limit:.3g} s")
         except _ForkDeadlock:
             self._leave_the_fork(who)
             return self.ask_several(requests, deadline, who)
@@ -133,7 +134,10 @@ class Sandbox(Generic[Request, Reply]):
             raise OutOfTime from None
         except WorkerDied as death:
             verdict = Verdict(
-                "crashed", "died", f"{who or 'printing the result'} {death}", notes=_users_frames(death.stack)
+                "crashed",
+                Reason.DIED,
+                f"{who or 'printing the result'} {death}",
+                notes=_users_frames(death.stack),
             )
         worker.close()
         self.calls += requests[: self._turn.position[0]]

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from fusionverify import strategies
 from fusionverify.adapters.registry import compiler
-from fusionverify.judge.witnesses.trials import fit
 from fusionverify.judge.witnesses.probe import distance, is_defined
+from fusionverify.judge.witnesses.trials import fit
 from fusionverify.semantics.bounds import WRAPPED, Bounds
 from fusionverify.semantics.loops import LoopEvaluator
 from fusionverify.semantics.machine import Machine

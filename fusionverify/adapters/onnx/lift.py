@@ -20,6 +20,7 @@ from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import ANY_RANK, Attribute, Constant, Encoded, Graph, Input, Node, Type
 from fusionverify.ir.layers import with_origins
 from fusionverify.ir.ops import lookup
+from fusionverify.ir.reasons import Reason
 
 _LITERALS = {
     "value_float": np.float32,
@@ -31,7 +32,7 @@ _LITERALS = {
 
 def _dtype(code: object) -> str:
     if code not in helper.get_all_tensor_dtypes():
-        raise Malformed("ill-formed", f"{code} is not the number of a type")
+        raise Malformed(Reason.ILL_FORMED, f"{code} is not the number of a type")
     return type_name(helper.tensor_dtype_to_np_dtype(code))
 
 

@@ -28,6 +28,7 @@ from fusionverify.ir.errors import Malformed, Unsupported, one_line
 from fusionverify.ir.graph import Graph, Input, Node, Type
 from fusionverify.ir.inference import apply_node
 from fusionverify.ir.ops import OPERATORS
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.scalars import COMPARISONS, STEPS
 from fusionverify.ir.tensors import Tensor, Tensors
 
@@ -375,5 +376,5 @@ def lift(gm: Any) -> Graph:
     try:
         execute(gm, example_inputs(gm, 1))
     except Exception as error:
-        raise Malformed("does-not-load", f"in eager mode it raises {one_line(error)}") from None
+        raise Malformed(Reason.DOES_NOT_LOAD, f"in eager mode it raises {one_line(error)}") from None
     raise Unsupported(f"a call that raises {one_line(failure)} while it is recorded")

@@ -27,6 +27,7 @@ from fusionverify.ir.errors import Malformed, Unsupported, UsageError, one_line
 from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program, outline, symbolic_sizes
+from fusionverify.ir.reasons import Reason
 
 # Scalar operations that take unoptimised code a few milliseconds.
 _QUICKLY_RUN = 10**6
@@ -72,7 +73,7 @@ class Tvm(Compiler):
 
     def lift(self, native: Native, entry: str = "main") -> Program:
         if entry not in native:
-            raise Malformed("interface", f"the module has no function named {entry}")
+            raise Malformed(Reason.INTERFACE, f"the module has no function named {entry}")
         return (
             lift_relax(native, entry)
             if isinstance(native[entry], tvm.relax.Function)

@@ -22,6 +22,7 @@ from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import ANY_RANK, Graph, Input, Node
 from fusionverify.ir.layers import with_origins
 from fusionverify.ir.loops import Loops
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.walk import fresh
 
 __all__ = ["lift_relax", "operators"]
@@ -115,7 +116,8 @@ class _Lifter:
             raise Unsupported("a recursive or external call")
         if len(args) != len(function.params):
             raise Malformed(
-                "ill-formed", f"a function of {len(function.params)} parameters gets {len(args)} arguments"
+                Reason.ILL_FORMED,
+                f"a function of {len(function.params)} parameters gets {len(args)} arguments",
             )
         self._unread += unread_keys(function.attrs, "attribute") if depth else ()
         env = closure.env | {hash(param): arg for param, arg in zip(function.params, args, strict=True)}
@@ -139,7 +141,7 @@ class _Lifter:
         match kind := type(node).__name__:
             case "Var" | "DataflowVar":
                 if hash(node) not in env:
-                    raise Malformed("ill-formed", f"the variable {node.name} is used outside its scope")
+                    raise Malformed(Reason.ILL_FORMED, f"the variable {node.name} is used outside its scope")
                 return env[hash(node)]
             case "GenericConst" | "Constant":
                 if hash(node) not in self._constants:
@@ -323,7 +325,7 @@ class _Lifter:
             else None
         )
         if (next(new) if places else len(args) + len(sizes) + len(kinds)) != len(program.params):
-            raise Malformed("ill-formed", "a call does not match the parameters of its loop program")
+            raise Malformed(Reason.ILL_FORMED, "a call does not match the parameters of its loop program")
         digest = str(tvm_ffi.structural_hash(function)) if program.opaque else None
         results = self.parts.several(
             len(kinds), "call", *args, name=name, results=places, digest=digest, shape=sizes or None

@@ -30,6 +30,7 @@ from fusionverify.ir.loops import (
     Store,
     Var,
 )
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.scalars import COMPARISONS
 from fusionverify.ir.walk import (
     buffers_read,
@@ -171,7 +172,8 @@ class _TirLifter:
         view = self._views.get(hash(native))
         if view is None:
             raise Malformed(
-                "ill-formed", f"the buffer {native.name} is used but is neither a parameter nor allocated"
+                Reason.ILL_FORMED,
+                f"the buffer {native.name} is used but is neither a parameter nor allocated",
             )
         if view.offsets is None:
             return view.buffer, indices
@@ -193,7 +195,7 @@ class _TirLifter:
                     return known
                 if self._in_signature:
                     return self._bind(node)
-                raise Malformed("ill-formed", f"the variable {node.name} is used outside its scope")
+                raise Malformed(Reason.ILL_FORMED, f"the variable {node.name} is used outside its scope")
             case "IntImm":
                 return integer(node.value, _dtype(node))
             case "FloatImm":

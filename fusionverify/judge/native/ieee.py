@@ -6,11 +6,11 @@ import numpy as np
 
 from fusionverify.ir.backend import BackendFailure
 from fusionverify.ir.dtypes import FLOATS, Array, numpy_type, widest
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.native.runs import Runs
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.verdict import Verdict
-from fusionverify.judge.witnesses.probe import Candidate
-from fusionverify.judge.witnesses.search import spread
+from fusionverify.judge.witnesses.probe import Candidate, spread
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.machine import Machine
 
@@ -63,7 +63,7 @@ def _in_whole_runs(pair: Pair, runs: Runs) -> Verdict | None:
         for position, (a, b) in enumerate(zip(old, new, strict=True)):
             if len(places := np.argwhere(_differ(a, b))):
                 return runs.differing(
-                    Candidate(inputs, (position, tuple(places[0].tolist())), 0.0, "ieee"), old, new
+                    Candidate(inputs, (position, tuple(places[0].tolist())), 0.0, Reason.IEEE), old, new
                 )
     return None
 
@@ -93,8 +93,8 @@ def _at(pair: Pair, runs: Runs, element: Element, cone: list[int]) -> Verdict | 
         if results is not None and not isinstance(results[1], BackendFailure):
             before, after = results[0][element[0]][element[1]], results[1][element[0]][element[1]]
             if _differ(before, after):
-                return runs.differing(Candidate(inputs, element, 0.0, "ieee"), results[0], results[1])
+                return runs.differing(Candidate(inputs, element, 0.0, Reason.IEEE), results[0], results[1])
         elif runs.backend is None:
-            return runs.refuted(Candidate(inputs, element, 0.0, "ieee"), before, after)
+            return runs.refuted(Candidate(inputs, element, 0.0, Reason.IEEE), before, after)
     detail = f"{pair.name(element)} differs at NaN, infinity or a signed zero as written, and no run shows it"
-    return Verdict("unknown", "not-shown", detail) if len(trials) else None
+    return Verdict("unknown", Reason.NOT_SHOWN, detail) if len(trials) else None

@@ -69,6 +69,7 @@ def _ways(
         (among(limits, 1), among(limits, 1)),
         (among(limits, rare), whole(-3, 4)),
         (normal(10), whole(-3, 4)),
+        (normal(1), lambda shape: np.arange(math.prod(shape)).reshape(shape)),
         (np.zeros, np.zeros),
     ]
 

@@ -10,6 +10,7 @@ from fusionverify.ir.dtypes import Array, numpy_type, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.pair import TRAP, Pair
 from fusionverify.judge.verdict import Difference, Verdict
@@ -67,7 +68,7 @@ class Runs:
             except BackendFailure as failure:
                 self._effort.remaining()
                 if side == "after" and failure.stage == "load":
-                    raise Malformed("does-not-load", failure.detail) from None
+                    raise Malformed(Reason.DOES_NOT_LOAD, failure.detail) from None
                 if side == "after" and failure.stage == "run":
                     return results[0], failure
                 self.obstacle = f"the backend cannot run {side}: {failure}"
@@ -81,7 +82,7 @@ class Runs:
                 raise Unsupported(f"the output {port.name}, which is not a tensor of numbers,")
             if (old.shape, old.dtype) != (new.shape, new.dtype):
                 a, b = (show_element(each.dtype.name, each.shape) for each in (old, new))
-                raise Malformed("interface", f"when run, {port.name} changes from {a} to {b}")
+                raise Malformed(Reason.INTERFACE, f"when run, {port.name} changes from {a} to {b}")
             if port.dtype and old.shape != port.shape and self._pair.gap:
                 self.obstacle = (
                     f"the shape of {port.name} is {old.shape} on the drawn input, and not {port.shape}"
@@ -98,16 +99,21 @@ class Runs:
     def confirm(self, candidate: Candidate) -> Verdict | None:
         """The verdict, if a run shows the difference that the evaluator predicts."""
         pair, (inputs, element, bound, reason) = self._pair, candidate
-        if reason in ("out-of-bounds", "unwritten"):  # Such a run is not safe, and may well look right.
+        if reason in (
+            Reason.OUT_OF_BOUNDS,
+            Reason.UNWRITTEN,
+        ):  # Such a run is not safe, and may well look right.
             what = (
-                "an index goes out of bounds" if reason == "out-of-bounds" else "an unwritten value is read"
+                "an index goes out of bounds"
+                if reason == Reason.OUT_OF_BOUNDS
+                else "an unwritten value is read"
             )
             where = "" if element[0] == TRAP else f" for {pair.name(element)}"
             return Verdict("invalid", reason, what + where, witness=self._named(inputs))
         if element[0] == TRAP:
             return self._confirm_trap(inputs)
         results = self.both(inputs)
-        if reason == "precision" and results and not self._shows(results, candidate):
+        if reason == Reason.PRECISION and results and not self._shows(results, candidate):
             results = self.both(inputs, literally=True)
         if results is None:
             if self.backend or self.fault or element not in pair.roots:
@@ -115,9 +121,11 @@ class Runs:
             cone = pair.terms.cone(pair.roots[element])
             values = pair.terms.replay(cone, Machine(), lambda at, _: np.asarray(inputs[at[0]][at[1]]))
             before, after = (values[term] for term in pair.roots[element])
-            if distance(before, after) <= bound and reason != "undefined":
+            if distance(before, after) <= bound and reason != Reason.UNDEFINED:
                 return None
-            return self.refuted(candidate, before, after if reason != "undefined" else np.array(math.nan))
+            return self.refuted(
+                candidate, before, after if reason != Reason.UNDEFINED else np.array(math.nan)
+            )
         old, new = results
         if not all(np.isfinite(widest(output)).all() for output in old):
             return None
@@ -140,7 +148,9 @@ class Runs:
         if self.backend and not (results and isinstance(results[1], BackendFailure)):
             return None
         detail = "after divides an integer by zero, or INT_MIN by −1, where before does not"
-        return Verdict("refuted", "undefined", detail, witness=self._named(inputs), replayed=bool(results))
+        return Verdict(
+            "refuted", Reason.UNDEFINED, detail, witness=self._named(inputs), replayed=bool(results)
+        )
 
     def stopped(self, candidate: Candidate, old: list[Array], failure: BackendFailure) -> Verdict:
         position, index = candidate.element

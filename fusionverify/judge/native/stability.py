@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from fusionverify.ir.backend import BackendFailure
 from fusionverify.ir.dtypes import FLOATS, Array, widest
 from fusionverify.ir.printing import show_number
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.native.inputs import whole_inputs
 from fusionverify.judge.native.runs import MachineBackend, Runs, gap_between
@@ -84,7 +85,7 @@ def instability(pair: Pair, runs: Runs, effort: Effort) -> Verdict | None:
         for k in suspects:
             if found := _worst(old[k], new[k], bounds[k].value if bounds else None):
                 index, allowed = found
-                verdict = runs.differing(Candidate(inputs, (k, index), allowed, "stability"), old, new)
+                verdict = runs.differing(Candidate(inputs, (k, index), allowed, Reason.STABILITY), old, new)
                 a, b = (show_number(widest(each[k])[index].item(), old[k].dtype.name) for each in (old, new))
                 return replace(
                     verdict,

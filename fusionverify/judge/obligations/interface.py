@@ -15,12 +15,13 @@ from fusionverify.ir.interface import Interface
 from fusionverify.ir.loops import Var, show_expr
 from fusionverify.ir.ops import lookup
 from fusionverify.ir.programs import Program
+from fusionverify.ir.reasons import Reason
 
 _INDEXING = re.compile("take|gather|scatter", re.IGNORECASE)
 
 
 def _changed(detail: str) -> Malformed:
-    return Malformed("interface", detail)
+    return Malformed(Reason.INTERFACE, detail)
 
 
 def check_exports(before: Interface, after: Interface) -> None:

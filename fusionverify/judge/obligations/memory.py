@@ -13,6 +13,7 @@ from fusionverify.ir.indices import Index, Ranges, interval, is_static, loop_ran
 from fusionverify.ir.loops import Block, Const, Expr, For, If, Load, Loops, Op, Stmt, Store, Var
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import loop_programs
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.walk import all_buffers, buffers_written, statements, substitute
 from fusionverify.judge import solver
 from fusionverify.judge.effort import Effort
@@ -72,7 +73,7 @@ def check_memory(pair: Pair, effort: Effort) -> None:
                 raise
             pair.trace_all()
     if pair.uncovered:
-        raise Malformed("regions", pair.uncovered[0])
+        raise Malformed(Reason.REGIONS, pair.uncovered[0])
 
 
 class _Place(NamedTuple):
@@ -174,7 +175,7 @@ def _uncovered(program: Loops, effort: Effort) -> Uncovered:
         if (index := _counterexample(inside, indices, place, effort)) is not None:
             who = f"block {place.blocks[-1].name}" if place.blocks else "the program"
             raise Malformed(
-                "out-of-bounds",
+                Reason.OUT_OF_BOUNDS,
                 f"{who} {verb_of(access)} {show_element(access.buffer, index)}, outside its shape {shape}",
             )
         for block, regions in regions_in_doubt(place.blocks, access):

@@ -11,13 +11,14 @@ from msgspec.structs import replace
 
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.graph import Graph, Input, Node
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.regions.values import Sample, Value, Values
 from fusionverify.judge.verdict import Verdict
 
 # How far back a region may grow to give both sides the same inputs.
 _REACH = 4
-_UNSEEN = Verdict("unknown", "not-modelled", "a value that is not a tensor of numbers is not modelled")
-_STILL_DIFFERS = Verdict("unknown", "region-differs", "a larger region differs on the sample too")
+_UNSEEN = Verdict("unknown", Reason.NOT_MODELLED, "a value that is not a tensor of numbers is not modelled")
+_STILL_DIFFERS = Verdict("unknown", Reason.REGION_DIFFERS, "a larger region differs on the sample too")
 
 
 class Change(NamedTuple):

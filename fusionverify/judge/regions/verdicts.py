@@ -13,6 +13,7 @@ from fusionverify.ir.dtypes import Array
 from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.inference import typing_of
 from fusionverify.ir.programs import Program
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.native.inputs import whole_inputs
@@ -72,7 +73,7 @@ class Regions:
         def decide_form(old: Graph, new: Graph, cut: frozenset[int]) -> Verdict:
             deadline = time.monotonic() + _SHARE * (effort.deadline - time.monotonic())
             if deadline <= time.monotonic() + _SHORTEST:
-                return Verdict("unknown", "timeout", "the time limit ran out")
+                return Verdict("unknown", Reason.TIMEOUT, "the time limit ran out")
             return decide(
                 old, new, Effort(patient=False, strict_ieee=effort.strict_ieee, deadline=deadline, cut=cut)
             )
@@ -154,7 +155,7 @@ class Regions:
             {v.ranged.dtype for v in part if v.ranged and not v.constant}
             for part in (values[:first], values[first:])
         )
-        narrowed = any(region.verdict.reason == "precision" for region in self._failing)
+        narrowed = any(region.verdict.reason == Reason.PRECISION for region in self._failing)
         doubtful = [region for region in self._all if region.verdict.verdict != "proved"]
         risky = any("fail" in self._cutter.effects[node] for node in self._cutter.new_nodes)
         return narrowed or is_coarser(old, new), bool(self._failing or (doubtful and risky))
@@ -188,7 +189,7 @@ class Regions:
         if not found.failed or not suspects:
             if (
                 found.failed
-                and found.reason not in ("lowering", "undefined")
+                and found.reason not in (Reason.LOWERING, Reason.UNDEFINED)
                 and not any(graph.unread for graph in self._graphs)
             ):
                 found = contradicted(f"every changed region is proved, and yet {found.detail}")
@@ -198,7 +199,7 @@ class Regions:
         )
         reason = (
             guilty.verdict.reason
-            if guilty.verdict.verdict == "refuted" and found.reason != "lowering"
+            if guilty.verdict.verdict == "refuted" and found.reason != Reason.LOWERING
             else found.reason
         )
         listed = tuple(
@@ -218,18 +219,20 @@ class Regions:
 
     def unshown(self, runs: int) -> Verdict | None:
         """The verdict if a region differs and the whole was not shown to."""
-        differing = self._failing or [region for region in self._all if region.verdict.reason == "not-shown"]
+        differing = self._failing or [
+            region for region in self._all if region.verdict.reason == Reason.NOT_SHOWN
+        ]
         if not differing:
             return None
         detail = f"{_describe(differing[0])}: {differing[0].verdict.detail}; the model was not shown to on {runs} inputs"
-        return Verdict("unknown", "region-differs", detail, nodes=_nodes(differing[0]))
+        return Verdict("unknown", Reason.REGION_DIFFERS, detail, nodes=_nodes(differing[0]))
 
 
 def _settled(cutter: Cutter) -> list[Change]:
     """A region also differs if its name was reused for another value. Then a larger one around it agrees."""
     regions, ignored = list(cutter.regions()), set[str]()
     for suspect in [region for region in regions if not region.verdict.passed][:_MOST_RETRIED]:
-        if suspect.verdict.reason in ("not-modelled", "timeout"):
+        if suspect.verdict.reason in (Reason.NOT_MODELLED, Reason.TIMEOUT):
             continue
         known = {region.tensors: region.verdict for region in regions}
         enough = ("proved", "tested") if cutter.differs_on_sample(suspect.tensors) else ("proved",)

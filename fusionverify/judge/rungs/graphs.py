@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fusionverify.judge.native.comparison import replayed, screened
 from fusionverify.judge.problem import Answer, Problem, Undecided
 from fusionverify.judge.regions import Regions
+from fusionverify.judge.run_comparison import replayed, screened
 from fusionverify.judge.verdict import Verdict
 
 _WORTH_SCREENING = 10**7

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge import solver
-from fusionverify.judge.native.comparison import screened
+from fusionverify.judge.leads import Lead
 from fusionverify.judge.problem import Answer, Problem, Undecided
+from fusionverify.judge.run_comparison import screened
 from fusionverify.judge.verdict import Equal, Obligation
-from fusionverify.judge.witnesses.search import Lead, spread
+from fusionverify.judge.witnesses.probe import spread
 
 _LARGEST_QUERY, _MOST_QUERIES = 400, 64
 
@@ -59,9 +61,9 @@ def leftovers(problem: Problem) -> Iterator[Answer]:
         if expansion.gap and isinstance(pair.before, Graph) and (found := screened(problem)) is not None:
             yield found
         size = f" by up to {expansion.gap:.2g} in a coefficient" if expansion.gap else ""
-        yield Undecided(f"the results differ over the reals{size}, and no run shows it", "not-shown")
+        yield Undecided(f"the results differ over the reals{size}, and no run shows it", Reason.NOT_SHOWN)
     elif not search.usable:
-        yield Undecided("before has no bounded result on any input that was tried", "never-defined")
+        yield Undecided("before has no bounded result on any input that was tried", Reason.NEVER_DEFINED)
     else:
         is_unequal = problem.doubtful and not problem.solved
         obstacle = "the canonical forms differ" if is_unequal else "a value may pass through a narrower type"

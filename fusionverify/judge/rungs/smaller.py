@@ -15,9 +15,9 @@ from fusionverify.ir.programs import Program
 from fusionverify.ir.tensors import Tensor
 from fusionverify.ir.walk import buffers_written, map_expressions, map_statements, rewrite, statements
 from fusionverify.judge.effort import OutOfTime
-from fusionverify.judge.native.comparison import replayed, tiled
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.problem import Problem, Undecided
+from fusionverify.judge.run_comparison import replayed, tiled
 from fusionverify.judge.verdict import Equal, Obligation, Verdict
 from fusionverify.semantics import graphs
 from fusionverify.semantics.domain import Element

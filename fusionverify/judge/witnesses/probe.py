@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS, Array, Number, holds, widest
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.witnesses import trials
 from fusionverify.judge.witnesses.tables import suspect_rows
@@ -22,7 +23,7 @@ from fusionverify.semantics.terms import Term
 
 # Another order of evaluation can exceed the bound for this one, though hardly by this much.
 ORDER_MARGIN = 16
-_MOST_CELLS = 4_000_000
+_MOST_CELLS, _MODERATE = 4_000_000, 256
 
 
 class Candidate(NamedTuple):
@@ -31,7 +32,14 @@ class Candidate(NamedTuple):
     inputs: list[Array]
     element: Element
     bound: float
-    reason: str
+    reason: Reason
+
+
+def spread(elements: Sequence[Element], count: int) -> list[Element]:
+    """At most `count` elements, evenly spaced, with the first and the last."""
+    if len(elements) <= count:
+        return list(elements)
+    return [elements[round(k * (len(elements) - 1) / max(count - 1, 1))] for k in range(count)]
 
 
 def distance(a: Any, b: Any) -> Any:
@@ -109,9 +117,17 @@ class Probe:
         if not quick:
             near, far = trials.near_constants(self._constants), trials.near_limits(self._pair.terms.dtypes)
             yield trials.aimed(random, rows, count, [near, near, far, near + far])
+            yield self._at_distinct_places(trials.small(random, rows, 8))
             yield trials.realistic(random, rows, min(count, 256))
             if odd_rows := suspect_rows(self._pair.before, self._pair.after):
                 yield trials.aimed(random, rows, min(count, 64), odd_rows)
+
+    def _at_distinct_places(self, batch: Array) -> Array:
+        """Each integer is its own position along an axis, since a scatter may forbid two equal indices."""
+        for row, (dtype, (_, index)) in enumerate(self._leaves):
+            if dtype not in FLOATS and index:
+                batch[row] = np.resize(index, batch.shape[1])
+        return batch
 
     def column(self, values: Mapping[Element, Number]) -> Array:
         filler = int(self._pair.may_be_undefined)
@@ -165,7 +181,8 @@ class Probe:
             actual = terms.replay(
                 self.cone + terms.cone(self._after, self.cone), Machine(), lambda at, _: typed[at]
             )
-            finite = ~defined
+            # Overflow alone is no reason: it belongs to the search for instability.
+            finite = ~defined & (np.abs(batch).max(0) <= _MODERATE)
             for guard in self._guards:
                 finite &= np.isfinite(widest(actual[guard])) & (
                     guard not in self._pair.premises or is_defined(found[guard])
@@ -203,9 +220,9 @@ class Probe:
             self._reason(flags[which, 0]),
         )
 
-    def _reason(self, flags: int) -> str:
+    def _reason(self, flags: int) -> Reason:
         if flags & (OUT_OF_BOUNDS | UNWRITTEN):
-            return "out-of-bounds" if flags & OUT_OF_BOUNDS else "unwritten"
+            return Reason.OUT_OF_BOUNDS if flags & OUT_OF_BOUNDS else Reason.UNWRITTEN
         if self._narrowed or (flags & UNDEFINED and self._new_infinity):
-            return "precision"
-        return "undefined" if flags & UNDEFINED else "values"
+            return Reason.PRECISION
+        return Reason.UNDEFINED if flags & UNDEFINED else Reason.VALUES

@@ -4,6 +4,7 @@ import numpy as np
 
 from fusionverify.ir.dtypes import FLOATS
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort, OutOfTime
 from fusionverify.judge.inquiry import Inquiry
 from fusionverify.linear.checks.nullspace import LONG, tolerance_of
@@ -25,7 +26,7 @@ def check_fused(graph: Graph, fused: Graph, effort: Effort) -> Check:
     inquiry.decide()
     if not (verdict := inquiry.confirm()).passed:
         verdict = inquiry.explain()
-    if verdict.reason == "timeout":
+    if verdict.reason == Reason.TIMEOUT:
         raise OutOfTime
     return Check("numeric", None if verdict.verdict == "unknown" else not verdict.failed, str(verdict))
 

@@ -12,6 +12,7 @@ import numpy as np
 from fusionverify.ir.dtypes import FLOATS, Array
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.printing import show_element
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.verdict import Difference, Equal, Obligation, Verdict, proved
 from fusionverify.linear.parameters import Parameters
 from fusionverify.linear.placing import Placement, open_model
@@ -62,7 +63,7 @@ def _refuted(name: str, index: tuple[int, ...], exact: float, got: Array, slack:
         f"(rounding explains at most {bound:.2g})"
     )
     difference = Difference(name, 0, index, got.dtype.name, exact, value, bound)
-    return Verdict("refuted", "values", detail, difference=difference)
+    return Verdict("refuted", Reason.VALUES, detail, difference=difference)
 
 
 def _check_updated(
@@ -125,7 +126,10 @@ def _check_kept(name: str, start: Array, got: Array) -> Verdict | None:
     exact, value = float(start[index]), float(got[index])
     detail = f"{show_element(name, index)} is {value:.9g}, and should be {exact:.9g}, since it has no update"
     return Verdict(
-        "refuted", "values", detail, difference=Difference(name, 0, index, got.dtype.name, exact, value, 0)
+        "refuted",
+        Reason.VALUES,
+        detail,
+        difference=Difference(name, 0, index, got.dtype.name, exact, value, 0),
     )
 
 
@@ -160,9 +164,9 @@ def _check_names(plan: Placement, base: Parameters, merged: Parameters, is_ours:
     )
     if doubt := model.doubt(missing, extra):
         return Verdict(
-            "unknown", "not-modelled", f"{detail}, which may or may not matter to a loader; {doubt}"
+            "unknown", Reason.NOT_MODELLED, f"{detail}, which may or may not matter to a loader; {doubt}"
         )
-    return Verdict("invalid", "interface", detail)
+    return Verdict("invalid", Reason.INTERFACE, detail)
 
 
 def _check_config(base: Parameters, merged: Parameters) -> Verdict | None:
@@ -177,7 +181,7 @@ def _check_config(base: Parameters, merged: Parameters) -> Verdict | None:
             detail = (
                 f"{key} in config.json is {theirs[key]!r}, and was {ours[key]!r}, which may change the model"
             )
-            return Verdict("unknown", "not-modelled", f"the tensors are right, but {detail}")
+            return Verdict("unknown", Reason.NOT_MODELLED, f"the tensors are right, but {detail}")
     return None
 
 
@@ -186,10 +190,10 @@ def check_merge(plan: Placement, path: Path, rounded_once: bool = False) -> Verd
     try:
         base, merged = _loaded(plan, path)
     except Unsupported as gap:
-        return Verdict("invalid", "interface", str(gap))
+        return Verdict("invalid", Reason.INTERFACE, str(gap))
     if any(name not in base for name in plan.weights):
         return Verdict(
-            "unknown", "not-modelled", "the merged model joins or splits the layers that are updated"
+            "unknown", Reason.NOT_MODELLED, "the merged model joins or splits the layers that are updated"
         )
     misnamed = _check_names(plan, base, merged, rounded_once)
     if misnamed is not None and misnamed.failed:
@@ -205,12 +209,14 @@ def check_merge(plan: Placement, path: Path, rounded_once: bool = False) -> Verd
             retyped.append(f"{name} is {got.dtype}, and was {original.dtype}")
         are_floats = {got.dtype.name, original.dtype.name} <= FLOATS.keys()
         if got.shape != start.shape:
-            return Verdict("invalid", "interface", f"{name} has the shape {got.shape}, not {start.shape}")
+            return Verdict(
+                "invalid", Reason.INTERFACE, f"{name} has the shape {got.shape}, not {start.shape}"
+            )
         if got.dtype != original.dtype and (rounded_once or not are_floats):
-            return Verdict("invalid", "interface", retyped[-1])
+            return Verdict("invalid", Reason.INTERFACE, retyped[-1])
         if is_updated and not are_floats:
             return Verdict(
-                "unknown", "not-modelled", f"{name} holds {got.dtype}, and quantizing is not modelled"
+                "unknown", Reason.NOT_MODELLED, f"{name} holds {got.dtype}, and quantizing is not modelled"
             )
         with np.errstate(all="ignore"):
             got = _as_stored(got, original)
@@ -231,7 +237,7 @@ def check_merge(plan: Placement, path: Path, rounded_once: bool = False) -> Verd
         return failures[0].noting(f"{len(failures)} of {len(names)} tensors differ", *notes)
     if loss.error > MOST_LOST**2 * loss.update:
         detail = "rounding explains the whole update, so this merge cannot be told from the base model"
-        return Verdict("unknown", "insensitive", detail).noting(*notes)
+        return Verdict("unknown", Reason.INSENSITIVE, detail).noting(*notes)
     detail = f"every element of {len(names)} tensors was compared, {len(plan.weights)} of them with W + s·A·B"
     for doubt in (misnamed, _check_config(base, merged)):
         if doubt is not None:

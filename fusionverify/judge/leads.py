@@ -9,25 +9,19 @@ import numpy as np
 from msgspec.structs import replace
 
 from fusionverify.ir.dtypes import Array, Number
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.expansion import Expansion
 from fusionverify.judge.native.runs import Runs
 from fusionverify.judge.pair import TRAP
 from fusionverify.judge.verdict import Verdict
 from fusionverify.judge.witnesses.formulas import formulas
-from fusionverify.judge.witnesses.probe import Probe
+from fusionverify.judge.witnesses.probe import Probe, spread
 from fusionverify.judge.witnesses.simplify import simplify
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.terms import Term
 
 _LARGEST_PROBE = 6000
-
-
-def spread(elements: Sequence[Element], count: int) -> list[Element]:
-    """At most `count` elements, evenly spaced, with the first and the last."""
-    if len(elements) <= count:
-        return list(elements)
-    return [elements[round(k * (len(elements) - 1) / max(count - 1, 1))] for k in range(count)]
 
 
 class Lead(NamedTuple):
@@ -40,8 +34,8 @@ class Lead(NamedTuple):
 
     def confirmed(self, runs: Runs) -> Verdict | None:
         verdict = runs.confirm(self.probe.candidate(self.which, self.column))
-        is_flushed = verdict is not None and verdict.reason == "values" and self.expansion.flushed
-        return replace(verdict, reason="precision") if verdict is not None and is_flushed else verdict
+        is_flushed = verdict is not None and verdict.reason == Reason.VALUES and self.expansion.flushed
+        return replace(verdict, reason=Reason.PRECISION) if verdict is not None and is_flushed else verdict
 
     def explained(self, verdict: Verdict, runs: Runs) -> Verdict:
         """The verdict of this lead, on a simpler witness if a run confirms one, and with both formulas."""

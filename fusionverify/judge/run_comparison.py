@@ -14,6 +14,7 @@ import numpy as np
 from fusionverify.ir.backend import BackendFailure
 from fusionverify.ir.dtypes import FLOATS, Array, type_name, widest
 from fusionverify.ir.loops import Loops
+from fusionverify.ir.reasons import Reason
 from fusionverify.judge.native.inputs import defined_inputs, whole_inputs
 from fusionverify.judge.native.noise import is_measurable, least_noise, noise
 from fusionverify.judge.native.runs import MachineBackend, Runs, gap_between
@@ -21,7 +22,7 @@ from fusionverify.judge.pair import QUICK_RUN
 from fusionverify.judge.problem import Problem, Undecided
 from fusionverify.judge.verdict import Verdict
 from fusionverify.judge.witnesses.probe import ORDER_MARGIN, Candidate, distance, is_defined, separated
-from fusionverify.semantics.bounds import UNDEFINED, WRAPPED, Bounded
+from fusionverify.semantics.bounds import OUT_OF_BOUNDS, UNDEFINED, WRAPPED, Bounded
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.engines import BoundsEngine, element_of
 
@@ -130,7 +131,9 @@ class RunComparison:
         (old, new), traced = results, list(self.pair.roots)
         if isinstance(new, BackendFailure):
             return (
-                self.runs.stopped(Candidate(inputs, traced[0], 0.0, "lowering"), old, new) if traced else None
+                self.runs.stopped(Candidate(inputs, traced[0], 0.0, Reason.LOWERING), old, new)
+                if traced
+                else None
             )
         if self._is_hasty and not _are_finite(old):
             return None
@@ -147,11 +150,13 @@ class RunComparison:
             return None
         old, new = results
         if isinstance(new, BackendFailure):
-            return self.runs.stopped(Candidate(inputs, _first(old), 0.0, "undefined"), old, new)
+            return self.runs.stopped(Candidate(inputs, _first(old), 0.0, Reason.UNDEFINED), old, new)
         gaps = [gap_between(a, b) for a, b in zip(old, new, strict=True)]
         is_beyond = any((gap > least_noise(a)).any() for gap, a in zip(gaps, old, strict=True))
         if self.pair.gap and (is_beyond or not self.count) and not self._repeats(inputs, old):
-            return Verdict("unknown", "not-deterministic", "before gives other results each time it runs")
+            return Verdict(
+                "unknown", Reason.NOT_DETERMINISTIC, "before gives other results each time it runs"
+            )
         self.count += 1
         self._differed |= any(gap.any() for gap in gaps)
         is_exact = self.pair.work <= _CHEAP_BOUNDS and not any((widest(x) % 1).any() for x in inputs)
@@ -178,14 +183,14 @@ class RunComparison:
 
     def _explain(
         self, element: Element, old: Array, new: Array, before: Bounded, after: Bounded
-    ) -> tuple[float, str] | None:
+    ) -> tuple[float, Reason] | None:
         if (
             is_defined(before)
             and after.flags & UNDEFINED
             and np.isfinite(widest(old))
             and not np.isfinite(widest(new))
         ):
-            return float(before.error), "undefined"
+            return float(before.error), Reason.UNDEFINED
         if not is_defined(before) or not is_defined(after):
             return None
         bound = float(before.error + after.error)
@@ -193,7 +198,7 @@ class RunComparison:
             distance(x, y.value) <= ORDER_MARGIN * y.error for x, y in ((old, before), (new, after))
         ]
         if all(as_predicted):
-            return (bound, "values") if separated(before, after) and distance(old, new) > bound else None
+            return (bound, Reason.VALUES) if separated(before, after) and distance(old, new) > bound else None
         if (before.flags | after.flags) & WRAPPED:
             self.runs.notes.append("the backend and the evaluator disagree where a signed integer overflows")
         elif self.runs.by_stand_in:
@@ -204,7 +209,7 @@ class RunComparison:
             name = self.pair.name(element)
             self.runs.fault = f"{name} of before is {old} on the backend and {before.value} in the evaluator"
         elif not distance(old, new) <= ORDER_MARGIN * bound:
-            return ORDER_MARGIN * bound, "lowering"
+            return ORDER_MARGIN * bound, Reason.LOWERING
         return None
 
     def _repeats(self, inputs: list[Array], old: Sequence[Array]) -> bool:
@@ -232,6 +237,8 @@ class RunComparison:
         for position, (before, after, gap) in enumerate(zip(olds, news, gaps, strict=True)):
             if not gap.size:
                 continue
+            if (before.flags & OUT_OF_BOUNDS).any():  # The backend let pass what *before* may not do.
+                return None, True
             if (before.flags & UNDEFINED).any():
                 # A NaN in *before* excuses one in *after*. An infinity that it absorbs does not.
                 is_lost = not self.coarser and not _are_finite([new[position]])
@@ -245,7 +252,7 @@ class RunComparison:
             )
             index = tuple(map(int, np.unravel_index(np.nan_to_num(excess).argmax(), gap.shape)))
             if self.coarser and excess[index] > 2:
-                candidate = Candidate(inputs, (position, index), float(allowed[index]), "precision")
+                candidate = Candidate(inputs, (position, index), float(allowed[index]), Reason.PRECISION)
                 return self.runs.differing(candidate, old, new), True
             chosen[position, index] = (
                 element_of(before, gap.shape, index),
@@ -276,7 +283,7 @@ class RunComparison:
             self.effort.remaining()
             largest = max(gap.max(initial=0) for gap in gaps)
             why = f"the outputs differ by up to {largest:.3g}, and rounding cannot be measured: {failure}"
-            self.doubt = Undecided(why, "not-shown")
+            self.doubt = Undecided(why, Reason.NOT_SHOWN)
             return None
         bounds = [a + b for a, b in zip(old_noise, new_noise, strict=True)]
         if self.runs.by_stand_in:  # A reference may compute a function of doubles in single precision.
@@ -285,7 +292,13 @@ class RunComparison:
         for position, (gap, bound) in enumerate(zip(gaps, bounds, strict=True)):
             if (beyond := np.where(gap > bound, gap, 0)).any():
                 index = tuple(map(int, np.unravel_index(beyond.argmax(), beyond.shape)))
-                reason = "precision" if self.coarser else "undefined" if np.isinf(gap[index]) else "values"
+                reason = (
+                    Reason.PRECISION
+                    if self.coarser
+                    else Reason.UNDEFINED
+                    if np.isinf(gap[index])
+                    else Reason.VALUES
+                )
                 candidate = Candidate(inputs, (position, index), float(bound[index]), reason)
                 verdict = self.runs.differing(candidate, old, new)
                 return verdict.noting("the allowance for rounding at the outputs is measured, not derived")
@@ -315,7 +328,7 @@ def replayed(problem: Problem, inputs: list[Array], element: Element, of_part: V
     """The witness of a part that computes this very element, if a run of the whole shows it too."""
     if (runs := _runs_now(problem)) is None or of_part.difference is None:
         return None
-    return runs.confirm(Candidate(inputs, element, of_part.difference.bound, of_part.reason or "values"))
+    return runs.confirm(Candidate(inputs, element, of_part.difference.bound, of_part.reason or Reason.VALUES))
 
 
 def _runs_now(problem: Problem) -> Runs | None:
