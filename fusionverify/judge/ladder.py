@@ -91,9 +91,9 @@ def climb(problem: Problem, rungs: Sequence[Rung]) -> Iterator[Answer]:
         for answer in rung.answers(problem) if applies and rung.is_worth(problem) else ():
             if not isinstance(answer, Equal) or answer.shows >= _ON_VALUES:
                 yield answer
-            elif (
-                Obligation.DEFINED in answer.shows or not problem.definedness.doubtful
-            ) and not problem.narrowed:
+                continue
+            is_defined = Obligation.DEFINED in answer.shows or not problem.definedness.doubtful
+            if is_defined and not problem.narrowed:
                 yield replace(answer, shows=answer.shows | _ON_VALUES, epsilon=problem.expansion.epsilon)
 
 
@@ -104,11 +104,11 @@ class Ladder:
     `unread` is what has no model, besides what the programs list themselves.
     """
 
-    def __init__(self, problem: Problem, unread: Sequence[str] = (), rungs: Sequence[Rung] = RUNGS) -> None:
+    def __init__(self, problem: Problem, unread: Sequence[str] = ()) -> None:
         self.pair, self._problem, self._effort = problem.pair, problem, problem.effort
         check_concurrency(self.pair)
         self._unread = [*unread, *self.pair.before.unread, *self.pair.after.unread]
-        self._answers, self._undecided = climb(problem, rungs), list[Undecided]()
+        self._answers, self._undecided = climb(problem, RUNGS), list[Undecided]()
         self._answer = next(self._answers, None)
         self._runs = Runs(self.pair, problem.backend, self._effort)
         self._comparison: RunComparison | None = None

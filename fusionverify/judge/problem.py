@@ -56,7 +56,7 @@ class Problem:
     @cached_property
     def expansion(self) -> Expansion:
         """Of the elements that have been traced, which are all of them unless the pair is large."""
-        if not self.pair.roots:
+        if not (self.pair.complete or self.is_sample):
             self.pair.trace_all()
         return Expansion(self.pair, self.effort)
 
