@@ -85,9 +85,9 @@ def test_strict_ieee_holds_at_every_size(n):
     assert (fv.check(*pair).verdict, fv.check(*pair, strict_ieee=True).reason) == ("proved", "ieee")
 
 
-@pytest.mark.parametrize(("depth", "factor"), [(8, 1.012), (60, 0.99), (6000, 1.02)])
-def test_float16_weights_that_are_a_per_cent_off_are_not_proved(depth, factor):
-    signature = "(float16[2, 6] x) => (float16[2, 6] y)"
+@pytest.mark.parametrize(("rows", "depth", "factor"), [(2, 8, 1.012), (2, 60, 0.99), (16, 2000, 1.02)])
+def test_float16_weights_that_are_a_per_cent_off_are_not_proved(rows, depth, factor):
+    signature = f"(float16[{rows}, 6] x) => (float16[{rows}, 6] y)"
     a, b = (each.astype(np.float16) for each in (normal(6, depth), normal(depth, 6, seed=1) / depth**0.5))
     before, exact = (
         model(signature, "h = MatMul(x, a)  y = MatMul(h, b)", a=a, b=b),
