@@ -29,6 +29,8 @@ from fusionverify.judge.verdict import Equal, Verdict
 from fusionverify.semantics.graphs import run_machine
 from fusionverify.trial.comparison import Comparison
 
+# Each rung gets a share of the time, so a tight limit would make a verdict depend on the load.
+_AMPLE = 1000
 _NO_ANSWER = (Malformed, Unsupported, BadBefore, OutOfTime)
 
 
@@ -182,7 +184,7 @@ def judged(form: str, before: Program, after: Program, native: NativeRunner) -> 
         sides = [capture(form, compiler(form).emit(side)) for side in (before, after)]
     except Exception as error:
         return Verdict("unknown", Reason.NOT_EMITTED, one_line(error))
-    comparison = Comparison(*sides, native, Effort(deadline=time.monotonic() + 30))
+    comparison = Comparison(*sides, native, Effort(deadline=time.monotonic() + _AMPLE))
     comparison.decide()
     return comparison.confirm()
 

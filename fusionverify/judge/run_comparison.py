@@ -27,6 +27,7 @@ from fusionverify.semantics.domain import Element
 from fusionverify.semantics.engines import BoundsEngine, element_of
 
 _CHEAP_BOUNDS, _GROSS = 10**8, 1e-3
+_FEW_VALUES, _REPEATS = 2, 8
 _FEW_RUNS, _MANY_RUNS, _MOST_DIFFERENT = 3, 99, 3
 
 
@@ -213,9 +214,13 @@ class RunComparison:
         return None
 
     def _repeats(self, inputs: list[Array], old: Sequence[Array]) -> bool:
-        again = self.runs.both(inputs)
-        return not again or all(
+        """Random results that take only a few values can come again by chance, so those are run more often."""
+        is_discrete = all(np.unique(each).size <= _FEW_VALUES for each in old)
+        runs = (self.runs.both(inputs) for _ in range(_REPEATS if is_discrete else 1))
+        return all(
             a.shape == b.shape and (gap_between(a, b) <= least_noise(a)).all()
+            for again in runs
+            if again
             for a, b in zip(old, again[0], strict=True)
         )
 
