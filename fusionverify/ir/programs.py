@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeAlias
 
 from fusionverify.ir.dtypes import DTYPES, Number, widest
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.graph import Graph
+from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.inference import graph_sizes, specialise_graph, types_of, typing_of
-from fusionverify.ir.loops import Const, Loops, Var
+from fusionverify.ir.loops import Const, Expr, Loops, Var
 from fusionverify.ir.reasons import Reason
 from fusionverify.ir.sizes import loop_sizes, loop_work, specialise_loops
 from fusionverify.ir.symbols import is_symbolic
@@ -98,30 +98,31 @@ def matching_sizes(program: Program, concrete: Program, known: Mapping[str, int]
     return {name: found[name] for name in symbolic_sizes(program)}
 
 
+def _inner_programs(node: Node) -> Iterator[Program]:
+    branches = (value for _, value in node.attrs if isinstance(value, Graph))
+    return (inner for inner in (node.program, node.body, *branches) if inner)
+
+
+def _parts(program: Loops) -> Iterator[Expr]:
+    for stmt in statements(program.body):
+        for expr in expressions(stmt):
+            yield from subexpressions(expr)
+
+
 def loop_programs(program: Program) -> Iterator[Loops]:
     """The program itself, or those that a graph calls."""
     if isinstance(program, Loops):
         yield program
         return
     for node in program.nodes:
-        for inner in (
-            node.program,
-            node.body,
-            *(value for _, value in node.attrs if isinstance(value, Graph)),
-        ):
-            yield from loop_programs(inner) if inner else ()
+        for inner in _inner_programs(node):
+            yield from loop_programs(inner)
 
 
 def dtypes_in(program: Program) -> set[str]:
     """The types of the values that a program computes with, as far as they are known."""
     if isinstance(program, Loops):
-        parts = (
-            part
-            for stmt in statements(program.body)
-            for expr in expressions(stmt)
-            for part in subexpressions(expr)
-        )
-        return {*(buffer.dtype for buffer in program.params), *(part.dtype for part in parts)}
+        return {*(buffer.dtype for buffer in program.params), *(part.dtype for part in _parts(program))}
     inner = (dtype for node in program.nodes if node.program for dtype in dtypes_in(node.program))
     return {*inner, *(each.dtype for each in typing_of(program).types.values())}
 
@@ -129,13 +130,7 @@ def dtypes_in(program: Program) -> set[str]:
 def constants_of(program: Program) -> Iterator[Number]:
     """The single numbers in a program, which are its thresholds, limits and scales."""
     if not isinstance(program, Graph):
-        parts = (
-            part
-            for stmt in statements(program.body)
-            for expr in expressions(stmt)
-            for part in subexpressions(expr)
-        )
-        yield from (part.value for part in parts if isinstance(part, Const))
+        yield from (part.value for part in _parts(program) if isinstance(part, Const))
         return
     for constant in program.constants:
         yield from (
@@ -143,9 +138,5 @@ def constants_of(program: Program) -> Iterator[Number]:
         )
     for node in program.nodes:
         yield from (value for _, value in node.attrs if isinstance(value, float))
-        for inner in (
-            node.program,
-            node.body,
-            *(value for _, value in node.attrs if isinstance(value, Graph)),
-        ):
-            yield from constants_of(inner) if inner else ()
+        for inner in _inner_programs(node):
+            yield from constants_of(inner)

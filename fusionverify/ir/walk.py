@@ -87,9 +87,15 @@ def buffers_written(body: Iterable[Stmt]) -> set[str]:
     return {stmt.buffer for stmt in statements(body) if isinstance(stmt, Store)}
 
 
+def local_buffers(body: Iterable[Stmt]) -> dict[str, Buffer]:
+    """Those that its blocks allocate. In the body of a loop, each iteration has its own."""
+    return {b.name: b for stmt in statements(body) if isinstance(stmt, Block) for b in stmt.allocs}
+
+
 def all_buffers(program: Loops) -> dict[str, Buffer]:
-    inner = (b for stmt in statements(program.body) if isinstance(stmt, Block) for b in stmt.allocs)
-    return {buffer.name: buffer for buffer in (*program.params, *program.allocs, *inner)}
+    return {buffer.name: buffer for buffer in (*program.params, *program.allocs)} | local_buffers(
+        program.body
+    )
 
 
 def rewrite(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:

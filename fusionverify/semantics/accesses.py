@@ -7,7 +7,7 @@ from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.indices import Env, Index, compile_index, is_static
 from fusionverify.ir.loops import Block, Const, For, Load, Region, Store
 from fusionverify.ir.printing import show_element
-from fusionverify.ir.walk import statements
+from fusionverify.ir.walk import local_buffers
 
 Check: TypeAlias = Callable[[Env, Index], None]
 Uncovered: TypeAlias = dict[tuple[str, str], str]
@@ -75,7 +75,7 @@ class RaceLog:
 
     def __init__(self, loop: For) -> None:
         self._loop = loop
-        self._private = {b.name for s in statements(loop.body) if isinstance(s, Block) for b in s.allocs}
+        self._private = local_buffers(loop.body)
         self._written: set[tuple[str, Index]] = set()
         self._users: dict[tuple[str, Index], set[int]] = {}
 

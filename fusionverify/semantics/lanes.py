@@ -26,6 +26,7 @@ from fusionverify.ir.walk import (
     children,
     expressions,
     loads,
+    local_buffers,
     may_trap,
     statements,
     subexpressions,
@@ -297,10 +298,7 @@ class _LaneRun:
             self._check_races(loop, log)
 
     def _check_races(self, loop: For, log: Sequence[tuple[str, Array, Array, bool]]) -> None:
-        own = {
-            buffer.name for stmt in statements(loop.body) if isinstance(stmt, Block) for buffer in stmt.allocs
-        }
-        for name in {name for name, _, _, is_write in log if is_write} - own:
+        for name in {name for name, _, _, is_write in log if is_write}.difference(local_buffers(loop.body)):
             cells, steps, writes = (
                 np.concatenate([np.broadcast_to(e[k], e[1].shape) for e in log if e[0] == name])
                 for k in (1, 2, 3)

@@ -14,7 +14,7 @@ from fusionverify.ir.loops import Block, Const, Expr, For, If, Load, Loops, Op, 
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import loop_programs
 from fusionverify.ir.reasons import Reason
-from fusionverify.ir.walk import all_buffers, buffers_written, statements, substitute
+from fusionverify.ir.walk import all_buffers, buffers_written, local_buffers, statements, substitute
 from fusionverify.judge import solver
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.pair import Pair, blaming_before
@@ -35,8 +35,7 @@ def check_concurrency(pair: Pair) -> None:
     for loop in (stmt for stmt in every if isinstance(stmt, For) and is_concurrent(stmt)):
         if loop.kind not in ("parallel", "vectorized"):
             raise Unsupported(f"a loop that is bound to the thread {loop.kind}")
-        private = {b.name for stmt in statements(loop.body) if isinstance(stmt, Block) for b in stmt.allocs}
-        for name in sorted(buffers_written(loop.body) - private):
+        for name in sorted(buffers_written(loop.body).difference(local_buffers(loop.body))):
             if _may_race_by_data(loop, name):
                 raise Unsupported(
                     f"a {loop.kind} loop whose iterations may share {name}, at an index from data,"
