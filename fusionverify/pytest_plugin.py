@@ -35,7 +35,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--fusionverify-strict-stability",
         action="store_true",
         default=None,
-        help="count overflow and cancellation that only the result has",
+        help="count overflow and cancellation that only the result has (the default)",
+    )
+    add(
+        "--fusionverify-no-strict-stability",
+        action="store_false",
+        dest="fusionverify_strict_stability",
+        default=None,
+        help="let them pass",
     )
     add(
         "--fusionverify-watch",

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from fusionverify.adapters.protocol import Feed, Runner
 from fusionverify.adapters.registry import runtime, serializer
 from fusionverify.adapters.subject import Subject
-from fusionverify.ir.backend import SIDES, BackendFailure, Results, Shaken, Side
+from fusionverify.ir.backend import NATIVE, SIDES, Arithmetic, BackendFailure, Results, Shaken, Side
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, one_line
 from fusionverify.ir.graph import Graph
@@ -98,6 +98,7 @@ class NativeBackend:
     ) -> None:
         self._runner, self._subjects, self._deadline = runner, cache(subjects), deadline
         self.shows_values = all(runtime(form).shows_values for form in forms)
+        self.has_twin = all(runtime(form).has_twin for form in forms)
         self._ready: list[tuple[Side, Sequence[Array], Results]] = []
 
     def expect(self, trials: Sequence[Sequence[Array]]) -> None:
@@ -113,13 +114,14 @@ class NativeBackend:
         inputs: Sequence[Array],
         wanted: Sequence[str] = (),
         shaken: Shaken | None = None,
-        literally: bool = False,
+        arithmetic: Arithmetic = NATIVE,
     ) -> Results:
-        for known_side, known_inputs, results in () if wanted or shaken or literally else self._ready:
+        is_plain = not (wanted or shaken) and arithmetic == NATIVE
+        for known_side, known_inputs, results in self._ready if is_plain else ():
             if known_side == side and known_inputs is inputs:
                 return results
         feed = self._feed(side, inputs, wanted)
-        feed.shaken, feed.literally = shaken or {}, literally
+        feed.shaken, feed.arithmetic = shaken or {}, arithmetic
         return self._runner.run(side, self._subjects()[side == "after"], feed, self._deadline)
 
     def _feed(self, side: Side, inputs: Sequence[Array], wanted: Sequence[str] = ()) -> Feed:

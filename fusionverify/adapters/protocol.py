@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from fusionverify.adapters.loading import load_object
 from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.adapters.target import Target
-from fusionverify.ir.backend import Shaken
+from fusionverify.ir.backend import NATIVE, Arithmetic, Shaken
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.ir.graph import Graph
@@ -34,7 +34,7 @@ class Feed(list[Array]):
     names: Sequence[str] = ()
     wanted: Sequence[str] = ()
     shaken: Shaken = {}
-    literally: bool = False
+    arithmetic: Arithmetic = NATIVE
     written: Sequence[int] = ()
 
 
@@ -79,6 +79,10 @@ class Translator(ABC):
     def example(self, native: Native) -> Program:
         """As `lift`, with all that `emit` needs to write it in the same way, since a pass may depend on that."""
         return self.lift(native, next(iter(self.interface(native).exports), "main"))
+
+    def example_inputs(self, native: Native) -> dict[str, Array]:
+        """The values that the user gave with the program, by the names that `lift` gives its inputs."""
+        return {}
 
     def replace_entry(self, original: Native, program: Program) -> Native:
         """`program` in the place of the entry of `original`, which keeps its kind and attributes."""
@@ -131,10 +135,11 @@ class Runtime(ABC):
     """Running a native program.
 
     With `shows_values`, its runners honour the `wanted` and `shaken` of a `Feed`.
+    With `has_twin`, they honour the `wide` and the `seed` of its `arithmetic`.
     With `is_quick`, building and running a small program takes milliseconds.
     """
 
-    shows_values = is_quick = False
+    shows_values = has_twin = is_quick = False
 
     @abstractmethod
     def build(self, native: Native, entry: str = "main") -> Runner:

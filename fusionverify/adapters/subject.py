@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.protocol import Native, Serializer, Translator
 from fusionverify.adapters.registry import serializer, translator
+from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.programs import Program
@@ -25,6 +26,7 @@ class Subject(Struct, frozen=True):
     """One side of a pair. `frozen` is what runs natively, and `text` what is shown.
 
     `program` is the function `entry`, and `others` are the further ones that the interface exports.
+    `example` holds the inputs that the user gave with it.
     """
 
     form: str
@@ -35,6 +37,7 @@ class Subject(Struct, frozen=True):
     others: dict[str, Program | LiftFailure] = {}
     interface: Interface | None = None
     objection: Objection | None = None
+    example: dict[str, Array] = {}
 
     def at(self, entry: str) -> "Subject":
         return self if entry == self.entry else replace(self, entry=entry, program=self.others[entry])
@@ -62,6 +65,7 @@ def capture(form: str, native: Native, whole: bool = True) -> Subject:
         entry=entry,
         others={name: _lifted(tool, native, name) for name in others},
         interface=interface,
+        example=tool.example_inputs(native),
     )
     return completed(subject, native) if whole else subject
 

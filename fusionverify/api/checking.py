@@ -19,7 +19,7 @@ def check(
     *,
     timeout: float = 60.0,
     strict_ieee: bool = False,
-    strict_stability: bool = False,
+    strict_stability: bool = True,
     by_position: bool = False,
     shapes: Mapping[str, int | Sequence[int]] | None = None,
     inputs: Mapping[str, Any] | None = None,

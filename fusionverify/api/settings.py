@@ -21,7 +21,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     baseline: str | None = None
     timeout: Annotated[float, Meta(gt=0)] = 10.0
     in_process: bool = False
-    strict_stability: bool = False
+    strict_stability: bool = True
 
 
 def read_settings(root: Path, overrides: Mapping[str, Any]) -> Settings:

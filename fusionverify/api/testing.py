@@ -40,7 +40,7 @@ def verify_rewrite(
     *,
     form: str | None = None,
     examples: int | None = None,
-    strict_stability: bool = False,
+    strict_stability: bool | None = None,
 ) -> Decorator:
     """Fuzz the decorated function, which gets a program in this form and returns the rewritten one.
 
@@ -48,7 +48,8 @@ def verify_rewrite(
     """
     form = form or next((example.form for example in examples_of(strategy)), "tir")
     adapter_of(form)
-    return _decorator(strategy, form, examples, None, {"strict_stability": True} if strict_stability else {})
+    overrides = {} if strict_stability is None else {"strict_stability": strict_stability}
+    return _decorator(strategy, form, examples, None, overrides)
 
 
 def verify_analyzer(
@@ -117,7 +118,7 @@ def _verify(
         if not run.exit_code:
             return
         flags = f"--fusionverify-seed={run.seed} --fusionverify-profile={settings.profile}"
-        flags += " --fusionverify-strict-stability" * settings.strict_stability
+        flags += " --fusionverify-no-strict-stability" * (not settings.strict_stability)
         parts = [_show(run, bug, findings) for bug in failures] or [
             *caveats(result),
             *map(as_line, result.refusals),

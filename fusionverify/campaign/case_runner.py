@@ -95,12 +95,9 @@ class CaseRunner:
             nonlocal attempt, natively
             verdict = (attempt := self.trial.decide(case, deadline)).verdict
             natively = (
-                verdict.reason in (Reason.NOT_MODELLED, Reason.TOO_LARGE)
+                verdict.reason in (Reason.NOT_MODELLED, Reason.TOO_LARGE, Reason.NOT_SHOWN)
                 or (verdict.passed and self._is_run(attempt, key))
-                or (
-                    verdict.verdict == "tested"
-                    and any(getattr(each, "unread", ()) for each in attempt.programs)
-                )
+                or verdict.verdict == "tested"
             )
             return Outcome(attempt.confirm() if natively else verdict)
 

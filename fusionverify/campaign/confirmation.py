@@ -104,7 +104,9 @@ class Confirmer:
             passes = guilty_passes(target, runner.trial, outcome, runner.deadline + GRACE)
         found = evidence(target, case, outcome, variants, category, passes)
         if outcome.verdict.reason not in COSTLY:
-            judged = partial(runner.verdict, natively=outcome.verdict.reason == Reason.LOWERING)
+            judged = partial(
+                runner.verdict, natively=outcome.verdict.reason in (Reason.LOWERING, Reason.STABILITY)
+            )
             near = Neighbours(self._source, target.form, judged, partial(runner.fires, passes))
             found = found._replace(finding=replace(found.finding, guards=near.guards(case, variants)))
         kept = tried_end_to_end(target, found, runner.deadline + GRACE)

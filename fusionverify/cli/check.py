@@ -36,7 +36,7 @@ def check(
     ] = None,
     timeout: Timeout = "60s",
     strict_ieee: StrictIeee = False,
-    strict_stability: StrictStability = False,
+    strict_stability: StrictStability = True,
     by_position: Annotated[
         bool, Option("--by-position", help="Match inputs and outputs by order, not by name.")
     ] = False,
@@ -62,7 +62,7 @@ def check(
     if adapter is not None:
         refuse_beside_adapter(target=target, form=form, shape=shape, inputs=inputs, out=out)
         refuse_beside_adapter(
-            strict_ieee=strict_ieee, strict_stability=strict_stability, by_position=by_position
+            strict_ieee=strict_ieee, no_strict_stability=not strict_stability, by_position=by_position
         )
         return check_adapter(paths, adapter, json)
     limit = seconds(timeout, "--timeout")

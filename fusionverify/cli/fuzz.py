@@ -74,7 +74,7 @@ def fuzz(
     trait: Traits = None,
     without_trait: Without = None,
     strict_ieee: StrictIeee = False,
-    strict_stability: StrictStability = False,
+    strict_stability: StrictStability = True,
     timeout: CallTimeout = None,
     baseline: Known = None,
     corpus: Annotated[
@@ -151,7 +151,7 @@ def make_job(
     without: list[str] | None,
     strict_ieee: bool = False,
     timeout: str | None = None,
-    strict_stability: bool = False,
+    strict_stability: bool = True,
 ) -> "Job":
     from fusionverify.campaign.batch import Job
     from fusionverify.trial.outcome import Limits

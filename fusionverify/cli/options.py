@@ -29,7 +29,11 @@ StrictIeee = Annotated[
 ]
 
 StrictStability = Annotated[
-    bool, typer.Option("--strict-stability", help="Count overflow and cancellation that only AFTER has.")
+    bool,
+    typer.Option(
+        "--strict-stability/--no-strict-stability",
+        help="Count overflow and cancellation that only AFTER has.",
+    ),
 ]
 
 _UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}

@@ -40,6 +40,7 @@ def say_verdict(name: str, verdict: "Verdict", as_json: bool) -> None:
             "detail",
             "modulo",
             "epsilon",
+            "sensitivity",
             "difference",
             "replayed",
             "notes",

@@ -41,7 +41,6 @@ def replay(
                 min(Limits.rewrite, limit / 2 / CONFIRMING),
                 limit,
                 strict_ieee=finding.reason == "ieee",
-                strict_stability=finding.reason == "stability",
             )
             verdict = replaying.replay(
                 finding, folder, replaying.target_of(finding, folder, target, fusion), limits

@@ -12,6 +12,15 @@ Array: TypeAlias = NDArray[Any]
 Number: TypeAlias = int | float
 
 
+SMALL_FLOATS = (
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    *("float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
+)
+SMALL_INTEGERS = ("int2", "int4", "uint2", "uint4")
+FOREIGN = frozenset({"bfloat16", *SMALL_FLOATS, *SMALL_INTEGERS})
+"""The types that NumPy has only through ml_dtypes."""
+
+
 @dataclass(frozen=True)
 class FloatType:
     precision: int
@@ -27,7 +36,7 @@ class FloatType:
 
 @cache
 def numpy_type(dtype: str) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    return np.dtype(getattr(ml_dtypes, dtype) if dtype in FOREIGN else dtype)
 
 
 @cache
@@ -41,12 +50,19 @@ def _float_type(dtype: str) -> FloatType:
     return FloatType(info.nmant + 1, float(info.max), float(info.tiny), float(info.smallest_subnormal))
 
 
-FLOATS = {name: _float_type(name) for name in ("float16", "bfloat16", "float32", "float64")}
+FLOATS = {name: _float_type(name) for name in ("float16", "bfloat16", "float32", "float64", *SMALL_FLOATS)}
 INTEGERS = {"bool": (0, 1)} | {
-    name: (int(np.iinfo(name).min), int(np.iinfo(name).max))
-    for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")
+    name: (int(ml_dtypes.iinfo(numpy_type(name)).min), int(ml_dtypes.iinfo(numpy_type(name)).max))
+    for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", *SMALL_INTEGERS)
 }
-DTYPES = frozenset(FLOATS) | frozenset(INTEGERS)
+NUMBERS = frozenset(FLOATS) | frozenset(INTEGERS)
+DTYPES = NUMBERS.difference(SMALL_FLOATS, SMALL_INTEGERS)
+"""The types that have a model. A program with any other of the `NUMBERS` is run and compared."""
+
+
+def is_narrow(dtype: str) -> bool:
+    """Whether it is a float of 16 bits or fewer."""
+    return dtype in FLOATS and FLOATS[dtype].precision < FLOATS["float32"].precision
 
 
 def bits(dtype: str) -> int:
@@ -88,4 +104,7 @@ def stored(value: Number, dtype: str) -> Number:
 
 def widest(values: Array) -> Array:
     """The same values as float64 or int64."""
-    return values.astype(np.int64 if values.dtype.kind in "biu" else np.float64)
+    is_integer = values.dtype.kind in "biu" or (
+        values.dtype.kind == "V" and type_name(values.dtype) in SMALL_INTEGERS
+    )
+    return values.astype(np.int64 if is_integer else np.float64)

@@ -6,6 +6,11 @@ from collections.abc import Iterable
 from fusionverify.ir.dtypes import FLOATS, Number, stored
 
 
+def show_share(share: float) -> str:
+    """A relative error, as a percentage where that is easy to read."""
+    return f"{float(f'{100 * share:.2g}'):g}%" if 1e-4 <= share < 100 else f"{share:.2g}"
+
+
 def show_number(value: Number, dtype: str) -> str:
     """The shortest text that stands for this value in its type."""
     if dtype not in FLOATS or not math.isfinite(value):

@@ -9,7 +9,7 @@ from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.indices import value_of
 from fusionverify.ir.inference import graph_sizes, specialise_graph, types_of, typing_of
-from fusionverify.ir.loops import Const, Expr, Loops, Var
+from fusionverify.ir.loops import Const, Expr, Loops, Op, Var
 from fusionverify.ir.reasons import Reason
 from fusionverify.ir.sizes import loop_sizes, loop_work, specialise_loops
 from fusionverify.ir.symbols import is_symbolic
@@ -107,6 +107,10 @@ def _parts(program: Loops) -> Iterator[Expr]:
     for stmt in statements(program.body):
         for expr in expressions(stmt):
             yield from subexpressions(expr)
+
+
+def operations_of(program: Loops) -> Iterator[str]:
+    return (part.op for part in _parts(program) if isinstance(part, Op))
 
 
 def loop_programs(program: Program) -> Iterator[Loops]:

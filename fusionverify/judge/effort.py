@@ -1,7 +1,7 @@
 """What a check is given beside the two programs."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fusionverify.ir.dtypes import Array
@@ -13,20 +13,24 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
-    """`sizes` fixes symbolic sizes, and `inputs` are run before any that are drawn.
+    """`sizes` fixes symbolic sizes. The user's `examples` are run before any inputs that are drawn, and
+    `example_sizes` are tried before any other sizes.
 
     A `patient` check gives the solver more work, and tries open sizes at large values too.
     `cut` is for a region of a model, and holds the positions of the inputs that may be NaN.
+    `model_types` are then the types to which that model rounds its results.
     """
 
     patient: bool = True
     strict_ieee: bool = False
-    strict_stability: bool = False
+    strict_stability: bool = True
     by_position: bool = False
     deadline: float = float("inf")
     sizes: Mapping[str, int] = field(default_factory=dict)
-    inputs: Mapping[str, Array] = field(default_factory=dict)
+    examples: Sequence[Mapping[str, Array]] = ()
+    example_sizes: Mapping[str, int] = field(default_factory=dict)
     cut: frozenset[int] | None = None
+    model_types: frozenset[str] = frozenset()
 
     def share(self, part: float) -> "Effort":
         """With this part of the time that is left."""

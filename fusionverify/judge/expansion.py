@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 
-from fusionverify.ir.dtypes import FLOATS
+from fusionverify.ir.dtypes import FLOATS, holds
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.pair import Pair
 from fusionverify.semantics.domain import Element
@@ -43,7 +43,6 @@ class Expansion:
     def __init__(self, pair: Pair, effort: Effort) -> None:
         self.pair, self._effort = pair, effort
         self.changed = [element for element, (old, new) in pair.roots.items() if old != new]
-        self.is_mixed = len(pair.terms.dtypes & FLOATS.keys()) > 1
         self._algebras: list[FoldedPolynomials] = []
         # If every constant is still there, none was folded, and no rounding is excused.
         self.is_folded = bool(self.changed) and bool(pair.lost_constants)
@@ -93,6 +92,15 @@ class Expansion:
         share = len(terms.pattern(roots[0], shared)) / len(terms.nodes)
         has_rows = share < 1  # Where one element reaches all the work, no other repeats it.
         return share * len(roots) <= _MOST_OVERLAP * (FOLDING_COST if self.is_folded and has_rows else 1)
+
+    @cached_property
+    def is_mixed(self) -> bool:
+        """Whether some float type of the pair is narrower than one of *before*. If not, no float can be narrowed."""
+        terms = self.pair.terms
+        if len(types := terms.dtypes & FLOATS.keys()) < 2:
+            return False
+        old = {terms.nodes[term][1] for term in terms.cone(self.pair.side("before"))} & types
+        return not (old and all(holds(dtype, each) for dtype in types for each in old))
 
     @cached_property
     def has_infinity(self) -> bool:

@@ -1,7 +1,7 @@
 """The judge: are two programs equal? Each setting of their open sizes is one pair on the ladder."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort, OutOfTime
 from fusionverify.judge.ladder import Ladder
 from fusionverify.judge.obligations.interface import new_ties, within_ranges
-from fusionverify.judge.open_sizes import label, settings
+from fusionverify.judge.open_sizes import label, runnable, settings
 from fusionverify.judge.pair import BadBefore, Pair, blaming_before
 from fusionverify.judge.problem import Problem
 from fusionverify.judge.rungs.extents import equal_at_all_extents
@@ -132,15 +132,18 @@ class Inquiry:
         except Malformed as defect:
             return Verdict("invalid", defect.reason, defect.detail)
 
-    def _settings(self) -> Iterator[Mapping[str, int]]:
-        for sample in settings(self._open, (self._before, self._after), self._effort.patient):
-            yield {**sample, **self._effort.sizes}
+    @cached_property
+    def _settings(self) -> list[Mapping[str, int]]:
+        effort = self._effort
+        samples = list(settings(self._open, (self._before, self._after), effort.patient))
+        given = [{**samples[0], **effort.example_sizes}] if effort.example_sizes else []
+        return [*({**each, **effort.sizes} for each in given), *runnable(self._before, samples, effort.sizes)]
 
     def _at_each_size(self, step: Callable[[Ladder], None]) -> Verdict:
         results: dict[str, Verdict] = {}
         excuses: list[BadBefore | Verdict] = []
         large: list[int] = []
-        for sizes in self._settings():
+        for sizes in self._settings:
             at, largest = label(sizes), max(sizes.values(), default=0)
             # Runs are dear, so only a few small settings are tried, and then only larger ones.
             if at in results or (
@@ -159,25 +162,32 @@ class Inquiry:
                 excuses.append(found)
                 continue
             verdict = found if isinstance(found, Verdict) else self._stepped(found, step)
-            if self._open and verdict.reason == Reason.NEVER_DEFINED:
+            if self._open and verdict.reason in (Reason.NEVER_DEFINED, Reason.INSENSITIVE):
                 excuses.append(verdict)
             elif verdict.failed or not self._open:
                 return verdict.noting(f"at {at}") if at else verdict
             else:
                 results[at] = verdict
                 large += [largest] * (isinstance(found, Ladder) and not found.pair.is_small)
-                if (
-                    len(results) == 2
-                    and verdict.passed
-                    and isinstance(found, Ladder)
-                    and self._for_all_extents
-                ):
-                    return found.concluded(self._for_all_extents).noting(*verdict.notes)
+                if len(results) == 2 and verdict.passed and isinstance(found, Ladder):
+                    equal = self._for_all_extents
+                    if equal and (wider := found.concluded(equal)).verdict == "proved":
+                        return wider.noting(*verdict.notes)
         if not results:
             if verdicts := [each for each in excuses if isinstance(each, Verdict)]:
                 return verdicts[0]
             raise next(each for each in excuses if isinstance(each, BadBefore))
-        return _over_all_sizes(results)
+        verdict = _over_all_sizes(results)
+        return self._controlled(verdict, results) if verdict.passed else verdict
+
+    def _controlled(self, verdict: Verdict, results: Mapping[str, Verdict]) -> Verdict:
+        """With the control of the first size at which it holds. A quick search spares proofs at each size that work."""
+        if self._effort.patient or any(each.verdict == "tested" for each in results.values()):
+            tested_first = sorted(results, key=lambda at: results[at].verdict != "tested")
+            for ladder in map(self._ladders.__getitem__, tested_first):
+                if isinstance(ladder, Ladder) and (found := ladder.controlled(verdict)).passed:
+                    return found
+        return verdict
 
     def _stepped(self, ladder: Ladder, step: Callable[[Ladder], None]) -> Verdict:
         try:

@@ -14,13 +14,14 @@ from msgspec.structs import replace
 
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
+from fusionverify.ir.printing import show_share
 from fusionverify.ir.programs import Program
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.leads import Lead
 from fusionverify.judge.native.ieee import special_difference
-from fusionverify.judge.native.runs import MachineBackend, Runs
-from fusionverify.judge.native.stability import instability
+from fusionverify.judge.native.machines import MachineBackend
+from fusionverify.judge.native.runs import Runs
 from fusionverify.judge.obligations.memory import check_concurrency, check_memory
 from fusionverify.judge.problem import Answer, Answers, Problem, Undecided
 from fusionverify.judge.regions import as_one_region
@@ -74,10 +75,13 @@ RUNGS = (
     Rung("induction", extents.by_induction, _is_large, Loops),
     Rung("small extents", smaller.at_small_extents, lambda p: _is_large(p) and p.effort.patient, Loops),
     Rung("fingerprint", fingerprint.by_fingerprint, fingerprint.is_worth_before_forms),
+    Rung("screen", graphs.by_screening, graphs.is_dear_to_expand, Graph),
     Rung("one element", smaller.at_one_element, graphs.is_large_and_undecided, Graph),
     Rung("some elements", _at_some_elements, _is_large, Loops),
     *_ON_SCALARS,
 )
+_PROVING_SHARE = 0.5
+_LAST_BIT = 2.0**-53
 _ON_VALUES = frozenset({Obligation.DEFINED, Obligation.EXACT})
 
 
@@ -89,11 +93,14 @@ def climb(problem: Problem, rungs: Sequence[Rung]) -> Iterator[Answer]:
             pair.is_small or problem.is_sample or not rung.needs_trace
         )
         for answer in rung.answers(problem) if applies and rung.is_worth(problem) else ():
+            if isinstance(answer, Equal) and problem.accumulates:
+                yield Undecided("equal over the reals, but after adds up in 16 bits", is_tested=True)
+                return
             if not isinstance(answer, Equal) or answer.shows >= _ON_VALUES:
                 yield answer
                 continue
             is_defined = Obligation.DEFINED in answer.shows or not problem.definedness.doubtful
-            if is_defined and not problem.narrowed:
+            if is_defined and not problem.is_narrowed:
                 yield replace(answer, shows=answer.shows | _ON_VALUES, epsilon=problem.expansion.epsilon)
 
 
@@ -108,13 +115,26 @@ class Ladder:
         self.pair, self._problem, self._effort = problem.pair, problem, problem.effort
         check_concurrency(self.pair)
         self._unread = [*unread, *self.pair.before.unread, *self.pair.after.unread]
-        self._answers, self._undecided = climb(problem, RUNGS), list[Undecided]()
+        self._answers, self._undecided = self._in_time(), list[Undecided]()
         self._answer = next(self._answers, None)
         self._runs = Runs(self.pair, problem.backend, self._effort)
         self._comparison: RunComparison | None = None
         # A pair exists only if the interface is kept.
         self._met, self._is_confirmed = {Obligation.INTERFACE}, False
         self.verdict = self._judged(Runs(self.pair, None, self._effort))
+
+    def _in_time(self) -> Iterator[Answer]:
+        """Polynomials can grow without bound even in a small pair. The real runs must not wait for that."""
+        effort = self._effort
+        if not (effort.patient and self.pair.is_small):
+            yield from climb(self._problem, RUNGS)
+            return
+        self._problem.effort = effort.share(_PROVING_SHARE)
+        try:
+            yield from climb(self._problem, RUNGS)
+        except OutOfTime:
+            effort.remaining()
+            yield Undecided("no proof was found in time")
 
     def confirm(self) -> None:
         if not self._is_confirmed:
@@ -133,10 +153,36 @@ class Ladder:
             return shown
         if runs.fault:
             return contradicted(runs.fault)
-        if (equal or self._without_proof().passed) and (strict := self._strictly(runs)) is not None:
-            return strict
+        doubt = self._comparison and self._comparison.doubt
+        if equal and doubt:
+            return Verdict("unknown", doubt.reason, doubt.because)
         self._met.add(Obligation.ACCURATE)
-        return self.concluded(equal) if equal else self._without_proof()
+        verdict = self.concluded(equal) if equal else self._without_proof()
+        if verdict.passed and self._effort.strict_ieee:
+            verdict = otherwise(special_difference(self.pair, runs, exhaustive=True), verdict)
+        if self._comparison and (unstable := self._comparison.instability) is not None and verdict.passed:
+            noted = verdict.noting(f"{unstable.detail} (a finding under --strict-stability)")
+            verdict = replace(noted, witness=unstable.witness)
+        return self.controlled(verdict) if verdict.verdict == "tested" else verdict
+
+    def controlled(self, verdict: Verdict) -> Verdict:
+        """A `tested` verdict with its sensitivity, or `unknown` if a wrong result would have passed too."""
+        if not (self._is_confirmed and self._comparison):
+            return verdict
+        control = self._comparison.control
+        if weakness := control.weakness:
+            why = weakness if self._comparison.count else self._runs.obstacle or "no run could be made"
+            return replace(
+                verdict, verdict="unknown", reason=Reason.INSENSITIVE, detail=f"{why}; {verdict.detail}"
+            )
+        size = (
+            f"an error of {show_share(control.sensitivity)}"
+            if control.sensitivity > _LAST_BIT
+            else "any error"
+        )
+        return replace(
+            verdict, detail=f"{verdict.detail}; {size} would have shown", sensitivity=control.sensitivity
+        )
 
     def _descend(self, runs: Runs) -> Verdict | None:
         """Go on to the first `Equal`, or the first witness that these runs confirm."""
@@ -158,31 +204,21 @@ class Ladder:
             runs.backend = MachineBackend(pair.before, pair.after)
         if not (runs.backend or self._is_confirmed):
             return None
-        self._comparison = RunComparison(self._problem, runs, is_proved=equal is not None)
-        if (found := self._comparison.compare()) is None or pair.complete:
-            return found
-        if (
-            equal
-            and found.failed
-            and found.reason not in (Reason.LOWERING, Reason.UNDEFINED)
-            and not self._unread
-        ):
+        is_proved = equal is not None and not (self._unread or pair.unread)
+        self._comparison = RunComparison(self._problem, runs, is_proved)
+        if (found := self._comparison.compare(self._is_confirmed)) is None:
+            return None
+        # The allowance for folded constants is a worst case, which the runs may well undercut.
+        if equal and is_proved and not equal.epsilon and found.reason == Reason.VALUES and not pair.complete:
             return contradicted(f"the pair is proved, and yet {found.detail}")
         return regions.blamed(found) if regions and not equal else found
-
-    def _strictly(self, runs: Runs) -> Verdict | None:
-        special = special_difference(self.pair, runs, exhaustive=True) if self._effort.strict_ieee else None
-        if special is None and self._effort.strict_stability:
-            return instability(self.pair, runs, self._effort)
-        return special
 
     def concluded(self, equal: Equal) -> Verdict:
         """The verdict if a rung has found the values equal. `equal` may also be about the pair at all its sizes."""
         unread = list(dict.fromkeys([*self._unread, *self.pair.unread]))
         met = {*self._met, *equal.shows, Obligation.VALUES, *[Obligation.READ] * (not unread)}
         detail = f"equal but for what is not modelled: {'; '.join(unread[:3])}"
-        verdict = otherwise(proved(equal, met), Verdict("tested", None, detail, regions=equal.regions))
-        return verdict.noting(*(self._comparison.notes if self._comparison else ()))
+        return otherwise(proved(equal, met), Verdict("tested", None, detail, regions=equal.regions))
 
     def _without_proof(self) -> Verdict:
         """No rung has found the values equal, and no run has shown a difference."""
@@ -194,9 +230,11 @@ class Ladder:
         elif doubt := next((each for each in self._undecided if each.reason), runs and runs.doubt):
             verdict = Verdict("unknown", doubt.reason, doubt.because)
         elif pair.complete:
-            verdict = Verdict("tested", None, "; ".join(tried))
+            verdict = Verdict(
+                "tested", None, "; ".join(tried + ([runs.summary] if runs and runs.count else []))
+            )
         elif runs and runs.count:
-            verdict = Verdict("tested", None, "; ".join([*tried, runs.summary, obstacle]))
+            verdict = Verdict("tested", None, "; ".join([*tried, obstacle, runs.summary]))
         elif runs and runs.runs.backend:
             why = runs.runs.obstacle or "before gives NaN or infinity on every input that was tried"
             verdict = Verdict("unknown", Reason.NEVER_DEFINED, f"{why}; give --shape or --inputs")
@@ -205,9 +243,7 @@ class Ladder:
         else:
             detail = "; ".join(filter(None, [*tried, obstacle, runs.runs.obstacle if runs else None]))
             verdict = Verdict("unknown", Reason.NOT_MODELLED if pair.gap else Reason.TOO_LARGE, detail)
-        return replace(verdict, regions=regions.listed if regions else ()).noting(
-            *(runs.notes if runs else ())
-        )
+        return replace(verdict, regions=regions.listed if regions else ())
 
     def explain(self, may_widen: bool) -> None:
         """Make a witness simple. Of a pass, say how far it reaches, and what only a strict check would fail."""
@@ -216,7 +252,8 @@ class Ladder:
             verdict = self._answer.explained(verdict, self._runs)
         if verdict.passed and pair.is_small and not verdict.modulo and may_widen:
             for equal in extents.by_induction(self._problem):
-                verdict = self.concluded(equal).noting(*verdict.notes)
+                if (wider := self.concluded(equal)).verdict == "proved":
+                    verdict = replace(wider, witness=verdict.witness).noting(*verdict.notes)
         if isinstance(pair.before, Graph) and isinstance(pair.after, Graph) and not verdict.regions:
             verdict = as_one_region(verdict, pair.before, pair.after)
         self.verdict = verdict
@@ -224,9 +261,4 @@ class Ladder:
             special = special_difference(pair, self._runs, exhaustive=False)
             if special is not None and special.failed:
                 note = f"at NaN, infinity or a signed zero, {special.detail} (a finding under --strict-ieee)"
-                self.verdict = verdict = verdict.noting(note)
-        if verdict.passed and not self._effort.strict_stability:
-            unstable = instability(pair, self._runs, self._effort)
-            if unstable is not None:
-                noted = verdict.noting(f"{unstable.detail} (a finding under --strict-stability)")
-                self.verdict = replace(noted, witness=unstable.witness)
+                self.verdict = verdict.noting(note)

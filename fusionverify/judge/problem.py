@@ -6,13 +6,15 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from fusionverify.ir.backend import Backend
-from fusionverify.ir.dtypes import Array
+from fusionverify.ir.dtypes import FLOATS, Array, is_narrow
+from fusionverify.ir.graph import Graph
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.expansion import Expansion
 from fusionverify.judge.leads import Lead, Search
+from fusionverify.judge.obligations.accumulators import accumulates_narrowly, result_types
 from fusionverify.judge.obligations.defined import Definedness, definedness
-from fusionverify.judge.obligations.exact import Narrowing
+from fusionverify.judge.obligations.exact import Narrowing, rounds_more_often
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.regions import Decide, Regions
 from fusionverify.judge.verdict import Equal, Verdict
@@ -74,5 +76,35 @@ class Problem:
         return list(dict.fromkeys([*self.expansion.unequal(), *self.definedness.doubtful]))
 
     @cached_property
-    def narrowed(self) -> dict[Element, set[Term]]:
-        return Narrowing(self.expansion).steps(integers_too=bool(self.doubtful))
+    def accumulates(self) -> bool:
+        return accumulates_narrowly(self.pair.before, self.pair.after)
+
+    def _narrowed(self) -> Iterator[tuple[Element, set[Term]]]:
+        return Narrowing(self.expansion).steps(bool(self.doubtful), self.effort)
+
+    @cached_property
+    def is_narrowed(self) -> bool:
+        return any(self._narrowed())
+
+    @cached_property
+    def coarsened(self) -> dict[Element, set[Term]]:
+        """The narrowed elements and steps, but for those that only round more often, to the 16 bits of their result.
+
+        That is no excuse in a program with wider inputs, whose digits would be lost before they cancel.
+        """
+        pair, types = self.pair, self.effort.model_types
+        results = list(result_types(pair.before)) if isinstance(pair.before, Graph) else []
+        if len(results) != len(pair.outputs):
+            results = [port.dtype for port in pair.outputs]
+        if not types and any(port.dtype in FLOATS and not is_narrow(port.dtype) for port in pair.inputs):
+            return dict(self._narrowed())
+        # Looking for the steps is dear, and needless where each would be excused.
+        narrow = pair.terms.dtypes & FLOATS.keys() - {"float32"}
+        is_only_type = len(narrow) == 1 and is_narrow(*narrow) and (narrow <= types or narrow == set(results))
+        if is_only_type and isinstance(pair.before, Graph):
+            return {}
+        return {
+            element: steps
+            for element, steps in (self._narrowed() if self.is_narrowed else ())
+            if not rounds_more_often(pair, steps, types or {results[element[0]]})
+        }

@@ -1,97 +1,173 @@
-"""The comparison of real runs: the differences in them that rounding does not explain.
-
-An element is refuted only past a bound on both sides' rounding. That bound is derived where the programs allow it,
-and otherwise measured.
-"""
+"""The one comparison of real runs: which inputs a pair is run on, and what a difference on each of them means."""
 
 import itertools
+import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from fusionverify.ir.backend import BackendFailure
-from fusionverify.ir.dtypes import FLOATS, Array, type_name, widest
+from fusionverify.ir.backend import LITERAL, BackendFailure, disturbance
+from fusionverify.ir.dtypes import FLOATS, Array, is_narrow, type_name, widest
 from fusionverify.ir.loops import Loops
+from fusionverify.ir.programs import constants_of, dtypes_in, loop_programs
 from fusionverify.ir.reasons import Reason
-from fusionverify.judge.native.inputs import defined_inputs, whole_inputs
-from fusionverify.judge.native.noise import is_measurable, least_noise, noise
-from fusionverify.judge.native.runs import MachineBackend, Runs, gap_between
+from fusionverify.judge.native.accuracy import ACCURATE, Accuracy, gross_errors
+from fusionverify.judge.native.allowance import scale_of
+from fusionverify.judge.native.control import Control, Run
+from fusionverify.judge.native.derived import DerivedBounds
+from fusionverify.judge.native.extremes import FAR, absorbing_inputs, extreme_inputs, further_out
+from fusionverify.judge.native.inputs import Draw, Purpose, is_defined_at, small_inputs, whole_inputs
+from fusionverify.judge.native.machines import MachineBackend, evaluator_of
+from fusionverify.judge.native.runs import Runs, are_finite, gap_between
 from fusionverify.judge.pair import QUICK_RUN
 from fusionverify.judge.problem import Problem, Undecided
 from fusionverify.judge.verdict import Verdict
-from fusionverify.judge.witnesses.probe import ORDER_MARGIN, Candidate, distance, is_defined, separated
-from fusionverify.semantics.bounds import OUT_OF_BOUNDS, UNDEFINED, WRAPPED, Bounded
+from fusionverify.judge.witnesses.probe import Candidate
+from fusionverify.judge.witnesses.trials import fit
 from fusionverify.semantics.domain import Element
-from fusionverify.semantics.engines import BoundsEngine, element_of
 
-_CHEAP_BOUNDS, _GROSS = 10**8, 1e-3
-_FEW_VALUES, _REPEATS = 2, 8
-_FEW_RUNS, _MANY_RUNS, _MOST_DIFFERENT = 3, 99, 3
+_CHEAP_BOUNDS, _CHEAP_EVALUATION, _GROSS = 10**8, 10**7, 1e-3
+_FEW_VALUES, _REPEATS, _FRESH_DRAWS = 2, 8, 4
+_MANY_ROUNDINGS = 128
+# The scalar operations that all extreme inputs may take, and how much slower they are in a loop program.
+_EXTREME_WORK, _NAIVE_LOOPS = 6 * 10**10, 50
+_FEW_RUNS, _MANY_RUNS = 3, 99
+# The search for wrong values goes up to the limits of the types, where any reordering may overflow.
+_MODERATE = 2.0**10
+# Past this, a twin that is not finite may itself have overflowed.
+_NO_EXP_OVERFLOWS = 256
+# In float32, the product of two such numbers has no digits after the point.
+_HUGE = 2.0**12
+
+
+class _Suspicions(NamedTuple):
+    """With `is_coarser`, *after* has a narrower type or a quantisation that *before* lacks, which excuses nothing.
+
+    Without `may_be_undefined`, a result of *after* that is not finite has overflowed.
+    """
+
+    is_coarser: bool
+    may_be_undefined: bool
 
 
 class RunComparison:
-    """With `coarser`, *after* has a narrower type or a quantisation that *before* lacks, which excuses nothing.
-
-    Without `may_be_undefined`, a result of *after* that is not finite has overflowed, which a proof allows too.
-    """
+    """`count` is that of the inputs on which *before* ran and was finite. `doubt` is what stops a pass without a witness."""
 
     def __init__(self, problem: Problem, runs: Runs, is_proved: bool) -> None:
-        self._problem, self.pair, self.effort, self.runs = problem, problem.pair, problem.effort, runs
-        self._is_proved, self.coarser, self.may_be_undefined = is_proved, False, not is_proved
-        if not (is_proved or self.pair.complete):
-            regions = problem.regions
-            self.coarser, self.may_be_undefined = regions.hints() if regions else (self.pair.is_coarser, True)
+        self._problem, self.pair, self.effort, self.runs = problem, problem.pair, runs.effort, runs
+        self._is_proved = is_proved
         # Only a trap can kill a backend, so a search runs a proved pair first, and evaluates only what differs.
         self._is_hasty = is_proved and not self.effort.patient
-        self.count, self._differed, self._largest = 0, False, (0.0, "")
+        self.count, self._differed = 0, False
+        self.control = Control(self.pair, runs)
         self.doubt: Undecided | None = None
+        self.instability: Verdict | None = None
+        self._plain: Run | None = None
 
     @property
     def summary(self) -> str:
-        return f"{self.count} whole runs agree {'within rounding' if self._differed else 'bit for bit'}"
-
-    @property
-    def notes(self) -> list[str]:
-        share, name = self._largest
-        note = f"{name} differs by up to {share:.2g} of its largest value, which the rounding of the two may explain"
-        return [note] * bool(share)
+        agreement = "within rounding" if self._differed else "bit for bit"
+        return f"the runs on {self.count} input{'s' * (self.count != 1)} agree {agreement}"
 
     @cached_property
-    def _domain(self) -> BoundsEngine:
-        return BoundsEngine(any_order=True, slack=self.pair.may_be_folded)
+    def _derived(self) -> DerivedBounds:
+        return DerivedBounds(self.pair, self.runs)
 
-    def compare(self) -> Verdict | None:
-        """A pair that was traced or proved gets a few runs. For any other they are the only evidence."""
-        pair, runs, hints = self.pair, self.runs, self._problem.hints
+    @cached_property
+    def _suspicions(self) -> _Suspicions:
+        if self._is_proved or self.pair.complete:
+            return _Suspicions(False, not self._is_proved)
+        regions = self._problem.regions
+        return _Suspicions(*regions.hints()) if regions else _Suspicions(self.pair.is_coarser, True)
+
+    def compare(self, is_final: bool) -> Verdict | None:
+        """The evaluator stands in for a backend that is missing. Extremes are tried only where the verdict `is_final`."""
+        found = self._on_usual_inputs()
+        if found is None and is_final and not (self.runs.backend or self.runs.fault):
+            self.runs.backend = evaluator_of(self.pair)
+            found = self._on_usual_inputs()
+        if found is None and self.runs.obstacle and not self.count and self.pair.complete:
+            self.runs.notes.append(self.runs.obstacle)
+        is_wanted = is_final and (self.effort.strict_stability or self.effort.patient)
+        if found is None and is_wanted and not self.runs.fault:
+            found = self._search(self._expected(self._extreme_draws()), math.inf)
+        return found
+
+    def _on_usual_inputs(self) -> Verdict | None:
+        """A pair that was proved gets a few runs. For any other they are the evidence."""
+        pair, given = self.pair, len(self.effort.examples)
+        if not self.runs.backend:
+            return None
         if not pair.complete:
             is_dear = pair.work > QUICK_RUN and isinstance(pair.before, Loops)
             most = _FEW_RUNS if self._is_proved else _MANY_RUNS
-            return self._search(self._draws(), 1 + len(hints) if is_dear else most)
-        draws = defined_inputs(pair, self.effort.inputs, None if self._is_hasty else self._domain)
-        if runs.backend and not self.effort.patient:
-            runs.backend.expect(first := list(itertools.islice(draws, _FEW_RUNS)))
-            draws = itertools.chain(first, draws)
-        found = self._search(draws, _FEW_RUNS)
-        if found is None and runs.obstacle and not self.count:
-            runs.notes.append(runs.obstacle)
-        return found
-
-    def _draws(self) -> Iterator[list[Array]]:
-        """After the first come the witnesses of smaller pairs and of regions."""
-        pair, regions = self.pair, self._problem.regions
-        draws = whole_inputs(pair.inputs, (pair.before, pair.after), self.effort.inputs)
-        aimed = (inputs for inputs, _ in (regions.aimed() if regions else ()))
-        hinted = (
-            [tiled(hint[port.name], port.shape) for port in pair.inputs] for hint in self._problem.hints
+            return self._search(self._draws(), given + (1 + len(self._problem.hints) if is_dear else most))
+        small = filter(self._is_defined, small_inputs(pair, self.effort.examples))
+        found = self._search(self._expected(small, _FEW_RUNS), given + _FEW_RUNS, is_bounded=True)
+        if found is not None or self._is_proved:
+            return found
+        return self._search(
+            filter(self._is_defined, itertools.islice(self._draws(), given, None)), _MANY_RUNS
         )
-        return map(pair.pin, itertools.chain([next(draws)], hinted, aimed, draws))
 
-    def _search(self, draws: Iterable[list[Array]], most: int) -> Verdict | None:
+    def _is_defined(self, draw: Draw) -> bool:
+        """An input on which *before* is undefined can kill the backend, but the user's own is always run."""
+        is_trusted = self._is_hasty or draw.purpose == Purpose.EXAMPLE
+        return is_defined_at(self.pair, draw.inputs, None if is_trusted else self._derived.domain)
+
+    def _expected(self, draws: Iterator[Draw], count: int = _MANY_RUNS) -> Iterator[Draw]:
+        if not (self.runs.backend and self.pair.complete) or self.effort.patient:
+            return draws
+        first = list(itertools.islice(draws, count))
+        self.runs.backend.expect([each.inputs for each in first])
+        return itertools.chain(first, draws)
+
+    def _draws(self) -> Iterator[Draw]:
+        """After the user's examples and the first drawn input come the witnesses of smaller pairs and of regions."""
+        pair, regions = self.pair, self._problem.regions
+        draws = whole_inputs(pair.inputs, (pair.before, pair.after), self.effort.examples)
+        first = list(itertools.islice(draws, len(self.effort.examples) + 1))
+        aimed = (Draw(inputs) for inputs, _ in (regions.aimed() if regions else ()))
+        hinted = (
+            Draw([tiled(hint[port.name], port.shape) for port in pair.inputs]) for hint in self._problem.hints
+        )
+        for draw in itertools.chain(first, hinted, aimed, draws):
+            yield draw._replace(inputs=pair.pin(draw.inputs))
+
+    def _extreme_draws(self) -> Iterator[Draw]:
+        pair = self.pair
+        is_unchanged = pair.complete and all(old == new for old, new in pair.roots.values())
+        if (self._is_hasty and is_unchanged) or (self._is_proved and pair.before == pair.after):
+            return
+        plain = self._plain.draw if self._plain else next(self._draws())
+        budget = _EXTREME_WORK // (_NAIVE_LOOPS if any(loop_programs(pair.before)) else 1)
+        most = max(budget // max(pair.work, 1), _FEW_RUNS - 1)
+        draws: list[Iterator[Draw]] = [
+            itertools.islice(extreme_inputs(pair, plain.inputs, self.effort.patient), most)
+        ]
+        if self._problem.accumulates or (pair.gap and self.effort.patient):
+            narrow = {"float16", "bfloat16"} & {port.dtype for port in pair.inputs}.union(
+                dtypes_in(pair.after)
+            )
+            draws += [absorbing_inputs(pair, plain.inputs, dtype) for dtype in sorted(narrow)]
+        yield from (draw for draw in itertools.chain(*draws) if pair.is_safe(draw.inputs))
+
+    def _search(self, draws: Iterable[Draw], most: float, is_bounded: bool = False) -> Verdict | None:
+        """With `is_bounded`, each run of a traced pair is also held against the evaluator."""
         started = time.monotonic()
-        for number, inputs in enumerate(draws if self.runs.backend else (), 1):
-            if (verdict := self._try(inputs)) is not None:
+        for number, draw in enumerate(draws if self.runs.backend else (), 1):
+            verdict = self._try(draw, is_bounded)
+            if (
+                verdict is not None
+                and verdict.reason == Reason.STABILITY
+                and not self.effort.strict_stability
+            ):
+                self.instability = verdict if self.instability is None else self.instability
+            elif verdict is not None:
                 return verdict
             each = (time.monotonic() - started) / number
             is_late = self.count and not self.pair.complete and self.effort.remaining() < 3 * each + 1
@@ -106,227 +182,215 @@ class RunComparison:
             share = max(_GROSS, 64 * FLOATS[old.dtype.name].unit) if old.dtype.name in FLOATS else 0
             return bool(gap_between(old, new).max(initial=0) > share * np.abs(widest(old)).max(initial=0))
 
-        def is_suspect(inputs: list[Array]) -> bool:
-            old, new = self.runs.both(inputs) or ((), ())
+        def is_suspect(draw: Draw) -> bool:
+            old, new = self.runs.both(draw.inputs) or ((), ())
             return not isinstance(new, BackendFailure) and any(map(is_gross, old, new))
 
-        end, self.coarser, self.may_be_undefined = (
-            self.effort.share(0.25).deadline,
-            self.pair.is_coarser,
-            False,
-        )
+        end = self.effort.share(0.25).deadline
+        self._suspicions = _Suspicions(self.pair.is_coarser, False)
         draws = itertools.takewhile(
             lambda _: time.monotonic() < end, itertools.islice(self._draws(), most_draws)
         )
-        suspects = itertools.islice(filter(is_suspect, draws), 2)
+        verdicts = map(self._try, itertools.islice(filter(is_suspect, draws), 2))
         return next(
-            (each for each in map(self._try_whole, suspects) if each is not None and each.failed), None
+            (v for v in verdicts if v is not None and v.failed and v.reason != Reason.STABILITY), None
         )
 
-    def _try(self, inputs: list[Array]) -> Verdict | None:
-        """Each run of a traced pair is also held against the evaluator, at a few elements."""
-        if not self.pair.complete:
-            return self._try_whole(inputs)
+    def _try(self, draw: Draw, is_bounded: bool = False) -> Verdict | None:
+        inputs, is_extreme = draw.inputs, draw.purpose in (Purpose.EXTREME, Purpose.ABSORBING)
         if (results := self.runs.both(inputs)) is None:
             return None
-        (old, new), traced = results, list(self.pair.roots)
+        (old, new), is_counted = results, are_finite(results[0])
         if isinstance(new, BackendFailure):
-            return (
-                self.runs.stopped(Candidate(inputs, traced[0], 0.0, Reason.LOWERING), old, new)
-                if traced
-                else None
-            )
-        if self._is_hasty and not _are_finite(old):
+            if is_extreme or not (is_counted or is_bounded):
+                return None
+            reason = Reason.LOWERING if is_bounded else Reason.UNDEFINED
+            return self.runs.stopped(Candidate(inputs, _first(old), 0.0, reason), old, new)
+        is_close = is_counted and all(map(_agree, old, new))
+        is_held = is_bounded and not isinstance(self.runs.backend, MachineBackend)
+        if is_held and not (self._is_hasty and (is_close or not is_counted)):
+            verdict = self._derived.at_some_elements(inputs, old, new)
+            if verdict is not None or self.runs.fault:
+                return verdict
+        if not is_counted:
             return None
-        self.count += 1
-        if self._is_hasty and all(map(_agree, old, new)):
-            return None
-        elements = list(
-            dict.fromkeys([*_most_different(old, new, _MOST_DIFFERENT), *traced[:1], *traced[-1:]])
-        )
-        return self._held_against(inputs, old, new, self.pair.bounds(inputs, elements, self._domain))
-
-    def _try_whole(self, inputs: list[Array]) -> Verdict | None:
-        if (results := self.runs.both(inputs)) is None or not _are_finite(results[0]):
-            return None
-        old, new = results
-        if isinstance(new, BackendFailure):
-            return self.runs.stopped(Candidate(inputs, _first(old), 0.0, Reason.UNDEFINED), old, new)
-        gaps = [gap_between(a, b) for a, b in zip(old, new, strict=True)]
-        is_beyond = any((gap > least_noise(a)).any() for gap, a in zip(gaps, old, strict=True))
-        if self.pair.gap and (is_beyond or not self.count) and not self._repeats(inputs, old):
+        if self.pair.gap and not (is_close and self.count) and not self._repeats(inputs, old):
             return Verdict(
                 "unknown", Reason.NOT_DETERMINISTIC, "before gives other results each time it runs"
             )
-        self.count += 1
-        self._differed |= any(gap.any() for gap in gaps)
-        is_exact = self.pair.work <= _CHEAP_BOUNDS and not any((widest(x) % 1).any() for x in inputs)
-        if is_beyond or (is_exact and any(gap.any() for gap in gaps)):
-            verdict, is_explained = self._by_bounds(inputs, old, new, gaps)
-            if verdict is not None or is_explained or not is_beyond:
-                return verdict
-            return self._by_noise(inputs, old, new, gaps)
-        return None
-
-    def _held_against(
-        self,
-        inputs: list[Array],
-        old: Sequence[Array],
-        new: Sequence[Array],
-        bounds: Mapping[Element, tuple[Bounded, Bounded]],
-    ) -> Verdict | None:
-        """The refutation, if a run differs at one of these elements by more than their bounds explain."""
-        for element, sides in bounds.items():
-            position, index = element
-            if found := self._explain(element, old[position][index], new[position][index], *sides):
-                return self.runs.differing(Candidate(inputs, element, *found), old, new)
-        return None
-
-    def _explain(
-        self, element: Element, old: Array, new: Array, before: Bounded, after: Bounded
-    ) -> tuple[float, Reason] | None:
-        if (
-            is_defined(before)
-            and after.flags & UNDEFINED
-            and np.isfinite(widest(old))
-            and not np.isfinite(widest(new))
+        run, is_same = Run(draw, old, new), is_close and all(map(np.array_equal, old, new))
+        self.count, self._differed = self.count + 1, self._differed or not is_same
+        if not (is_extreme and self._plain):
+            self.control.offer(run)
+        if not is_extreme and (
+            self._plain is None or self._plain.draw.purpose != draw.purpose == Purpose.ORDINARY
         ):
-            return float(before.error), Reason.UNDEFINED
-        if not is_defined(before) or not is_defined(after):
+            self._plain = run
+        if not (is_same or is_extreme or self.pair.complete):
+            is_exact = self.pair.work <= _CHEAP_BOUNDS and not any((widest(x) % 1).any() for x in inputs)
+            if is_exact or not all(map(_agree, old, new, itertools.repeat(_MANY_ROUNDINGS))):
+                verdict = self._derived.at_all_elements(inputs, old, new, self._suspicions.is_coarser)
+                if verdict is not None:
+                    return verdict
+        verdict = None if is_close else self._measured(run)
+        return self._as_written(draw) if verdict is None and draw.purpose != Purpose.VALUES else verdict
+
+    def _as_written(self, draw: Draw) -> Verdict | None:
+        """A runtime may compute float16 in float32, which hides an overflow. The evaluator says where to look."""
+        if not self._may_hide_overflow:
             return None
-        bound = float(before.error + after.error)
-        as_predicted = [
-            distance(x, y.value) <= ORDER_MARGIN * y.error for x, y in ((old, before), (new, after))
-        ]
-        if all(as_predicted):
-            return (bound, Reason.VALUES) if separated(before, after) and distance(old, new) > bound else None
-        if (before.flags | after.flags) & WRAPPED:
-            self.runs.notes.append("the backend and the evaluator disagree where a signed integer overflows")
-        elif self.runs.by_stand_in:
-            self.runs.notes.append(
-                "the backend cannot run this pair, and its stand-in disagrees with the evaluator"
-            )
-        elif not as_predicted[0]:
-            name = self.pair.name(element)
-            self.runs.fault = f"{name} of before is {old} on the backend and {before.value} in the evaluator"
-        elif not distance(old, new) <= ORDER_MARGIN * bound:
-            return ORDER_MARGIN * bound, Reason.LOWERING
+        evaluator = MachineBackend(self.pair.before, self.pair.after)
+        with suppress(BackendFailure):
+            old, new = evaluator("before", draw.inputs), evaluator("after", draw.inputs)
+            if are_finite(old) and self._accuracy(Run(draw, old, new)).differs_by(
+                gross_errors(old, draw.purpose)
+            ):
+                first, second = self.runs.both(draw.inputs, LITERAL) or ((), ())
+                if first and are_finite(first) and not isinstance(second, BackendFailure):
+                    return self._measured(Run(draw._replace(arithmetic=LITERAL), first, second))
         return None
+
+    @cached_property
+    def _may_hide_overflow(self) -> bool:
+        pair, backend = self.pair, self.runs.backend
+        is_cheap = not pair.gap and pair.work <= _CHEAP_EVALUATION
+        return bool(backend and not backend.has_twin and is_cheap and "float16" in dtypes_in(pair.after))
 
     def _repeats(self, inputs: list[Array], old: Sequence[Array]) -> bool:
         """Random results that take only a few values can come again by chance, so those are run more often."""
-        is_discrete = all(np.unique(each).size <= _FEW_VALUES for each in old)
+        is_discrete = all(np.unique(widest(each)).size <= _FEW_VALUES for each in old)
         runs = (self.runs.both(inputs) for _ in range(_REPEATS if is_discrete else 1))
         return all(
-            a.shape == b.shape and (gap_between(a, b) <= least_noise(a)).all()
+            a.shape == b.shape and _agree(a, b, _MANY_ROUNDINGS)
             for again in runs
             if again
             for a, b in zip(old, again[0], strict=True)
         )
 
-    def _by_bounds(
-        self, inputs: list[Array], old: Sequence[Array], new: Sequence[Array], gaps: Sequence[Array]
-    ) -> tuple[Verdict | None, bool]:
-        """The verdict from derived bounds, and whether they are tight enough to settle this input."""
-        pair, domain = self.pair, self._domain
-        olds = pair.whole_bounds("before", inputs, domain)
-        if not (olds and (news := pair.whole_bounds("after", inputs, domain))):
-            bounds = (
-                {}
-                if pair.gap
-                else pair.bounds(inputs, list(dict.fromkeys(_most_different(old, new, 1))), domain)
-            )
-            return self._held_against(inputs, old, new, bounds), bool(bounds)
-        chosen: dict[Element, tuple[Bounded, Bounded]] = {}
-        is_tight = True
-        for position, (before, after, gap) in enumerate(zip(olds, news, gaps, strict=True)):
-            if not gap.size:
-                continue
-            if (before.flags & OUT_OF_BOUNDS).any():  # The backend let pass what *before* may not do.
-                return None, True
-            if (before.flags & UNDEFINED).any():
-                # A NaN in *before* excuses one in *after*. An infinity that it absorbs does not.
-                is_lost = not self.coarser and not _are_finite([new[position]])
-                return None, is_lost and not _are_finite(
-                    MachineBackend(pair.before, pair.after)("before", inputs)
-                )
-            allowed = 2 * before.error + (0 if self.coarser else 2 * after.error)
-            usable = is_defined(before) & (is_defined(after) | (after.flags & UNDEFINED != 0) | self.coarser)
-            excess = np.where(
-                usable & (gap > 0), gap / (np.where(np.isfinite(allowed), allowed, 0) + 1e-300), 0
-            )
-            index = tuple(map(int, np.unravel_index(np.nan_to_num(excess).argmax(), gap.shape)))
-            if self.coarser and excess[index] > 2:
-                candidate = Candidate(inputs, (position, index), float(allowed[index]), Reason.PRECISION)
-                return self.runs.differing(candidate, old, new), True
-            chosen[position, index] = (
-                element_of(before, gap.shape, index),
-                element_of(after, gap.shape, index),
-            )
-            is_tight &= bool(np.all((gap == 0) | (allowed <= 64 * least_noise(old[position]))))
-        return self._held_against(inputs, old, new, chosen), is_tight
+    def _accuracy(self, run: Run) -> Accuracy:
+        """A result that vanishes at an extreme input need only be small, unless it shrinks with a small input."""
+        scales: Sequence[float] = ()
+        if run.draw.purpose == Purpose.EXTREME and self._plain:
+            shrinking = run.draw.magnitude if 1 / FAR < run.draw.magnitude < 1 else 1.0
+            scales = [shrinking * scale_of(each) for each in self._plain.old]
+        return Accuracy(self.pair, self.runs, *run, scales)
 
-    def _by_noise(
-        self, inputs: list[Array], old: Sequence[Array], new: Sequence[Array], gaps: Sequence[Array]
-    ) -> Verdict | None:
-        backend, pair = self.runs.backend, self.pair
-        assert backend is not None
-        is_lost = any(np.isinf(gap).any() for gap in gaps)
-        if is_lost and not self.may_be_undefined and not self.coarser:
-            return None
-        sides = (pair.before, pair.after)
-        if not (is_lost or self.coarser or all(is_measurable(backend, each, inputs) for each in sides)):
-            self._note_size(old, gaps)
-            return None
+    def _measured(self, run: Run) -> Verdict | None:
+        accuracy = self._accuracy(run)
         try:
-            old_noise = noise(backend, "before", pair.before, inputs)
-            if not any((gap > 2 * each).any() for gap, each in zip(gaps, old_noise, strict=True)):
-                self._note_size(old, gaps)
-                return None
-            new_noise = old_noise if self.coarser else noise(backend, "after", pair.after, inputs)
+            return self._lost(accuracy) if accuracy.is_lost else self._finite(run, accuracy)
         except BackendFailure as failure:
             self.effort.remaining()
-            largest = max(gap.max(initial=0) for gap in gaps)
-            why = f"the outputs differ by up to {largest:.3g}, and rounding cannot be measured: {failure}"
-            self.doubt = Undecided(why, Reason.NOT_SHOWN)
+            if run.draw.purpose != Purpose.EXTREME:
+                largest = max(gap_between(a, b).max(initial=0) for a, b in zip(run.old, run.new, strict=True))
+                why = f"the outputs differ by up to {largest:.3g}, and rounding cannot be measured: {failure}"
+                self.doubt = Undecided(why, Reason.NOT_SHOWN)
             return None
-        bounds = [a + b for a, b in zip(old_noise, new_noise, strict=True)]
-        if self.runs.by_stand_in:  # A reference may compute a function of doubles in single precision.
-            singles = (x.astype(np.float32) if x.dtype == np.float64 else x for x in old)
-            bounds = [*map(np.maximum, bounds, map(least_noise, singles))]
-        for position, (gap, bound) in enumerate(zip(gaps, bounds, strict=True)):
-            if (beyond := np.where(gap > bound, gap, 0)).any():
-                index = tuple(map(int, np.unravel_index(beyond.argmax(), beyond.shape)))
-                reason = (
-                    Reason.PRECISION
-                    if self.coarser
-                    else Reason.UNDEFINED
-                    if np.isinf(gap[index])
-                    else Reason.VALUES
-                )
-                candidate = Candidate(inputs, (position, index), float(bound[index]), reason)
-                verdict = self.runs.differing(candidate, old, new)
-                return verdict.noting("the allowance for rounding at the outputs is measured, not derived")
-        self._note_size(old, gaps)
+
+    def _lost(self, accuracy: Accuracy) -> Verdict | None:
+        """*After* gives NaN or infinity."""
+        draw, (is_coarser, may_be_undefined) = accuracy.draw, self._suspicions
+        is_example = draw.purpose == Purpose.EXAMPLE
+        if not is_example and accuracy.twin is not None and not are_finite(accuracy.twin):
+            return None  # The backend let pass what *before* may not do.
+        if draw.purpose != Purpose.EXTREME:
+            if is_coarser:
+                return accuracy.refuted(Reason.PRECISION, None)
+            is_undefined = may_be_undefined and accuracy.is_undefined()
+            if is_undefined is None or (is_undefined and _largest_float(draw.inputs) <= _NO_EXP_OVERFLOWS):
+                return accuracy.refuted(Reason.UNDEFINED, None)
+        if draw.purpose in (Purpose.ORDINARY, Purpose.VALUES):
+            floats = tuple(k for k, x in enumerate(draw.inputs) if type_name(x.dtype) in FLOATS)
+            draw = draw._replace(magnitude=max(_largest_float(draw.inputs), 16), scaled=floats)
+            if draw.magnitude > _MODERATE:
+                return None
+        if is_example or (accuracy.is_before_accurate and self._has_headroom(draw, accuracy)):
+            return accuracy.refuted(Reason.STABILITY, None)
         return None
 
-    def _note_size(self, old: Sequence[Array], gaps: Sequence[Array]) -> None:
-        """Rounding may explain a large difference, in a program that amplifies it. That should not pass in silence."""
-        for port, values, gap in zip(self.pair.outputs, old, gaps, strict=True):
-            scale = float(np.abs(widest(values)).max(initial=0))
-            if (
-                values.dtype.name in FLOATS
-                and scale
-                and (share := float(gap.max(initial=0)) / scale) > 256 * FLOATS[values.dtype.name].unit
-            ):
-                self._largest = max(self._largest, (share, port.name))
+    def _finite(self, run: Run, accuracy: Accuracy) -> Verdict | None:
+        draw, is_usual = run.draw, run.draw.purpose in (Purpose.EXAMPLE, Purpose.ORDINARY)
+        if not accuracy.differs_by(0):
+            return None
+        if self._suspicions.is_coarser and draw.purpose != Purpose.EXTREME and (excess := accuracy.excess()):
+            return accuracy.refuted(Reason.PRECISION, excess)
+        # Where a proof holds, a huge constant is the likelier cause: it can cancel even in float64.
+        may_differ = not self._is_proved or (is_usual and not self._has_huge_constant)
+        if may_differ and (excess := accuracy.wrong_values()):
+            is_believed = self._is_measurable(accuracy) and self._has_headroom(draw, accuracy)
+            return accuracy.refuted(Reason.VALUES, excess) if is_believed else None
+        if draw.purpose == Purpose.VALUES:
+            return None
+        gross = gross_errors(run.old, draw.purpose)
+        if not (excess := accuracy.excess(gross)):
+            if draw.purpose == Purpose.ORDINARY and self._relies_on_rounding(run, accuracy):
+                why = "on ordinary inputs before's result comes from its rounding, and after gives another"
+                self.doubt = Undecided(why, Reason.NOT_SHOWN)
+            return None
+        if not (is_usual or (accuracy.is_before_accurate and self._has_headroom(draw, accuracy))):
+            return None
+        if self._problem.accumulates or draw.purpose == Purpose.ABSORBING:
+            return accuracy.refuted(Reason.PRECISION, excess).noting(
+                "after adds up in 16 bits, and before does not"
+            )
+        is_lowering = draw.purpose == Purpose.ORDINARY and accuracy.is_right_as_written(gross)
+        return accuracy.refuted(Reason.LOWERING if is_lowering else Reason.STABILITY, excess)
+
+    @cached_property
+    def _has_huge_constant(self) -> bool:
+        return any(abs(each) > FAR for each in constants_of(self.pair.after))
+
+    def _is_measurable(self, accuracy: Accuracy) -> bool:
+        """Disturbing only the inputs does not show what a huge product absorbs inside an operator without a model."""
+        is_hidden = accuracy.twin is None and not (self.runs.backend and self.runs.backend.shows_values)
+        is_drawn = accuracy.draw.purpose != Purpose.EXAMPLE
+        return not (
+            is_hidden and self.pair.gap and is_drawn and _largest_float(accuracy.draw.inputs) >= _HUGE
+        )
+
+    def _has_headroom(self, draw: Draw, accuracy: Accuracy) -> bool:
+        """Whether *before* is accurate well beyond this input, and not by the luck of its order or its kernel."""
+        if not draw.scaled:
+            return True
+        if not 1 / FAR < draw.magnitude < FAR:  # A kernel for the CPU may keep its statistics in float64.
+            evaluator = evaluator_of(self.pair)
+            if not (evaluator and accuracy.is_accurate(evaluator("before", draw.inputs))):
+                return False
+        further = draw._replace(inputs=self.pair.pin(further_out(draw)))
+        old, _ = self.runs.both(further.inputs, draw.arithmetic) or ((), ())
+        return bool(old) and are_finite(old) and self._accuracy(Run(further, old, old)).is_before_accurate
+
+    def _relies_on_rounding(self, run: Run, accuracy: Accuracy) -> bool:
+        """As `(x + 1.5·2²³) − 1.5·2²³` does. Its twin is then no truth. One draw could show this by chance."""
+
+        def is_shown(each: Accuracy) -> bool:
+            return each.gap > 2 * ACCURATE and each.twin is not None and not each.is_before_accurate
+
+        if not is_shown(accuracy):
+            return False
+        random = np.random.default_rng(1)
+        for _ in range(_FRESH_DRAWS):
+            inputs = [
+                fit(np.asarray(random.standard_normal(x.shape)), x.dtype.name)
+                if x.dtype.name in FLOATS
+                else x
+                for x in run.draw.inputs
+            ]
+            old, new = self.runs.both(inputs) or ((), ())
+            if not old or isinstance(new, BackendFailure) or not are_finite(old):
+                return False
+            if not is_shown(self._accuracy(Run(Draw(inputs, Purpose.ORDINARY), old, new))):
+                return False
+        return True
 
 
 def screened(problem: Problem) -> Verdict | None:
     """A gross difference, if a run shows one. Our own evaluator is slow, and gets only the first input."""
     if (runs := _runs_now(problem)) is None:
         return None
-    return RunComparison(problem, runs, is_proved=False).screen(None if problem.backend else 1)
+    return RunComparison(problem, runs, is_proved=False).screen(
+        None if problem.backend else 1 + len(problem.effort.examples)
+    )
 
 
 def replayed(problem: Problem, inputs: list[Array], element: Element, of_part: Verdict) -> Verdict | None:
@@ -343,25 +407,24 @@ def _runs_now(problem: Problem) -> Runs | None:
     return Runs(pair, problem.backend or MachineBackend(pair.before, pair.after), problem.effort)
 
 
-def _are_finite(outputs: Iterable[Array]) -> bool:
-    return all(np.isfinite(widest(each)).all() for each in outputs)
-
-
-def _agree(old: Array, new: Array) -> bool:
-    """But for the last three bits of the largest element, which any two ways to compute it may round differently."""
+def _agree(old: Array, new: Array, roundings: int = 8) -> bool:
+    """But for the last bits, which any two ways to compute it may round differently. A narrow type has few to spare."""
     if old.tobytes() == new.tobytes():
         return True
-    unit = kind.unit if (kind := FLOATS.get(type_name(old.dtype))) else 0.0
-    return bool((np.abs(widest(old) - widest(new)) <= 8 * unit * np.abs(widest(old)).max(initial=0)).all())
+    dtype, values = type_name(old.dtype), widest(old)
+    if dtype not in FLOATS:
+        return False
+    if is_narrow(dtype):
+        return bool(
+            (np.abs(values - widest(new)) <= disturbance(dtype) * roundings / 16 * np.abs(values)).all()
+        )
+    size = np.maximum(np.abs(values), scale_of(old))
+    return bool((np.abs(values - widest(new)) <= roundings * FLOATS[dtype].unit * size).all())
 
 
-def _most_different(old: Sequence[Array], new: Sequence[Array], count: int) -> Iterator[Element]:
-    for position, (a, b) in enumerate(zip(old, new, strict=True)):
-        gap = gap_between(a, b).ravel()
-        differing = np.flatnonzero(gap)
-        for scores in (gap[differing], gap[differing] / (np.abs(widest(a).ravel()[differing]) + 1e-30)):
-            for flat in differing[np.argsort(-scores, kind="stable")[:count]]:
-                yield position, tuple(map(int, np.unravel_index(flat, a.shape)))
+def _largest_float(inputs: Iterable[Array]) -> float:
+    sizes = (float(np.abs(widest(x)).max(initial=0)) for x in inputs if type_name(x.dtype) in FLOATS)
+    return max(sizes, default=0.0)
 
 
 def tiled(values: Array, shape: tuple[int, ...]) -> Array:

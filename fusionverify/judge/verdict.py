@@ -59,6 +59,7 @@ class Verdict(Struct, frozen=True):
     backend_fault: str | None = None
     nodes: tuple[str, ...] = ()
     regions: tuple[RegionVerdict, ...] = ()
+    sensitivity: float | None = None
 
     @property
     def failed(self) -> bool:

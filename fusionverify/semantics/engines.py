@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from fusionverify.ir.dtypes import FLOATS, Array, Number, numpy_type, widest
+from fusionverify.ir.dtypes import FLOATS, Array, Number, is_narrow, numpy_type, type_name, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.index_maps import IndexMap
 from fusionverify.ir.indices import value_of
@@ -136,14 +136,17 @@ class MachineEngine(Machine):
     def map(self, op: str, dtype: str, args: Sequence[Tensor]) -> Array:
         return self.apply(op, dtype, [arg.data for arg in args])
 
+    def storage(self, dtype: str) -> np.dtype[Any]:
+        return numpy_type(dtype)
+
     def _accumulating(self, x: Tensor) -> Array:
-        return np.asarray(x.data, np.float32 if x.dtype in ("float16", "bfloat16") else None)
+        return np.asarray(x.data, np.float32 if is_narrow(type_name(self.storage(x.dtype))) else None)
 
     def matmul(self, a: Tensor, b: Tensor) -> Array:
-        return np.asarray(self._accumulating(a) @ self._accumulating(b), numpy_type(a.dtype))
+        return np.asarray(self._accumulating(a) @ self._accumulating(b), self.storage(a.dtype))
 
     def reduce(self, op: str, x: Tensor) -> Array:
-        return np.asarray(OPERATIONS[op].reduce(self._accumulating(x), -1)).astype(numpy_type(x.dtype))  # type: ignore[attr-defined]
+        return np.asarray(OPERATIONS[op].reduce(self._accumulating(x), -1)).astype(self.storage(x.dtype))  # type: ignore[attr-defined]
 
     def rearrange(self, move: IndexMap, args: Sequence[Tensor]) -> Array:
         return move(*(np.asarray(arg.data) for arg in args))
@@ -156,7 +159,7 @@ class MachineEngine(Machine):
             return whole
         made = _call(program, self, len(args), results, lambda at: np.asarray(args[at[0]].data[at[1]]))
         return [
-            np.array(values, numpy_type(program.params[at].dtype)).reshape(shape)
+            np.array(values, self.storage(program.params[at].dtype)).reshape(shape)
             for at, (values, shape) in zip(results, made, strict=True)
         ]
 

@@ -267,7 +267,11 @@ class Fingerprints:
             return gap if op == "lt" else self._not(gap)
         if x.dtype not in FLOATS and (low, high, op) == (0, 1, "eq"):
             return self._not(self._ring("sub", a, b))
-        return self._hash(op, gap if op == "lt" else self._ring("mul", gap, gap))
+        # A computed float has been rounded to its type, and a comparison shows the last bit of that.
+        is_exact = x.dtype not in FLOATS or all(each.stored or each.range.whole for each in (a, b))
+        return self._hash(
+            op if is_exact else f"{op} {x.dtype}", gap if op == "lt" else self._ring("mul", gap, gap)
+        )
 
     def _cast(self, x: Tensor, dtype: str) -> Print:
         a: Print = x.data

@@ -77,6 +77,7 @@ class Polynomials:
         self.atoms: list[tuple[str, str, tuple[Poly, ...], Hashable]] = []
         self._atom_ids: dict[Hashable, int] = {}
         self._keys: dict[Hashable, int] = {}
+        self._extrema: dict[int, tuple[dict[int, Poly], list[Poly]]] = {}
         self._tests: set[int] = set()
         self._non_negative: set[int] = set()
 
@@ -111,15 +112,27 @@ class Polynomials:
         return p.terms == q.terms
 
     def atom(self, op: str, dtype: str, args: Sequence[Poly] = (), payload: Hashable = None) -> Poly:
+        return self._interned(op, dtype, tuple([self.key(arg) for arg in args]), args, payload, args)
+
+    def _interned(
+        self,
+        op: str,
+        dtype: str,
+        keys: tuple[int, ...],
+        args: Sequence[Poly],
+        payload: Hashable,
+        signed: Sequence[Poly],
+    ) -> Poly:
+        """`signed` are the operands from which its sign follows."""
         kind = "real" if dtype in FLOATS and (self._exact_casts or op != "cast") else dtype
-        identity = (op, kind, tuple([self.key(arg) for arg in args]), payload)
+        identity = (op, kind, keys, payload)
         atom = self._atom_ids.get(identity)
         if atom is None:
             atom = self._atom_ids[identity] = len(self.atoms)
             self.atoms.append((op, dtype, tuple(args), payload))
             if op == "test" or dtype == "bool":
                 self._tests.add(atom)
-            if atom in self._tests or (dtype in FLOATS and self._stays_non_negative(op, args)):
+            if atom in self._tests or (dtype in FLOATS and self._stays_non_negative(op, signed)):
                 self._non_negative.add(atom)
         return Poly(dtype, {(atom,): self.coefficient(1, dtype)})
 
@@ -282,22 +295,34 @@ class Polynomials:
     def _extremum(self, op: str, dtype: str, args: Sequence[Poly]) -> Poly:
         if dtype == "bool":
             return self.apply("or" if op == "max" else "and", dtype, args)
-        flat: list[Poly] = []
+        # An operand that is itself such an extremum is in canonical form, so a long chain costs little more than its length.
+        members: dict[int, Poly] = {}
+        constants = []
         for arg in args:
             inner = self._single_atom(arg)
-            flat.extend(inner[2] if inner and inner[0] == op else (arg,))
-        members = {self.key(p): p for p in flat if p.constant is None and not self._is_identity(op, p)}
-        constants = [p for p in flat if p.constant is not None]
+            if inner and inner[0] == op:
+                known, constant = self._extrema[next(iter(arg.terms))[0]]
+                members |= known
+                constants += constant
+            elif arg.constant is not None:
+                constants.append(arg)
+            elif not self._is_identity(op, arg):
+                members[self.key(arg)] = arg
+        kept = []
         if constants:
             best = (max if op == "max" else min)(constants, key=lambda p: p.constant)
             never_wins = (
                 op == "max" and not best.constant > 0 and any(map(self.is_non_negative, members.values()))
             )
             if not (members and (never_wins or self._is_identity(op, best, dtype))):
-                members[self.key(best)] = best
-        if len(members) <= 1:
-            return Poly(dtype, next(iter(members.values()), args[0]).terms)
-        return self.atom(op, dtype, [members[key] for key in sorted(members)])
+                kept = [best]
+        everything = members | {self.key(p): p for p in kept}
+        if len(everything) <= 1:
+            return Poly(dtype, next(iter(everything.values()), args[0]).terms)
+        keys = tuple(sorted(everything))
+        result = self._interned(op, dtype, keys, [*map(everything.__getitem__, keys)], None, args)
+        self._extrema[next(iter(result.terms))[0]] = (members, kept)
+        return result
 
     def _is_identity(self, op: str, p: Poly, dtype: str | None = None) -> bool:
         """Whether no value of the type loses against `p`."""

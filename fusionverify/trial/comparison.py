@@ -1,5 +1,6 @@
 """Handing two subjects to the judge, with their backend, one exported function after another."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
@@ -101,6 +102,7 @@ class Comparison:
             return lambda step: _heeding(after, stated, known, None if step is Inquiry.decide else backend)
         if entry == self._sides[0].entry:
             old, new, effort = self._supplied.applied(old, new, effort)
+            effort = dataclasses.replace(effort, examples=[*effort.examples, *filter(None, [before.example])])
         if isinstance(old, Graph) and isinstance(new, Graph):
             by_name = all(side.interface and side.interface.by_name for side in (before, after))
             old, new = lined_up(old, new, by_name and not effort.by_position)

@@ -17,7 +17,7 @@ class Limits:
     rewrite: float = 10.0
     check: float = 60.0
     strict_ieee: bool = False
-    strict_stability: bool = False
+    strict_stability: bool = True
     in_process: bool = False
     by_position: bool = False
     supplied: Supplied = field(default_factory=Supplied)

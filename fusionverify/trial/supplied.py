@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from fusionverify.ir.dtypes import FLOATS, Array, widest
+from fusionverify.ir.dtypes import FLOATS, NUMBERS, Array, widest
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.graph import ANY_RANK, Graph
 from fusionverify.ir.limits import check_size
@@ -39,10 +39,11 @@ class Supplied(NamedTuple):
             raise UsageError(
                 f"the size {clash} is {named[clash]} in --shape and {implied[clash]} in --inputs"
             )
+        examples = [_typed(before, arrays)] if arrays else []
         return (
             before,
             after,
-            dataclasses.replace(effort, sizes=named | implied, inputs=_typed(before, arrays)),
+            dataclasses.replace(effort, sizes=named, examples=examples, example_sizes=implied),
         )
 
 
@@ -85,7 +86,7 @@ def _typed(program: Program, arrays: Mapping[str, Array]) -> dict[str, Array]:
     ports, found = _ports(program), {}
     for name, values in arrays.items():
         dtype = ports[name][1] if name in ports else None
-        if dtype is None or values.dtype.kind not in "biuf":
+        if dtype is None or (values.dtype.kind not in "biuf" and values.dtype.name not in NUMBERS):
             raise UsageError(f"--inputs: {name!r} is not an input of the program, or does not hold numbers")
         found[name] = values if values.dtype.name == dtype else fit(widest(values), dtype)
         if dtype not in FLOATS and not np.array_equal(found[name], values):

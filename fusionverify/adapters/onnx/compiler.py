@@ -241,7 +241,7 @@ class Onnx(Compiler):
             names = feed.names or [each.name for each in native.graph.input]
             extra = tuple(name for name in feed.wanted if name not in declared)
             dtypes = tuple((name, pair[0].dtype) for name, pair in feed.shaken.items())
-            runner, by_stand_in = variant(extra, dtypes, feed.literally)
+            runner, by_stand_in = variant(extra, dtypes, feed.arithmetic.literal)
             with np.errstate(all="ignore"):
                 found = runner(
                     list(feed.wanted) or None, dict(zip(names, feed, strict=False)) | noise_feed(feed.shaken)

@@ -4,7 +4,7 @@ import copy
 import inspect
 import io
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from fusionverify.adapters.torch import emit as emitting
 from fusionverify.adapters.torch import layers, modules, private, repro
 from fusionverify.adapters.torch.archive import CALLS, ORIGINS, Archive, open_archive, reading
 from fusionverify.adapters.torch.archive_layers import ArchiveOutline
+from fusionverify.adapters.torch.arithmetic import Shaken, Wide, widened
 from fusionverify.adapters.torch.exported import module_in
 from fusionverify.adapters.torch.lift import lift
 from fusionverify.adapters.torch.modules import Argument, argument_for, declare, eager, listing, placeholders
@@ -74,17 +75,22 @@ def _traced(function: Any, inputs: Sequence[Any]) -> Any:
 
 
 class Torch(Compiler):
-    is_quick = lifts_back = True
+    has_twin = is_quick = lifts_back = True
     dialects = ("torch.",)
 
     def adopt(self, value: Any) -> Native | None:
         if isinstance(value, torch.export.ExportedProgram):
             with eager():
-                return _plain(value.module(check_guards=False))
+                given = private.tree_leaves(value.example_inputs or ())
+                return modules.with_example(_plain(value.module(check_guards=False)), given)
         if isinstance(value, tuple) and len(value) == 2 and callable(value[0]):
             inputs = value[1] if isinstance(value[1], list | tuple) else (value[1],)
             has_tensors = any(isinstance(x, torch.Tensor) for x in private.tree_leaves(inputs))
-            return _traced(value[0], inputs) if has_tensors else None
+            return (
+                modules.with_example(_traced(value[0], inputs), private.tree_leaves(inputs))
+                if has_tensors
+                else None
+            )
         if isinstance(value, fx.GraphModule) and all(map(modules.known_argument, placeholders(value))):
             return _plain(value)
         if isinstance(value, torch.nn.Module):
@@ -124,6 +130,10 @@ class Torch(Compiler):
 
     def example(self, native: Native) -> Graph:
         return transcribed(native)
+
+    def example_inputs(self, native: Native) -> dict[str, Array]:
+        given = zip(placeholders(native), native.meta.get(modules.EXAMPLE) or (), strict=False)
+        return {node.name: modules.array_of(x) for node, x in given if isinstance(x, torch.Tensor)}
 
     def emit(self, program: Program) -> Native:
         return emitting.emit(_graph(program))
@@ -204,11 +214,18 @@ class Torch(Compiler):
 
     def build(self, native: Native, entry: str = "main") -> Runner:
         def run(arrays: Sequence[Array]) -> list[Array]:
-            values = map(modules.tensor_of, arrays)
+            feed = arrays if isinstance(arrays, Feed) else Feed(arrays)
+            values, (_, is_wide, seed) = map(modules.tensor_of, feed), feed.arithmetic
             inputs = [each.filled(each.dtype and next(values)) for each in modules.arguments(native)]
+            inputs = [*map(widened, inputs)] if is_wide else inputs
             tensors = [x.view(x.shape) for x in inputs if isinstance(x, torch.Tensor)]
-            results = modules.execute(native, inputs)
-            written = arrays.written if isinstance(arrays, Feed) else ()
-            return [modules.array_of(x) for x in (*results, *(tensors[k] for k in written))]
+            mode = Wide() if is_wide else nullcontext() if seed is None else Shaken(seed)
+
+            def step(node: Any, call: Callable[[], Any]) -> Any:
+                with mode:
+                    return call()
+
+            results = modules.execute(native, inputs, step, weight=widened if is_wide else None)
+            return [modules.array_of(x) for x in (*results, *(tensors[k] for k in feed.written))]
 
         return run

@@ -16,7 +16,7 @@ from fusionverify.adapters.torch.memory import Layout, Storages
 from fusionverify.adapters.torch.modules import (
     aliases,
     arguments,
-    example_inputs,
+    candidate_inputs,
     execute,
     name_of,
     placeholders,
@@ -322,8 +322,8 @@ class _Dispatches(private.DispatchMode):
         return names
 
 
-def _recorded(gm: Any, integer: int) -> Graph:
-    recorder, inputs = _Dispatches(), example_inputs(gm, integer)
+def _recorded(gm: Any, inputs: list[Any]) -> Graph:
+    recorder = _Dispatches()
     memory, tensors = recorder.memory, {}
     for node, x in zip(placeholders(gm), inputs, strict=True):
         if isinstance(x, torch.Tensor):
@@ -363,18 +363,21 @@ def _recorded(gm: Any, integer: int) -> Graph:
 
 
 def lift(gm: Any) -> Graph:
-    """Integer inputs are 0, which is a good index, or else 1, which is a good divisor."""
-    for integer in (0, 1):
+    for inputs in candidate_inputs(gm):
         try:
-            return _recorded(gm, integer)
+            return _recorded(gm, inputs)
         except (_Random, NotImplementedError) as error:
             raise Unsupported(str(error).partition("\n")[0][:200]) from None
         except (Unsupported, MemoryError):
             raise
         except Exception as error:
             failure = error
-    try:
-        execute(gm, example_inputs(gm, 1))
-    except Exception as error:
-        raise Malformed(Reason.DOES_NOT_LOAD, f"in eager mode it raises {one_line(error)}") from None
-    raise Unsupported(f"a call that raises {one_line(failure)} while it is recorded")
+    errors = []
+    for inputs in candidate_inputs(gm):
+        try:
+            execute(gm, inputs)
+        except Exception as error:
+            errors.append(error)
+        else:
+            raise Unsupported(f"a call that raises {one_line(failure)} while it is recorded")
+    raise Malformed(Reason.DOES_NOT_LOAD, f"in eager mode it raises {one_line(errors[0])}")

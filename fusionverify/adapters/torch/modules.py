@@ -19,7 +19,7 @@ import torch
 from torch import fx
 
 from fusionverify.adapters.torch import private
-from fusionverify.ir.dtypes import Array, numpy_type
+from fusionverify.ir.dtypes import FOREIGN, Array, numpy_type
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.walk import fresh
 from fusionverify.workers import AFTER_FORK
@@ -27,6 +27,8 @@ from fusionverify.workers import AFTER_FORK
 _KEY, _FIRST_PROCESS = "fusionverify_input", os.getpid()
 RANKS = "fusionverify_origins"
 """The key in a module's `meta` of the rank metadata of its fused layers."""
+EXAMPLE = "fusionverify_example"
+"""The key in a module's `meta` of the inputs that the user gave with it."""
 AFTER_FORK.append(lambda: torch.set_num_threads(1))
 # The attributes of a module, and the names that its code or a repro uses.
 _RESERVED = {*dir(torch.nn.Module()), *dir(fx.GraphModule), "meta", "self", "torch", "operator", "math"}
@@ -103,22 +105,56 @@ def declare(gm: Any, given: Sequence[Argument]) -> Any:
     return gm
 
 
+def with_example(gm: Any, inputs: Sequence[Any]) -> Any:
+    """It keeps a copy of these inputs, as far as they have values."""
+    has_values = all(
+        type(x) in (torch.Tensor, torch.nn.Parameter) and not x.is_meta for x in _tensors(inputs)
+    )
+    if has_values and len(inputs) == len(placeholders(gm)):
+        gm.meta[EXAMPLE] = [x.detach().cpu().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
+    return gm
+
+
+def _tensors(values: Sequence[Any]) -> list[Any]:
+    return [x for x in values if isinstance(x, torch.Tensor)]
+
+
+def candidate_inputs(gm: Any) -> Iterator[list[Any]]:
+    """Inputs on which it may run. Integers are 0, which is a good index, or else 1, which is a good divisor.
+
+    Ones make a matrix singular, so the last have a heavy diagonal.
+    """
+    given = arguments(gm)
+    if example := gm.meta.get(EXAMPLE):
+        yield [each.filled(x) for each, x in zip(given, example, strict=True)]
+    yield from (_ones(gm, integer) for integer in (0, 1))
+    yield [
+        each.filled(1 + torch.eye(*each.shape[-2:]) if "float" in each.dtype and each.shape[1:] else 1)
+        for each in given
+    ]
+
+
 def example_inputs(gm: Any, integer: int = 0) -> list[Any]:
+    """The user's own, if there are any."""
+    return next(candidate_inputs(gm)) if gm.meta.get(EXAMPLE) else _ones(gm, integer)
+
+
+def _ones(gm: Any, integer: int) -> list[Any]:
     return [each.filled(1 if "float" in each.dtype else integer) for each in arguments(gm)]
 
 
 def tensor_of(array: Array) -> Any:
-    if array.dtype.name == "bfloat16":
-        return torch.tensor(array.astype(np.float32)).bfloat16()
+    if array.dtype.name in FOREIGN:
+        bits = torch.from_numpy(np.array(array).view(f"int{8 * array.itemsize}"))
+        return bits.view(getattr(torch, array.dtype.name))
     return torch.from_numpy(np.array(array))
 
 
 def array_of(x: Any) -> Array:
-    x = x.detach().cpu().to_dense()
-    is_foreign = x.dtype == torch.bfloat16
-    return np.asarray(
-        x.float().numpy().astype(numpy_type("bfloat16")) if is_foreign else x.resolve_neg().numpy()
-    )
+    x = x.detach().cpu().to_dense().resolve_neg()
+    if (dtype := name_of(x.dtype)) in FOREIGN:
+        return np.asarray(x.view(getattr(torch, f"int{8 * x.itemsize}")).numpy().view(numpy_type(dtype)))
+    return np.asarray(x.numpy())
 
 
 @contextmanager
@@ -162,11 +198,20 @@ def execute(
     inputs: Sequence[Any],
     step: Callable[[Any, Callable[[], Any]], Any] | None = None,
     shared: bool = False,
+    weight: Callable[[Any], Any] | None = None,
 ) -> list[Any]:
-    """The flat results. Unless they are `shared`, it runs on a copy of the weights. `step` makes each node's call."""
+    """The flat results. Unless they are `shared`, it runs on a copy of the weights. `step` makes each node's call.
+
+    `weight` converts each tensor of that copy.
+    """
     # A packed weight cannot be copied, and nothing writes to one.
     packed = {id(x): x for x in state_of(gm).values() if isinstance(x, torch.Tensor) and x.is_mkldnn}
     state = state_of(gm) if shared else copy.deepcopy(_detached(state_of(gm)), packed)
+    if weight:
+        state = {
+            k: private.converted(x, weight) if isinstance(x, torch.nn.Module) else weight(x)
+            for k, x in state.items()
+        }
     given, values = iter(inputs), dict[Any, Any]()
 
     def call() -> Any:
@@ -217,6 +262,7 @@ class Listing(NamedTuple):
     state: dict[str, Any]
     arguments: list[Argument | None]
     ranks: str = ""
+    example: list[Any] | None = None
 
 
 def listing(gm: Any) -> Listing:
@@ -226,7 +272,7 @@ def listing(gm: Any) -> Listing:
         for n in gm.graph.nodes
     ]
     known = [known_argument(node) for node in placeholders(gm)]
-    return Listing(nodes, _detached(state_of(gm)), known, gm.meta.get(RANKS, ""))
+    return Listing(nodes, _detached(state_of(gm)), known, gm.meta.get(RANKS, ""), gm.meta.get(EXAMPLE))
 
 
 def _linked(value: Any, made: Sequence[Any]) -> Any:
@@ -252,7 +298,7 @@ def assembled(parts: Listing) -> Any:
     for name, op, target, args, kwargs in parts.nodes:
         made.append(graph.create_node(op, target, _linked(args, made), _linked(kwargs, made), name))
     gm = module_of(graph, parts.state)
-    gm.meta[RANKS] = parts.ranks
+    gm.meta |= {RANKS: parts.ranks, EXAMPLE: parts.example}
     for node, argument in zip(placeholders(gm), parts.arguments, strict=True):
         node.meta |= {_KEY: argument} if argument else {}
     return gm

@@ -75,6 +75,11 @@ def schema(op: Any) -> Any:
     return op._schema
 
 
+def converted(module: Any, convert: Callable[[Any], Any]) -> Any:
+    """The module itself, with each parameter and buffer converted."""
+    return module._apply(convert)
+
+
 def storage_of(x: Any) -> int:
     return int(x.untyped_storage()._cdata)
 

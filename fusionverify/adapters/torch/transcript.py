@@ -14,7 +14,7 @@ from fusionverify.adapters.torch.calls import Parameter, encoded
 from fusionverify.adapters.torch.modules import (
     arguments,
     array_of,
-    example_inputs,
+    candidate_inputs,
     execute,
     placeholders,
     state_of,
@@ -171,12 +171,12 @@ class _Transcript:
 
 
 def transcribed(gm: Any) -> Graph:
-    for integer in (0, 1):
+    for inputs in candidate_inputs(gm):
         transcript = _Transcript(gm)
         try:
             with torch.random.fork_rng(devices=[]):
                 state = torch.get_rng_state()
-                execute(gm, example_inputs(gm, integer), transcript.step)
+                execute(gm, inputs, transcript.step)
                 if not torch.equal(state, torch.get_rng_state()):
                     raise Unsupported("a random operator: put the module into eval mode")
         except Unsupported:

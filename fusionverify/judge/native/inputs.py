@@ -2,21 +2,53 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
-from fusionverify.ir.backend import SIDES
-from fusionverify.ir.dtypes import DTYPES, FLOATS, INTEGERS, Array, Number, numpy_type
+from fusionverify.ir.backend import NATIVE, SIDES, Arithmetic
+from fusionverify.ir.dtypes import FLOATS, INTEGERS, NUMBERS, Array, Number, numpy_type
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Port, Program, constants_of
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.witnesses.tables import suspect_rows
-from fusionverify.judge.witnesses.trials import WIDE, fit, near_constants, near_precision, plain_inputs
+from fusionverify.judge.witnesses.trials import (
+    NORMAL_DRAW,
+    WIDE,
+    fit,
+    near_constants,
+    near_precision,
+    plain_inputs,
+)
 from fusionverify.semantics.bounds import UNDEFINED, Bounded
 from fusionverify.semantics.engines import BoundsEngine
 
 _WORTH_WHOLE_TENSORS, _MOST_SCREENED = 300, 256
 Fill = Callable[[tuple[int, ...]], Array]
+
+
+class Purpose(Enum):
+    """What a difference on an input may be blamed on."""
+
+    EXAMPLE = auto()
+    """The user's own input, on which every difference counts."""
+    ORDINARY = auto()
+    VALUES = auto()
+    """It is aimed at ties, masks and limits, where only wrong values count, and not *after*'s rounding."""
+    EXTREME = auto()
+    ABSORBING = auto()
+
+
+class Draw(NamedTuple):
+    """`words` say what the inputs are. The ones at the positions in `scaled` were drawn at this `magnitude`."""
+
+    inputs: list[Array]
+    purpose: Purpose = Purpose.VALUES
+    words: str = ""
+    magnitude: float = 1.0
+    scaled: tuple[int, ...] = ()
+    arithmetic: Arithmetic = NATIVE
 
 
 def _padded(start: float, stop: float) -> Fill:
@@ -59,6 +91,7 @@ def _ways(
     return [
         (normal(1), lambda shape: (np.arange(math.prod(shape)) % 4 != 2).reshape(shape) * 1),
         (whole(-3, 4, min(math.sqrt(2**precision / 36 / longest), 1)), whole(0, 2)),
+        (normal(2**-6), np.ones),
         (lambda shape: random.random(shape, np.float32) + 0.05, np.ones),
         (normal(1), _padded(0.25, 1)),
         (among(near, 1), among(near, 1)),
@@ -74,27 +107,51 @@ def _ways(
     ]
 
 
+def _examples(
+    ports: Sequence[Port], examples: Sequence[Mapping[str, Array]], plain: Sequence[Array]
+) -> Iterator[Draw]:
+    """One draw for each. What an example lacks, or has at other sizes, comes from `plain`."""
+    for example in examples:
+        own = {
+            p.name: example[p.name] for p in ports if p.name in example and example[p.name].shape == p.shape
+        }
+        inputs = [own.get(port.name, x).copy() for port, x in zip(ports, plain, strict=True)]
+        is_whole = own.keys() >= example.keys() & {port.name for port in ports}
+        yield Draw(inputs, Purpose.EXAMPLE, "the example") if is_whole else Draw(inputs)
+
+
 def whole_inputs(
-    ports: Sequence[Port], programs: Sequence[Program], given: Mapping[str, Array]
-) -> Iterator[list[Array]]:
-    """What the user gave and the defaults come first. Those that are integers stay for most of the others."""
+    ports: Sequence[Port], programs: Sequence[Program], examples: Sequence[Mapping[str, Array]]
+) -> Iterator[Draw]:
+    """The user's examples come first, and the defaults in the next. Defaults that are integers stay for most others.
+
+    The integers of an example may be the only ones on which the program runs, so each draw comes with those too.
+    """
     defaults = {each.name: each.array for each in getattr(programs[0], "defaults", ())}
+    integers_of_example: dict[int, Array] = {}
     for number, (floats, integers) in enumerate(_ways(np.random.default_rng(0), ports, programs)):
         inputs = []
         for port in ports:
             is_float = port.dtype not in INTEGERS
-            if port.name in given and (number == 0 or not is_float):
-                inputs.append(given[port.name].copy())
-            elif port.name in defaults and (number == 0 or not (is_float or number == 1)):
+            if port.name in defaults and (number == 0 or not (is_float or number == 1)):
                 inputs.append(defaults[port.name])
             else:
                 values = np.asarray((floats if is_float else integers)(port.shape))
                 inputs.append(
-                    fit(values, port.dtype) if port.dtype in DTYPES else values.astype(numpy_type(port.dtype))
+                    fit(values, port.dtype)
+                    if port.dtype in NUMBERS
+                    else values.astype(numpy_type(port.dtype))
                 )
-        yield inputs
+        for given in _examples(ports, examples, inputs) if number == 0 else ():
+            yield given
+            if given.purpose == Purpose.EXAMPLE and not integers_of_example:
+                integers_of_example = {k: x for k, x in enumerate(given.inputs) if ports[k].dtype in INTEGERS}
+        purpose = Purpose.VALUES if number else Purpose.ORDINARY
+        if 0 < len(integers_of_example) < len(ports):
+            yield Draw([integers_of_example.get(k, x).copy() for k, x in enumerate(inputs)], purpose)
+        yield Draw(inputs, purpose)
         if number == 0:
-            yield from _at_suspect_rows(inputs, ports, programs)
+            yield from map(Draw, _at_suspect_rows(inputs, ports, programs))
 
 
 def _at_suspect_rows(
@@ -109,17 +166,19 @@ def _at_suspect_rows(
             yield inputs
 
 
-def defined_inputs(
-    pair: Pair, given: Mapping[str, Array], domain: BoundsEngine | None
-) -> Iterator[list[Array]]:
-    """For a traced pair: inputs on which neither side is known to be undefined, since that can kill the backend."""
+def small_inputs(pair: Pair, examples: Sequence[Mapping[str, Array]]) -> Iterator[Draw]:
+    """For a traced pair: the user's examples, and then mostly small integers."""
     for number, drawn in enumerate(plain_inputs(pair.inputs, pair.outputs)):
-        own = given if number == 0 else {}
-        inputs = pair.pin([own.get(p.name, x).copy() for p, x in zip(pair.inputs, drawn, strict=True)])
-        if pair.is_safe(inputs) and not (
-            domain and pair.may_be_undefined and _is_undefined(pair, inputs, domain)
-        ):
-            yield inputs
+        own = Draw([x.copy() for x in drawn], Purpose.ORDINARY if number == NORMAL_DRAW else Purpose.VALUES)
+        for draw in (*_examples(pair.inputs, () if number else examples, drawn), own):
+            yield draw._replace(inputs=pair.pin(draw.inputs))
+
+
+def is_defined_at(pair: Pair, inputs: list[Array], domain: BoundsEngine | None) -> bool:
+    """For a traced pair: whether neither side is known to trap, nor with a `domain` to be undefined."""
+    return pair.is_safe(inputs) and not (
+        domain and pair.may_be_undefined and _is_undefined(pair, inputs, domain)
+    )
 
 
 def _is_undefined(pair: Pair, inputs: list[Array], domain: BoundsEngine) -> bool:

@@ -1,72 +1,46 @@
 """The one way to run a pair, and the replay of a witness."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fusionverify.ir.backend import Backend, BackendFailure, Results, Shaken, Side
+from fusionverify.ir.backend import LITERAL, NATIVE, Arithmetic, Backend, BackendFailure, Results
 from fusionverify.ir.dtypes import Array, numpy_type, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
+from fusionverify.judge.native.machines import MachineBackend
 from fusionverify.judge.pair import TRAP, Pair
 from fusionverify.judge.verdict import Difference, Verdict
 from fusionverify.judge.witnesses.probe import Candidate, distance
-from fusionverify.semantics.engines import MachineEngine
-from fusionverify.semantics.graphs import run
 from fusionverify.semantics.machine import Machine
-
-
-class MachineBackend:
-    """Runs a pair that is too large to trace, and that has no compiler, in NumPy."""
-
-    shows_values = False
-
-    def __init__(self, before: Program, after: Program) -> None:
-        self._sides = {"before": before, "after": after}
-
-    def __call__(
-        self,
-        side: Side,
-        inputs: Sequence[Array],
-        wanted: Sequence[str] = (),
-        shaken: Shaken | None = None,
-        literally: bool = False,
-    ) -> Results:
-        try:
-            return Results(map(np.asarray, run(self._sides[side], MachineEngine(), inputs)))
-        except Unsupported as gap:
-            raise BackendFailure("unavailable", f"{gap} is not modelled") from None
-
-    def expect(self, trials: Sequence[Sequence[Array]]) -> None:
-        """Nothing is gained by knowing."""
 
 
 class Runs:
     """Runs a pair on its backend, or in machine arithmetic where there is none that can run *before*."""
 
     def __init__(self, pair: Pair, backend: Backend | None, effort: Effort) -> None:
-        self._pair, self.backend, self._effort = pair, backend, effort
+        self._pair, self.backend, self.effort = pair, backend, effort
         self.notes: list[str] = []
         self.fault: str | None = None
         self.obstacle: str | None = None
         self.by_stand_in = False
 
     def both(
-        self, inputs: Sequence[Array], literally: bool = False
+        self, inputs: Sequence[Array], arithmetic: Arithmetic = NATIVE
     ) -> tuple[Results, Results | BackendFailure] | None:
         """None if the backend gives no result for *before*. Raises `Malformed` if *after* does not load."""
-        self._effort.remaining()
+        self.effort.remaining()
         results = []
         for side in ("before", "after") if self.backend else ():
             try:
                 assert self.backend is not None
-                results.append(self.backend(side, inputs, literally=literally))
+                results.append(self.backend(side, inputs, arithmetic=arithmetic))
             except BackendFailure as failure:
-                self._effort.remaining()
+                self.effort.remaining()
                 if side == "after" and failure.stage == "load":
                     raise Malformed(Reason.DOES_NOT_LOAD, failure.detail) from None
                 if side == "after" and failure.stage == "run":
@@ -114,7 +88,7 @@ class Runs:
             return self._confirm_trap(inputs)
         results = self.both(inputs)
         if reason == Reason.PRECISION and results and not self._shows(results, candidate):
-            results = self.both(inputs, literally=True)
+            results = self.both(inputs, LITERAL)
         if results is None:
             if self.backend or self.fault or element not in pair.roots:
                 return None
@@ -127,7 +101,7 @@ class Runs:
                 candidate, before, after if reason != Reason.UNDEFINED else np.array(math.nan)
             )
         old, new = results
-        if not all(np.isfinite(widest(output)).all() for output in old):
+        if not are_finite(old):
             return None
         if isinstance(new, BackendFailure):
             return self.stopped(candidate, old, new)
@@ -202,6 +176,10 @@ def gap_between(old: Array, new: Array) -> Array:
     return np.asarray(
         np.where(np.isfinite(widest(old)), np.nan_to_num(distance(old, new), nan=np.inf, posinf=np.inf), 0)
     )
+
+
+def are_finite(outputs: Iterable[Array]) -> bool:
+    return all(np.isfinite(widest(each)).all() for each in outputs)
 
 
 def refuses_after(before: Program, backend: Backend) -> bool:

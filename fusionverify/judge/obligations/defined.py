@@ -7,7 +7,10 @@ not leave *before* undefined, so such an operation on the way counts as a guard.
 
 import itertools
 import math
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from fusionverify.ir.dtypes import FLOATS, bits
@@ -98,9 +101,18 @@ class Hazards:
         for need, guard in self._reached(before):
             granted.setdefault(need, []).append(guard)
 
+        @cache
+        def by_probe(kind: Hashable) -> list[tuple[float, Hashable]]:
+            alike = (
+                (each, known[1])
+                for each in granted
+                if (known := self._operands.get(each)) and known[0] == kind
+            )
+            return sorted(((self._algebra.probe(form), each) for each, form in alike), key=itemgetter(0))
+
         def is_granted(need: Hashable, guard: Guard) -> bool:
             return need in guard or any(
-                old <= guard for each in self._equivalents(need, granted) for old in granted.get(each, ())
+                old <= guard for each in self._equivalents(need, by_probe) for old in granted.get(each, ())
             )
 
         return [
@@ -127,18 +139,20 @@ class Hazards:
 
         return of(old), of(new)
 
-    def _equivalents(self, need: Hashable, granted: Iterable[Hashable]) -> Iterator[Hashable]:
+    def _equivalents(
+        self, need: Hashable, by_probe: Callable[[Hashable], Sequence[tuple[float, Hashable]]]
+    ) -> Iterator[Hashable]:
         """The need itself, and then the same need of an operand that differs by a folded constant."""
         yield need
         if need in self._operands:
             (kind, new), algebra = self._operands[need], self._algebra
-            alike = {
-                each: known[1] for each in granted if (known := self._operands.get(each)) and known[0] == kind
-            }
-            at = algebra.probe(new)
-            nearest = min(alike, key=lambda each: abs(algebra.probe(alike[each]) - at), default=None)
-            if nearest is not None and algebra.equal(alike[nearest], new):
-                yield nearest
+            alike, at = by_probe(kind), algebra.probe(new)
+            place = bisect_left(alike, at, key=itemgetter(0))
+            nearest = min(
+                alike[max(place - 1, 0) : place + 1], key=lambda each: abs(each[0] - at), default=None
+            )
+            if nearest is not None and algebra.equal(self._operands[nearest[1]][1], new):
+                yield nearest[1]
 
     def _reached(self, roots: Iterable[Term]) -> Iterator[tuple[Hashable, Guard]]:
         """Ends with a need of None if there are too many paths to follow."""

@@ -4,16 +4,21 @@ Equal forms over the reals do not show that. A step of *after* that rounds is ha
 real value in a type that is no wider, and puts the rounded value to the same use.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import cache, cached_property
 
-from fusionverify.ir.dtypes import FLOATS, holds
+from fusionverify.ir.dtypes import FLOATS, holds, is_narrow
+from fusionverify.ir.loops import Loops
+from fusionverify.judge.effort import Effort
 from fusionverify.judge.expansion import Expansion, Forms
+from fusionverify.judge.pair import Pair
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.polynomials import Poly
 from fusionverify.semantics.ranges import TermRanges
 from fusionverify.semantics.terms import Term, Terms
 
+# A loop program that narrows this many sums for one element has narrowed an accumulator.
+_RUNNING_TOTAL = 3
 _NEVER_ROUND = frozenset({"input", "const", "undefined", "select", "pick", "min", "max", "abs"})
 
 
@@ -21,21 +26,21 @@ class Narrowing:
     def __init__(self, expansion: Expansion) -> None:
         self._expansion, self._terms, self._real = expansion, expansion.pair.terms, expansion.real
 
-    def steps(self, integers_too: bool) -> dict[Element, set[Term]]:
-        """For each element, the steps of *after* that round to a narrower type than *before* did.
+    def steps(self, integers_too: bool, effort: Effort) -> Iterator[tuple[Element, set[Term]]]:
+        """The elements with steps of *after* that round to a narrower type than *before* did, and those steps.
 
         Canonical forms never equate integer arithmetic with the same on floats. Past them, ask for `integers_too`.
         """
         if not (self._expansion.is_mixed or integers_too):
-            return {}
+            return
         inexact = _inexact_integers(self._terms) if integers_too else set()
         steps = cache(lambda roots: self._narrowed(roots[0], roots[1], inexact))
-        suspects = (
-            element for element in self._expansion.changed if steps(self._expansion.stand_in(element))
-        )
-        return {
-            element: found for element in suspects if (found := steps(self._expansion.pair.roots[element]))
-        }
+        for element in self._expansion.changed:
+            effort.remaining()
+            if steps(self._expansion.stand_in(element)) and (
+                found := steps(self._expansion.pair.roots[element])
+            ):
+                yield element, found
 
     @cached_property
     def _typed(self) -> Forms:
@@ -118,6 +123,17 @@ class Narrowing:
                 nearest = min(probes, key=lambda each: abs(each[0] - at), default=None)
                 if nearest is None or not algebra.equal(nearest[1], forms[term]):
                     yield term
+
+
+def rounds_more_often(pair: Pair, steps: Set[Term], result_types: Set[str]) -> bool:
+    """Whether these narrowed steps are all in a 16-bit type of the result, and keep no running total of a loop."""
+    nodes = pair.terms.nodes
+    if not all(is_narrow(nodes[step][1]) and nodes[step][1] in result_types for step in steps):
+        return False
+    sums = [
+        step for step in steps if nodes[nodes[step][2][0] if nodes[step][0] == "cast" else step][0] == "add"
+    ]
+    return not (isinstance(pair.after, Loops) and len(sums) >= _RUNNING_TOTAL)
 
 
 def _inexact_integers(terms: Terms) -> set[Term]:

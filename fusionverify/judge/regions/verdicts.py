@@ -16,8 +16,9 @@ from fusionverify.ir.programs import Program
 from fusionverify.ir.reasons import Reason
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.native.inputs import whole_inputs
+from fusionverify.judge.native.inputs import Purpose, whole_inputs
 from fusionverify.judge.native.noise import inner_values
+from fusionverify.judge.obligations.accumulators import result_types
 from fusionverify.judge.pair import Pair, is_coarser
 from fusionverify.judge.regions.cutting import Change, Cutter
 from fusionverify.judge.regions.values import Sample, samples_of
@@ -69,14 +70,21 @@ class Regions:
     def __init__(
         self, graphs: tuple[Graph, Graph], inputs: list[Array], seen: Samples, effort: Effort, decide: Decide
     ) -> None:
+        model_types = effort.model_types | frozenset(result_types(graphs[0]))
+
         @cache
         def decide_form(old: Graph, new: Graph, cut: frozenset[int]) -> Verdict:
             deadline = time.monotonic() + _SHARE * (effort.deadline - time.monotonic())
             if deadline <= time.monotonic() + _SHORTEST:
                 return Verdict("unknown", Reason.TIMEOUT, "the time limit ran out")
-            return decide(
-                old, new, Effort(patient=False, strict_ieee=effort.strict_ieee, deadline=deadline, cut=cut)
+            part = Effort(
+                patient=False,
+                strict_ieee=effort.strict_ieee,
+                deadline=deadline,
+                cut=cut,
+                model_types=model_types,
             )
+            return decide(old, new, part)
 
         self._graphs, self._inputs = graphs, inputs
         self._cutter = Cutter(graphs, seen, decide_form)
@@ -89,15 +97,23 @@ class Regions:
         self.listed = tuple(RegionVerdict(r.verdict.verdict, _nodes(r), r.verdict.detail) for r in self._all)
 
     @classmethod
-    def of(cls, pair: Pair, backend: Backend | None, effort: Effort, decide: Decide) -> Self | None:
+    def of(
+        cls, pair: Pair, backend: Backend | None, effort: Effort, decide: Decide, examples_first: bool = False
+    ) -> Self | None:
         """None if the values cannot be seen."""
         assert isinstance(pair.before, Graph) and isinstance(pair.after, Graph)
         graphs = (pair.before, pair.after)
         if not (backend and backend.shows_values) and not all(map(_is_typed, graphs)):
             return None
-        for inputs in itertools.islice(whole_inputs(pair.inputs, graphs, effort.inputs), 3):
+        # On an example such as all ones, values look alike that are not. It serves where nothing else runs.
+        draws = list(
+            itertools.islice(whole_inputs(pair.inputs, graphs, effort.examples), len(effort.examples) + 3)
+        )
+        for draw in (
+            draws if examples_first else sorted(draws, key=lambda each: each.purpose == Purpose.EXAMPLE)
+        ):
             try:
-                return cls(graphs, inputs, _samples(graphs, inputs, backend), effort, decide)
+                return cls(graphs, draw.inputs, _samples(graphs, draw.inputs, backend), effort, decide)
             except BackendFailure:
                 continue
         return None
@@ -187,11 +203,7 @@ class Regions:
         doubtful = [region for region in self._all if region.verdict.verdict != "proved"]
         suspects = self._failing + doubtful
         if not found.failed or not suspects:
-            if (
-                found.failed
-                and found.reason not in (Reason.LOWERING, Reason.UNDEFINED)
-                and not any(graph.unread for graph in self._graphs)
-            ):
+            if found.reason == Reason.VALUES and not any(graph.unread for graph in self._graphs):
                 found = contradicted(f"every changed region is proved, and yet {found.detail}")
             return replace(found, regions=self.listed)
         guilty = next(
@@ -199,7 +211,7 @@ class Regions:
         )
         reason = (
             guilty.verdict.reason
-            if guilty.verdict.verdict == "refuted" and found.reason != Reason.LOWERING
+            if guilty.verdict.verdict == "refuted" and found.reason not in (Reason.LOWERING, Reason.STABILITY)
             else found.reason
         )
         listed = tuple(

@@ -16,10 +16,9 @@ import numpy as np
 from fusionverify.ir.dtypes import FLOATS, Array, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
-from fusionverify.ir.loops import Loops, Op
-from fusionverify.ir.programs import Program, constants_of
+from fusionverify.ir.loops import Loops
+from fusionverify.ir.programs import Program, constants_of, operations_of
 from fusionverify.ir.tensors import Tensor
-from fusionverify.ir.walk import expressions, statements, subexpressions
 from fusionverify.judge.effort import Effort, OutOfTime
 from fusionverify.judge.expansion import FOLDING_COST
 from fusionverify.judge.pair import QUICK_RUN, Pair
@@ -56,20 +55,14 @@ def _tensors(program: Program) -> set[bytes]:
     )
 
 
-def _operations(program: Program) -> Iterator[str]:
-    every = (
-        (expr for stmt in statements(program.body) for expr in expressions(stmt))
-        if isinstance(program, Loops)
-        else ()
-    )
-    return (part.op for expr in every for part in subexpressions(expr) if isinstance(part, Op))
-
-
 def _algebras(pair: Pair) -> Iterator[_Algebra]:
     """The likeliest first. A loop program that takes exp in more places than the other has been made online."""
     if _tensors(pair.before) != _tensors(pair.after):
         yield _Algebra(tensors=True)
-    old, new = (sum(op == "exp" for op in _operations(program)) for program in (pair.before, pair.after))
+    old, new = (
+        list(operations_of(program)).count("exp") if isinstance(program, Loops) else 0
+        for program in (pair.before, pair.after)
+    )
     yield from (_Algebra(quotients=each) for each in (old != new, old == new))
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fusionverify.judge.expansion import FOLDING_COST
 from fusionverify.judge.problem import Answer, Problem, Undecided
 from fusionverify.judge.regions import Regions
 from fusionverify.judge.run_comparison import replayed, screened
 from fusionverify.judge.verdict import Verdict
 
-_WORTH_SCREENING = 10**7
+_WORTH_SCREENING, _DEAR_FORMS = 10**7, 10**5
 
 
 def _is_large(problem: Problem) -> bool:
@@ -18,6 +19,11 @@ def _is_large(problem: Problem) -> bool:
 
 def is_worth_screening(problem: Problem) -> bool:
     return _is_large(problem) and problem.pair.work > _WORTH_SCREENING
+
+
+def is_dear_to_expand(problem: Problem) -> bool:
+    pair = problem.pair
+    return pair.is_small and pair.work * (FOLDING_COST if pair.may_be_folded else 1) > _DEAR_FORMS
 
 
 def is_worth_cutting(problem: Problem) -> bool:
@@ -33,9 +39,11 @@ def by_screening(problem: Problem) -> Iterator[Verdict]:
     """A gross difference saves the attempts at a proof. The regions then only say where it comes from."""
     if (found := screened(problem)) is None:
         return
-    if problem.effort.cut is None:
-        effort = replace(problem.effort.share(0.2), inputs=found.witness or problem.effort.inputs)
-        problem.regions = Regions.of(problem.pair, problem.backend, effort, problem.decide)
+    if is_worth_cutting(problem):
+        effort = replace(problem.effort.share(0.2), examples=[found.witness] if found.witness else ())
+        problem.regions = Regions.of(
+            problem.pair, problem.backend, effort, problem.decide, examples_first=True
+        )
     yield problem.regions.blamed(found) if problem.regions else found
 
 

@@ -23,7 +23,7 @@ def by_trials(problem: Problem) -> Iterator[Lead]:
 
 
 def by_narrowed_trials(problem: Problem) -> Iterator[Lead]:
-    if narrowed := problem.narrowed:
+    if narrowed := problem.coarsened:
         steps, past_nan = frozenset().union(*narrowed.values()), problem.definedness.survives_nan
         yield from problem.search.by_trials(list(narrowed), narrowed=steps, past_nan=past_nan)
 
@@ -62,10 +62,13 @@ def leftovers(problem: Problem) -> Iterator[Answer]:
             yield found
         size = f" by up to {expansion.gap:.2g} in a coefficient" if expansion.gap else ""
         yield Undecided(f"the results differ over the reals{size}, and no run shows it", Reason.NOT_SHOWN)
-    elif not search.usable:
+    elif not search.usable and (problem.doubtful or problem.coarsened):
         yield Undecided("before has no bounded result on any input that was tried", Reason.NEVER_DEFINED)
     else:
         is_unequal = problem.doubtful and not problem.solved
-        obstacle = "the canonical forms differ" if is_unequal else "a value may pass through a narrower type"
-        tried = f"no difference on {search.usable} small, aimed and random inputs"
-        yield Undecided(f"{obstacle}; {tried}", is_tested=True)
+        obstacle = (
+            "a value may pass through a narrower type" if problem.coarsened else "after rounds more often"
+        )
+        obstacle = "the canonical forms differ" if is_unequal else obstacle
+        tried = f"; no difference on {search.usable} small, aimed and random inputs" * bool(search.usable)
+        yield Undecided(obstacle + tried, is_tested=True)

@@ -48,7 +48,7 @@ def _decided(problem: Problem, before: Program, after: Program) -> Verdict:
     """A witness of the smaller pair is kept as a hint for the runs of the large one."""
     try:
         verdict = problem.decide(
-            before, after, replace_fields(problem.effort.share(0.2), inputs={}, patient=False)
+            before, after, replace_fields(problem.effort.share(0.2), examples=(), patient=False)
         )
     except OutOfTime:
         return Verdict("unknown")

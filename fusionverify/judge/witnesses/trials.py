@@ -14,6 +14,8 @@ Random: TypeAlias = np.random.Generator
 # It holds every float64 and, on the usual platforms, every int64.
 WIDE = np.longdouble
 _MOST_REMEMBERED = 500
+NORMAL_DRAW = 1
+"""The place among the `plain_inputs` of the one with normal values."""
 
 
 def fit(values: Array, dtype: str) -> Array:
@@ -21,11 +23,12 @@ def fit(values: Array, dtype: str) -> Array:
     if dtype == "bool":
         return np.asarray(values > 0)
     low, high = limits(dtype)
+    if dtype == "float8_e8m0fnu":  # It has no sign and no zero.
+        values, low = np.abs(values), FLOATS[dtype].smallest
     if dtype in FLOATS:
         return np.asarray(np.clip(values.astype(np.float64), low, high)).astype(numpy_type(dtype))
-    return np.asarray(
-        np.clip(np.rint((np.abs(values) if low == 0 else values).astype(WIDE)), WIDE(low), WIDE(high))
-    ).astype(dtype)
+    whole = np.clip(np.rint((np.abs(values) if low == 0 else values).astype(WIDE)), WIDE(low), WIDE(high))
+    return np.asarray(whole).astype(np.int64).astype(numpy_type(dtype))
 
 
 def small(random: Random, rows: int, trials: int) -> Array:
