@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fusionverify.ir.dtypes import Array, numpy_type
+from fusionverify.ir.dtypes import FOREIGN, Array, numpy_type
 from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.ir.limits import MAX_BINARY_BYTES
 from fusionverify.ir.storage import read_bytes, read_text
@@ -86,13 +86,13 @@ def _read_safetensors(content: bytes) -> tuple[dict[str, Array], str | None]:
 
 
 def npz(arrays: Mapping[str, Array]) -> bytes:
-    """Any text can be a name, which `np.savez` does not allow. NumPy has no bfloat16, so that is widened."""
+    """Any text can be a name, which `np.savez` does not allow. A type that NumPy lacks is widened."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():
             one = io.BytesIO()
             np.save(
-                one, array.astype(np.float32) if array.dtype.name == "bfloat16" else array, allow_pickle=False
+                one, array.astype(np.float32) if array.dtype.name in FOREIGN else array, allow_pickle=False
             )
             archive.writestr(zipfile.ZipInfo(f"{name}.npy"), one.getvalue(), zipfile.ZIP_DEFLATED, 1)
     return content.getvalue()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusionverify.ir.dtypes import FLOATS, Array, widest
+from fusionverify.ir.dtypes import FLOATS, FOREIGN, Array, widest
 from fusionverify.ir.printing import show_number
 
 _LONGEST_LITERAL, _FEW, _WIDTH = 400, 3, 110
@@ -83,15 +83,15 @@ class Literals:
 
     def __init__(self, library: str) -> None:
         self._library, self.arrays = library, dict[str, Array]()
-        self._has_bfloat16 = False
+        self._has_foreign = False
 
     @property
     def imports(self) -> list[str]:
         for_files = ["from pathlib import Path", "import numpy as np"] * bool(self.arrays)
-        return for_files + ["import ml_dtypes"] * self._has_bfloat16
+        return for_files + ["import ml_dtypes"] * self._has_foreign
 
     def dtype(self, name: str) -> str:
-        self._has_bfloat16 |= name == "bfloat16" and self._library == "np"
+        self._has_foreign |= name in FOREIGN and self._library == "np"
         return f"torch.{name}" if self._library == "torch" else repr(name)
 
     def assignment(self, name: str, array: Array) -> str:
@@ -148,7 +148,9 @@ class Literals:
             return f"{library}.{start}, {dtype})"
         if array.size <= _LONGEST_LITERAL:
             return f"{make}({self.nested(array)}, {dtype})"
-        self.arrays[key := f"array_{len(self.arrays)}"] = array if array.dtype.kind != "V" else widest(array)
+        self.arrays[key := f"array_{len(self.arrays)}"] = (
+            widest(array) if array.dtype.name in FOREIGN else array
+        )
         return f"{make}(np.load(Path(__file__).with_name({ARRAYS!r}))[{key!r}], {dtype})"
 
 

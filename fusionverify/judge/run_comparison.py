@@ -146,15 +146,14 @@ class RunComparison:
         plain = self._plain.draw if self._plain else next(self._draws())
         budget = _EXTREME_WORK // (_NAIVE_LOOPS if any(loop_programs(pair.before)) else 1)
         most = max(budget // max(pair.work, 1), _FEW_RUNS - 1)
-        draws: list[Iterator[Draw]] = [
-            itertools.islice(extreme_inputs(pair, plain.inputs, self.effort.patient), most)
-        ]
+        draws = [extreme_inputs(pair, plain.inputs, self.effort.patient)]
         if self._problem.accumulates or (pair.gap and self.effort.patient):
             narrow = {"float16", "bfloat16"} & {port.dtype for port in pair.inputs}.union(
                 dtypes_in(pair.after)
             )
             draws += [absorbing_inputs(pair, plain.inputs, dtype) for dtype in sorted(narrow)]
-        yield from (draw for draw in itertools.chain(*draws) if pair.is_safe(draw.inputs))
+        for kind in draws:
+            yield from (draw for draw in itertools.islice(kind, most) if pair.is_safe(draw.inputs))
 
     def _search(self, draws: Iterable[Draw], most: float, is_bounded: bool = False) -> Verdict | None:
         """With `is_bounded`, each run of a traced pair is also held against the evaluator."""
@@ -179,7 +178,7 @@ class RunComparison:
         """Look only into gross differences, in a quarter of the time."""
 
         def is_gross(old: Array, new: Array) -> bool:
-            share = max(_GROSS, 64 * FLOATS[old.dtype.name].unit) if old.dtype.name in FLOATS else 0
+            share = max(_GROSS, 4 * FLOATS[old.dtype.name].unit) if old.dtype.name in FLOATS else 0
             return bool(gap_between(old, new).max(initial=0) > share * np.abs(widest(old)).max(initial=0))
 
         def is_suspect(draw: Draw) -> bool:
@@ -226,14 +225,19 @@ class RunComparison:
             self._plain is None or self._plain.draw.purpose != draw.purpose == Purpose.ORDINARY
         ):
             self._plain = run
-        if not (is_same or is_extreme or self.pair.complete):
-            is_exact = self.pair.work <= _CHEAP_BOUNDS and not any((widest(x) % 1).any() for x in inputs)
-            if is_exact or not all(map(_agree, old, new, itertools.repeat(_MANY_ROUNDINGS))):
-                verdict = self._derived.at_all_elements(inputs, old, new, self._suspicions.is_coarser)
-                if verdict is not None:
-                    return verdict
+        if not (is_same or is_extreme or self.pair.complete) and self._is_worth_bounding(run):
+            verdict = self._derived.at_all_elements(inputs, old, new, self._suspicions.is_coarser)
+            if verdict is not None:
+                return verdict
         verdict = None if is_close else self._measured(run)
         return self._as_written(draw) if verdict is None and draw.purpose != Purpose.VALUES else verdict
+
+    def _is_worth_bounding(self, run: Run) -> bool:
+        """A derived bound is dear. It is zero on whole numbers, and otherwise says nothing in a narrow type."""
+        if self.pair.work <= _CHEAP_BOUNDS and not any((widest(x) % 1).any() for x in run.draw.inputs):
+            return True
+        wide = ((a, b) for a, b in zip(run.old, run.new, strict=True) if not is_narrow(type_name(a.dtype)))
+        return not all(_agree(a, b, _MANY_ROUNDINGS) for a, b in wide)
 
     def _as_written(self, draw: Draw) -> Verdict | None:
         """A runtime may compute float16 in float32, which hides an overflow. The evaluator says where to look."""

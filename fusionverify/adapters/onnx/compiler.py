@@ -15,7 +15,7 @@ from fusionverify.adapters.onnx import habits, operators, repro, text
 from fusionverify.adapters.onnx import lift as lifting
 from fusionverify.adapters.onnx.ordering import sorted_model
 from fusionverify.adapters.onnx.probing import noise_feed, probed
-from fusionverify.adapters.onnx.running import Session, in_onnxruntime, parse, reference
+from fusionverify.adapters.onnx.running import Session, has_foreign_ports, in_onnxruntime, parse, reference
 from fusionverify.adapters.protocol import Compiler, Feed, Native, Runner
 from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.ir.backend import Results
@@ -227,7 +227,7 @@ class Onnx(Compiler):
         ) -> tuple[Session, bool]:
             variant.cache_clear()  # Before the next is built, since a session holds a copy of the weights.
             model = probed(native, extra, dict(dtypes)) if extra or dtypes else native
-            if not literally and (real := in_onnxruntime(model)):
+            if not literally and (real := in_onnxruntime(model)) and not has_foreign_ports(model):
                 return real, False
             try:
                 return reference(model), True

@@ -7,7 +7,7 @@ import onnx
 
 from fusionverify.adapters import scripts
 from fusionverify.adapters.onnx import rewrites
-from fusionverify.adapters.onnx.running import in_onnxruntime
+from fusionverify.adapters.onnx.running import has_foreign_ports, in_onnxruntime
 from fusionverify.adapters.onnx.text import as_text
 from fusionverify.adapters.scripts import Failure, Literals, Script
 
@@ -124,15 +124,17 @@ def _feed(failure: Failure) -> dict[str, Any]:
 
 
 def _needs_reference(failure: Failure) -> bool:
-    """onnxruntime computes float16 graphs in float32, has no bfloat16 in NumPy, and lacks some kernels."""
-    ports = (*failure.before.graph.input, *failure.before.graph.output)
-    if failure.reason == "precision" or any(
-        each.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 for each in ports
-    ):
+    """onnxruntime computes float16 graphs in float32, has no types from ml_dtypes, and lacks some kernels."""
+    if failure.reason == "precision" or has_foreign_ports(failure.before):
         return True
     models = [failure.before, *[failure.after] * bool(failure.element and failure.after)]
     try:
-        return any(in_onnxruntime(each) is None for each in models)
+        sessions = [in_onnxruntime(each) for each in models]
+        if failure.reason != "stability" or not failure.element or None in sessions:
+            return None in sessions
+        position, index, limit = failure.element
+        old, new = (run(None, _feed(failure))[position][index] for run in sessions if run)
+        return bool(abs(float(new) - float(old)) <= limit)
     except Exception:
         return False
 

@@ -9,6 +9,7 @@ import onnxruntime
 from fusionverify.adapters.onnx.lift import opset_of
 from fusionverify.adapters.onnx.ordering import sorted_model
 from fusionverify.adapters.onnx.spellings import FIRST_CHECKED
+from fusionverify.ir.dtypes import FOREIGN
 
 Session = Callable[[Sequence[str] | None, Mapping[str, Any]], Sequence[Any]]
 
@@ -29,6 +30,12 @@ def reference(model: Any) -> Session:
     kernels = legacy.kernels() if opset_of(model) < FIRST_CHECKED else None
     run: Session = ReferenceEvaluator(sorted_model(model), new_ops=kernels).run
     return run
+
+
+def has_foreign_ports(model: Any) -> bool:
+    """onnxruntime takes no array of a type from ml_dtypes, and gives its bits as integers, if anything."""
+    codes = {each.type.tensor_type.elem_type for each in (*model.graph.input, *model.graph.output)}
+    return any(onnx.helper.tensor_dtype_to_np_dtype(code).name in FOREIGN for code in codes if code)
 
 
 def in_onnxruntime(model: Any) -> Session | None:

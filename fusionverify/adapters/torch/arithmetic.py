@@ -14,7 +14,7 @@ _NEVER_ROUND = re.compile(
     r"clone|copy|fill|empty|zero|ones|full|arange|scalar_tensor|lift|cat$|stack|index_(?!add)|index$|gather|embedding$"
     r"|scatter_?$|where|max|min|clamp|relu|abs|neg|sort|topk|pad|repeat|flip|roll|tri[lu]|view|split|unbind"
 )
-_APPROXIMATED = re.compile(r"sigmoid|tanh|erf|(?<!r)elu|softplus|mish|silu|log|sin|cos")
+_APPROXIMATED = re.compile(r"sigmoid|tanh|erf|(?<!r)elu|softplus|mish|silu|log(?!1p)|sin|cos")
 
 
 def widened(value: Any) -> Any:

@@ -75,7 +75,9 @@ class Accuracy:
         self.is_lost = not are_finite(new)
 
     def _noise_of(self, side: Side) -> Noise:
-        return Noise(self._pair, self._backend, side, self.draw.inputs, self.draw.purpose == Purpose.VALUES)
+        """What a region shows has yet to be shown of the whole, so it can do with fewer runs."""
+        keeps_whole, is_region = self.draw.purpose == Purpose.VALUES, self._runs.effort.cut is not None
+        return Noise(self._pair, self._backend, side, self.draw.inputs, keeps_whole, is_region)
 
     def _twin(self, side: Side) -> Sequence[Array] | None:
         for backend in (self._backend if self._backend.has_twin else None, evaluator_of(self._pair)):
@@ -150,7 +152,9 @@ class Accuracy:
         twin = self._twin("after") if self._truth is self.twin else None
         if twin is not None and not self._allowance.excess(self.error_of(twin)):
             return None
-        # Its folded constants were rounded too, which its twin cannot undo.
+        if twin is not None and not (self._pair.gap or self._pair.may_be_folded):
+            return excess
+        # Its twin cannot undo the rounding of a folded constant, nor that inside a kernel of the user's.
         theirs = Allowance(self._old)
         for deviations in self._noise_of("after").deviations(self._new):
             theirs.admit_disturbed(deviations)

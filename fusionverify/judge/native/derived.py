@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from fusionverify.ir.dtypes import Array, widest
+from fusionverify.ir.backend import disturbance
+from fusionverify.ir.dtypes import Array, is_narrow, widest
 from fusionverify.ir.reasons import Reason
+from fusionverify.judge.native.allowance import scale_of
 from fusionverify.judge.native.runs import Runs, gap_between
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.verdict import Verdict
@@ -25,6 +27,9 @@ class DerivedBounds:
     def __init__(self, pair: Pair, runs: Runs) -> None:
         self.pair, self.runs = pair, runs
         self.domain = BoundsEngine(any_order=True, slack=pair.may_be_folded)
+        # A kernel for a narrow type may round a value that our model keeps in float32, as attention does its weights.
+        narrow = (port.dtype for port in pair.outputs if is_narrow(port.dtype))
+        self._slack = max(map(disturbance, narrow), default=0.0)
 
     def at_some_elements(
         self, inputs: list[Array], old: Sequence[Array], new: Sequence[Array]
@@ -77,12 +82,13 @@ class DerivedBounds:
         """The refutation, if a run differs at one of these elements by more than their bounds explain."""
         for element, sides in bounds.items():
             position, index = element
-            if found := self._explain(element, old[position][index], new[position][index], *sides):
+            slack = self._slack * scale_of(old[position]) if self._slack else 0.0
+            if found := self._explain(element, old[position][index], new[position][index], *sides, slack):
                 return self.runs.differing(Candidate(inputs, element, *found), old, new)
         return None
 
     def _explain(
-        self, element: Element, old: Array, new: Array, before: Bounded, after: Bounded
+        self, element: Element, old: Array, new: Array, before: Bounded, after: Bounded, slack: float
     ) -> tuple[float, Reason] | None:
         if (
             is_defined(before)
@@ -95,7 +101,7 @@ class DerivedBounds:
             return None
         bound = float(before.error + after.error)
         as_predicted = [
-            distance(x, y.value) <= ORDER_MARGIN * y.error for x, y in ((old, before), (new, after))
+            distance(x, y.value) <= ORDER_MARGIN * y.error + slack for x, y in ((old, before), (new, after))
         ]
         if all(as_predicted):
             return (bound, Reason.VALUES) if separated(before, after) and distance(old, new) > bound else None
@@ -108,8 +114,8 @@ class DerivedBounds:
         elif not as_predicted[0]:
             name = self.pair.name(element)
             self.runs.fault = f"{name} of before is {old} on the backend and {before.value} in the evaluator"
-        elif not distance(old, new) <= ORDER_MARGIN * bound:
-            return ORDER_MARGIN * bound, Reason.LOWERING
+        elif not distance(old, new) <= ORDER_MARGIN * bound + slack:
+            return ORDER_MARGIN * bound + slack, Reason.LOWERING
         return None
 
 

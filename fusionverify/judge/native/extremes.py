@@ -13,7 +13,7 @@ import numpy as np
 from fusionverify.ir.dtypes import FLOATS, SMALL_FLOATS, Array, FloatType, widest
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import constants_of, dtypes_in, operations_of
-from fusionverify.judge.native.inputs import Draw, Purpose
+from fusionverify.judge.native.inputs import Draw, Purpose, fit_normal
 from fusionverify.judge.pair import QUICK_RUN, Pair
 from fusionverify.judge.witnesses.trials import fit
 
@@ -114,7 +114,9 @@ def extreme_inputs(pair: Pair, plain: Sequence[Array], is_patient: bool) -> Iter
                     continue
                 inputs = [x.copy() for x in plain]
                 for rank, k in enumerate(chosen):
-                    inputs[k] = fit(np.asarray(each.values(rank, plain[k].shape)), pair.inputs[k].dtype)
+                    inputs[k] = fit_normal(
+                        np.asarray(each.values(rank, plain[k].shape)), pair.inputs[k].dtype
+                    )
                 names = ", ".join(pair.inputs[k].name for k in chosen)
                 yield Draw(
                     pair.pin(inputs),
@@ -139,7 +141,7 @@ def absorbing_inputs(pair: Pair, plain: Sequence[Array], dtype: str) -> Iterator
     precision, small = FLOATS[dtype].precision, 2.0**-4
     for k in floats[:_MOST_ALONE]:
         for axis in (axis for axis, size in enumerate(plain[k].shape) if size > 1):
-            for power in (precision, precision // 2 + 1, precision + 3, precision + 6):
+            for power in (precision, precision // 2 + 1, *range(precision + 1, precision + 9)):
                 inputs = [np.ones_like(x) if at in floats else x.copy() for at, x in enumerate(plain)]
                 values = np.full(plain[k].shape, small)
                 values.swapaxes(0, axis)[0] *= 2**power

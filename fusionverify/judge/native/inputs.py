@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusionverify.ir.backend import NATIVE, SIDES, Arithmetic
-from fusionverify.ir.dtypes import FLOATS, INTEGERS, NUMBERS, Array, Number, numpy_type
+from fusionverify.ir.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, Array, Number, numpy_type
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Port, Program, constants_of
 from fusionverify.judge.pair import Pair
@@ -49,6 +49,14 @@ class Draw(NamedTuple):
     magnitude: float = 1.0
     scaled: tuple[int, ...] = ()
     arithmetic: Arithmetic = NATIVE
+
+
+def fit_normal(values: Array, dtype: str) -> Array:
+    """As `fit`, but with no subnormal float of 16 bits or more: even its reciprocal overflows."""
+    if dtype in FLOATS and dtype in DTYPES:
+        least = FLOATS[dtype].smallest_normal
+        values = np.where(np.abs(values) < least, np.sign(values) * least, values)
+    return fit(values, dtype)
 
 
 def _padded(start: float, stop: float) -> Fill:
@@ -138,7 +146,7 @@ def whole_inputs(
             else:
                 values = np.asarray((floats if is_float else integers)(port.shape))
                 inputs.append(
-                    fit(values, port.dtype)
+                    fit_normal(values, port.dtype)
                     if port.dtype in NUMBERS
                     else values.astype(numpy_type(port.dtype))
                 )

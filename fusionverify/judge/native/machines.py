@@ -18,7 +18,7 @@ from fusionverify.semantics.engines import MachineEngine
 from fusionverify.semantics.graphs import run
 from fusionverify.semantics.lanes import is_stepwise
 
-APPROXIMATED = re.compile(r"sigmoid|tanh|erf|(?<!r)elu|softplus|mish|swish|log|sin|cos", re.IGNORECASE)
+APPROXIMATED = re.compile(r"sigmoid|tanh|erf|(?<!r)elu|softplus|mish|swish|log(?!1p)|sin|cos", re.IGNORECASE)
 """Kernels compute these through exp or a polynomial, so their error near zero is absolute."""
 _MOST_WORK, _MOST_STEPWISE = 2 * 10**10, 10**6
 
@@ -34,7 +34,7 @@ def is_exact(value: Array) -> bool:
 
 def disturbed(value: Array, random: np.random.Generator, relative: float, absolute: float = 0.0) -> Array:
     wide, largest = widest(value), FLOATS[type_name(value.dtype)].largest
-    moved = wide + random.uniform(-1, 1, value.shape) * (relative * np.abs(wide) + absolute)
+    moved = wide + (2 * random.random(value.shape, np.float32) - 1) * (relative * np.abs(wide) + absolute)
     return np.asarray(np.where(np.abs(moved) <= largest, moved, wide)).astype(value.dtype)
 
 

@@ -20,7 +20,7 @@ from fusionverify.ir.tensors import Tensors
 from fusionverify.judge.native.machines import APPROXIMATED, absolute_error, disturbed, evaluator_of, is_exact
 from fusionverify.judge.pair import QUICK_RUN, Pair
 
-_RUNS, _RUNS_IF_DEAR = 8, 3
+_RUNS, _FEW_RUNS = 8, 3
 # A plain run on inputs that are disturbed this much less shows the backend's own rounding, magnified this much.
 _MAGNIFIED = 3
 _CHEAPER_THAN_A_BUILD = 10**6
@@ -76,12 +76,18 @@ class Noise:
     """The runs of one side around one input. With `keeps_whole`, inputs of whole numbers stay, so a tie stays a tie."""
 
     def __init__(
-        self, pair: Pair, backend: Backend, side: Side, inputs: Sequence[Array], keeps_whole: bool
+        self,
+        pair: Pair,
+        backend: Backend,
+        side: Side,
+        inputs: Sequence[Array],
+        keeps_whole: bool,
+        is_brief: bool,
     ) -> None:
         self._pair, self._backend, self._side, self._inputs = pair, backend, side, inputs
         self._random, self._count = (
             np.random.default_rng(0),
-            _RUNS_IF_DEAR if pair.work > QUICK_RUN else _RUNS,
+            _FEW_RUNS if is_brief or pair.work > QUICK_RUN else _RUNS,
         )
         self._stays = [
             type_name(x.dtype) not in FLOATS or _is_mask(x) or (keeps_whole and is_exact(x)) for x in inputs

@@ -4,6 +4,7 @@ Values of *after* are taken in order. One is replaced by its counterpart in *bef
 compares the two, on any values at the region's inputs. If all regions are proved, the outputs are equal by induction.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from fusionverify.judge.verdict import Verdict
 
 # How far back a region may grow to give both sides the same inputs.
 _REACH = 4
+_SAME = 1e-3
 _UNSEEN = Verdict("unknown", Reason.NOT_MODELLED, "a value that is not a tensor of numbers is not modelled")
 _STILL_DIFFERS = Verdict("unknown", Reason.REGION_DIFFERS, "a larger region differs on the sample too")
 
@@ -60,6 +62,10 @@ class Cutter:
         old, new = (side.get(name) for side, name in zip(self._samples, tensors, strict=True))
         return old is not None and new is not None and not old.looks_like(new)
 
+    def distance_on_sample(self, tensors: tuple[str, str]) -> float:
+        old, new = (side.get(name) for side, name in zip(self._samples, tensors, strict=True))
+        return old.distance(new) if old and new and old.shape == new.shape else math.inf
+
     def regions(self, ignored: Collection[str] = ()) -> Iterator[Change]:
         """The changed regions in order. Past one that differs, the two sides are taken to agree again."""
         values = self.values
@@ -90,10 +96,14 @@ class Cutter:
         telling = sample.dtype != "bool" and len(set(sample.some.tolist())) > (
             1 if sample.dtype in FLOATS else 3
         )
-        for place in (*named, *(candidates if telling else ())):
-            if (theirs := self.values[place].sample) and theirs.looks_like(sample):
-                return place
-        return next(iter(named), None)
+        alike = {
+            place: theirs.distance(sample)
+            for place in (*named, *(candidates if telling else ()))
+            if (theirs := self.values[place].sample) and theirs.looks_like(sample)
+        }
+        # In 16 bits a value can look like its own source. The first that is about as near as any other is taken.
+        near = 2 * min(alike.values(), default=0) + _SAME
+        return next((place for place, distance in alike.items() if distance <= near), next(iter(named), None))
 
     def _is_truth(self, place: int) -> bool:
         """A mask that was made a number. To cut there would forget that it is 0 or 1."""
@@ -140,6 +150,7 @@ class Cutter:
         if is_enlarged and self.differs_on_sample(tensors):
             return Change(tensors, ((), ()), {}, _STILL_DIFFERS)
         region = self._cut(old, new, stops, tensors)
+        was_lopsided = self._is_lopsided(old, new, stops)
         is_open = region.verdict.failed or region.verdict.verdict == "tested"
         for _ in range(_REACH if is_open and not self.differs_on_sample(tensors) else 0):
             edge = stops.intersection(values.cone(old, stops) + values.cone(new, stops))
@@ -148,9 +159,21 @@ class Cutter:
             stops = stops - opened
             if (wider := self._cut(old, new, stops, tensors)).verdict.verdict == "proved":
                 return wider
+            if (
+                wider.verdict.passed
+                and region.verdict.failed
+                and was_lopsided
+                and not self._is_lopsided(old, new, stops)
+            ):
+                region = wider
             if wider.verdict.failed:  # Its witness is nearer to the model's inputs.
                 region = wider._replace(nodes=region.nodes) if region.verdict.failed else wider
         return region
+
+    def _is_lopsided(self, old: int, new: int, stops: set[int]) -> bool:
+        """Whether one side reads a value that the other does not, and may compute again. Taken as free, the two differ."""
+        first, second = (stops.intersection(self.values.cone(root, stops)) for root in (old, new))
+        return first != second
 
     def _cut(self, old: int, new: int, stops: Collection[int], tensors: tuple[str, str]) -> Change:
         values = self.values

@@ -16,7 +16,7 @@ from fusionverify.ir.tensors import Tensor, Tensors
 from fusionverify.semantics.engines import MachineEngine
 from fusionverify.semantics.ranges import EFFECTS, Range, RangeEngine
 
-_COMPARED = 256
+_COMPARED, _FILL = 256, 1e8
 _LARGEST_STATIC = 2**20
 
 
@@ -36,9 +36,16 @@ class Sample(NamedTuple):
         )
         return Sample(values.shape, values.dtype.name, np.nan_to_num(np.asarray(values.flat[at], np.float64)))
 
+    def distance(self, other: "Sample") -> float:
+        """Of two samples of one shape, relative to the size of the first. The fill of a mask does not count."""
+        usual = np.abs(self.some) < _FILL
+        return float(
+            np.linalg.norm((self.some - other.some)[usual]) / (np.linalg.norm(self.some[usual]) or 1)
+        )
+
     def looks_like(self, other: "Sample") -> bool:
         tolerance = max(1e-3, 16 * FLOATS[self.dtype].unit) if self.dtype in FLOATS else 0
-        scale = np.abs(self.some[np.abs(self.some) < 1e8]).max(initial=0)
+        scale = np.abs(self.some[np.abs(self.some) < _FILL]).max(initial=0)
         return self[:2] == other[:2] and bool(
             np.isclose(self.some, other.some, tolerance, tolerance * scale).all()
         )

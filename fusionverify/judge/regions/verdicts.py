@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Self, TypeAlias
 
+import numpy as np
 from msgspec.structs import replace
 
 from fusionverify.ir.backend import SIDES, Backend, BackendFailure
-from fusionverify.ir.dtypes import Array
+from fusionverify.ir.dtypes import FLOATS, Array, widest
 from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.inference import typing_of
 from fusionverify.ir.programs import Program
@@ -55,6 +56,15 @@ def _is_typed(graph: Graph) -> bool:
     )
 
 
+def _off_centre(values: Array) -> Array:
+    """Standard normal values look like their own normalisation."""
+    return (
+        np.asarray(1.5 * widest(values) + 0.25).astype(values.dtype)
+        if values.dtype.name in FLOATS
+        else values
+    )
+
+
 def _samples(graphs: tuple[Graph, Graph], inputs: Sequence[Array], backend: Backend | None) -> Samples:
     """Only the backend knows what follows from a node without a model. Raises `BackendFailure`."""
     if backend and backend.shows_values and any(typing_of(graph).gap for graph in graphs):
@@ -80,6 +90,7 @@ class Regions:
             part = Effort(
                 patient=False,
                 strict_ieee=effort.strict_ieee,
+                strict_stability=False,
                 deadline=deadline,
                 cut=cut,
                 model_types=model_types,
@@ -112,8 +123,9 @@ class Regions:
         for draw in (
             draws if examples_first else sorted(draws, key=lambda each: each.purpose == Purpose.EXAMPLE)
         ):
+            inputs = [*map(_off_centre, draw.inputs)] if draw.purpose == Purpose.ORDINARY else draw.inputs
             try:
-                return cls(graphs, draw.inputs, _samples(graphs, draw.inputs, backend), effort, decide)
+                return cls(graphs, inputs, _samples(graphs, inputs, backend), effort, decide)
             except BackendFailure:
                 continue
         return None
@@ -194,7 +206,9 @@ class Regions:
             {each.name for each in before.inputs},
             list(zip(before.outputs, after.outputs, strict=True)),
         )
-        for inputs, region in self.aimed():
+        # Past another region in doubt, what has the name of an input may be another value.
+        is_alone = sum(region.verdict.verdict != "proved" for region in self._all) == 1
+        for inputs, region in self.aimed() if is_alone else ():
             if region.tensors in outputs and names.issuperset(region.inputs.values()):
                 yield inputs, outputs.index(region.tensors), region.verdict
 
@@ -247,7 +261,6 @@ def _settled(cutter: Cutter) -> list[Change]:
         if suspect.verdict.reason in (Reason.NOT_MODELLED, Reason.TIMEOUT):
             continue
         known = {region.tensors: region.verdict for region in regions}
-        enough = ("proved", "tested") if cutter.differs_on_sample(suspect.tensors) else ("proved",)
         trial, doubtful = set(ignored), [suspect]
         for _ in range(_DEEPEST_RETRY * (suspect in regions)):
             trial |= {region.tensors[1] for region in doubtful}
@@ -255,10 +268,18 @@ def _settled(cutter: Cutter) -> list[Change]:
             changed = (
                 r for r in others if r.tensors == suspect.tensors or known.get(r.tensors) is not r.verdict
             )
-            if not (doubtful := [region for region in changed if region.verdict.verdict not in enough]):
+            if not (doubtful := [region for region in changed if not _supersedes(cutter, region, suspect)]):
                 regions, ignored = others, trial
                 break
     return regions
+
+
+def _supersedes(cutter: Cutter, larger: Change, suspect: Change) -> bool:
+    """A test of the larger region is enough where the sample shows that the suspect's two values were not the same."""
+    if larger.verdict.verdict != "tested":
+        return larger.verdict.verdict == "proved"
+    is_undone = 2 * cutter.distance_on_sample(larger.tensors) < cutter.distance_on_sample(suspect.tensors)
+    return is_undone or cutter.differs_on_sample(suspect.tensors)
 
 
 def _nodes(region: Change) -> tuple[str, ...]:
