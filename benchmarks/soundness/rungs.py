@@ -56,7 +56,7 @@ def _alone(rung: Rung, problem: Problem) -> str | None:
     """`equal`, `witness` or None. A searching rung gets every element, and not only those that the forms doubt."""
     pair, effort = problem.pair, problem.effort
     if rung.name == "trials":
-        _ = problem.narrowed
+        _ = problem.is_narrowed, problem.coarsened
         problem.doubtful = [*problem.expansion.changed, *pair.traps]
     for answer in climb(problem, [rung._replace(is_worth=lambda _: True)]):
         if isinstance(answer, Equal):

@@ -18,7 +18,7 @@ class Effort:
 
     A `patient` check gives the solver more work, and tries open sizes at large values too.
     `cut` is for a region of a model, and holds the positions of the inputs that may be NaN.
-    `model_types` are then the types to which that model rounds its results.
+    `model_types` are then the 16-bit types to which that model rounds its results anyway.
     """
 
     patient: bool = True

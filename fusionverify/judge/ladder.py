@@ -81,7 +81,7 @@ RUNGS = (
     *_ON_SCALARS,
 )
 _PROVING_SHARE = 0.5
-_LAST_BIT = 2.0**-53
+_LAST_BIT = 2.0**-52
 _ON_VALUES = frozenset({Obligation.DEFINED, Obligation.EXACT})
 
 

@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from fusionverify.ir.backend import Backend
-from fusionverify.ir.dtypes import FLOATS, Array, is_narrow
-from fusionverify.ir.graph import Graph
+from fusionverify.ir.dtypes import FLOATS, Array
+from fusionverify.ir.loops import Loops
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.expansion import Expansion
 from fusionverify.judge.leads import Lead, Search
-from fusionverify.judge.obligations.accumulators import accumulates_narrowly, result_types
+from fusionverify.judge.obligations.accumulators import accumulates_narrowly, excused_types, has_narrow_total
 from fusionverify.judge.obligations.defined import Definedness, definedness
-from fusionverify.judge.obligations.exact import Narrowing, rounds_more_often
+from fusionverify.judge.obligations.exact import Narrowing
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.regions import Decide, Regions
 from fusionverify.judge.verdict import Equal, Verdict
@@ -88,23 +88,19 @@ class Problem:
 
     @cached_property
     def coarsened(self) -> dict[Element, set[Term]]:
-        """The narrowed elements and steps, but for those that only round more often, to the 16 bits of their result.
-
-        That is no excuse in a program with wider inputs, whose digits would be lost before they cancel.
-        """
-        pair, types = self.pair, self.effort.model_types
-        results = list(result_types(pair.before)) if isinstance(pair.before, Graph) else []
-        if len(results) != len(pair.outputs):
-            results = [port.dtype for port in pair.outputs]
-        if not types and any(port.dtype in FLOATS and not is_narrow(port.dtype) for port in pair.inputs):
+        """The narrowed elements and steps, but for those that only round more often. An accumulator does more."""
+        pair = self.pair
+        if not self.is_narrowed:
+            return {}
+        if isinstance(pair.after, Loops) and has_narrow_total(pair.after):
             return dict(self._narrowed())
+        excused = [each | self.effort.model_types for each in excused_types(pair.before)]
         # Looking for the steps is dear, and needless where each would be excused.
-        narrow = pair.terms.dtypes & FLOATS.keys() - {"float32"}
-        is_only_type = len(narrow) == 1 and is_narrow(*narrow) and (narrow <= types or narrow == set(results))
-        if is_only_type and isinstance(pair.before, Graph):
+        used = pair.terms.dtypes & FLOATS.keys() - {"float32"}
+        if used and all(used <= each for each in excused):
             return {}
         return {
             element: steps
-            for element, steps in (self._narrowed() if self.is_narrowed else ())
-            if not rounds_more_often(pair, steps, types or {results[element[0]]})
+            for element, steps in self._narrowed()
+            if not excused[element[0]].issuperset(pair.terms[step].dtype for step in steps)
         }

@@ -17,7 +17,7 @@ from fusionverify.ir.programs import constants_of, dtypes_in, loop_programs
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.native.accuracy import ACCURATE, Accuracy, gross_errors
 from fusionverify.judge.native.allowance import scale_of
-from fusionverify.judge.native.control import Control, Run
+from fusionverify.judge.native.control import Control, RunResults
 from fusionverify.judge.native.derived import DerivedBounds
 from fusionverify.judge.native.extremes import FAR, absorbing_inputs, extreme_inputs, further_out
 from fusionverify.judge.native.inputs import Draw, Purpose, is_defined_at, small_inputs, whole_inputs
@@ -66,7 +66,7 @@ class RunComparison:
         self.control = Control(self.pair, runs)
         self.doubt: Undecided | None = None
         self.instability: Verdict | None = None
-        self._plain: Run | None = None
+        self._plain: RunResults | None = None
 
     @property
     def summary(self) -> str:
@@ -88,7 +88,8 @@ class RunComparison:
         """The evaluator stands in for a backend that is missing. Extremes are tried only where the verdict `is_final`."""
         found = self._on_usual_inputs()
         if found is None and is_final and not (self.runs.backend or self.runs.fault):
-            self.runs.backend = evaluator_of(self.pair)
+            self.runs = self.runs.in_evaluator()
+            self.control = Control(self.pair, self.runs)
             found = self._on_usual_inputs()
         if found is None and self.runs.obstacle and not self.count and self.pair.complete:
             self.runs.notes.append(self.runs.obstacle)
@@ -217,7 +218,7 @@ class RunComparison:
             return Verdict(
                 "unknown", Reason.NOT_DETERMINISTIC, "before gives other results each time it runs"
             )
-        run, is_same = Run(draw, old, new), is_close and all(map(np.array_equal, old, new))
+        run, is_same = RunResults(draw, old, new), is_close and all(map(np.array_equal, old, new))
         self.count, self._differed = self.count + 1, self._differed or not is_same
         if not (is_extreme and self._plain):
             self.control.offer(run)
@@ -230,9 +231,11 @@ class RunComparison:
             if verdict is not None:
                 return verdict
         verdict = None if is_close else self._measured(run)
+        if verdict is not None and draw.purpose != Purpose.EXAMPLE and self._derived.has_bad_index(inputs):
+            return None
         return self._as_written(draw) if verdict is None and draw.purpose != Purpose.VALUES else verdict
 
-    def _is_worth_bounding(self, run: Run) -> bool:
+    def _is_worth_bounding(self, run: RunResults) -> bool:
         """A derived bound is dear. It is zero on whole numbers, and otherwise says nothing in a narrow type."""
         if self.pair.work <= _CHEAP_BOUNDS and not any((widest(x) % 1).any() for x in run.draw.inputs):
             return True
@@ -246,12 +249,12 @@ class RunComparison:
         evaluator = MachineBackend(self.pair.before, self.pair.after)
         with suppress(BackendFailure):
             old, new = evaluator("before", draw.inputs), evaluator("after", draw.inputs)
-            if are_finite(old) and self._accuracy(Run(draw, old, new)).differs_by(
+            if are_finite(old) and self._accuracy(RunResults(draw, old, new)).differs_by(
                 gross_errors(old, draw.purpose)
             ):
                 first, second = self.runs.both(draw.inputs, LITERAL) or ((), ())
                 if first and are_finite(first) and not isinstance(second, BackendFailure):
-                    return self._measured(Run(draw._replace(arithmetic=LITERAL), first, second))
+                    return self._measured(RunResults(draw._replace(arithmetic=LITERAL), first, second))
         return None
 
     @cached_property
@@ -271,7 +274,7 @@ class RunComparison:
             for a, b in zip(old, again[0], strict=True)
         )
 
-    def _accuracy(self, run: Run) -> Accuracy:
+    def _accuracy(self, run: RunResults) -> Accuracy:
         """A result that vanishes at an extreme input need only be small, unless it shrinks with a small input."""
         scales: Sequence[float] = ()
         if run.draw.purpose == Purpose.EXTREME and self._plain:
@@ -279,7 +282,7 @@ class RunComparison:
             scales = [shrinking * scale_of(each) for each in self._plain.old]
         return Accuracy(self.pair, self.runs, *run, scales)
 
-    def _measured(self, run: Run) -> Verdict | None:
+    def _measured(self, run: RunResults) -> Verdict | None:
         accuracy = self._accuracy(run)
         try:
             return self._lost(accuracy) if accuracy.is_lost else self._finite(run, accuracy)
@@ -312,7 +315,7 @@ class RunComparison:
             return accuracy.refuted(Reason.STABILITY, None)
         return None
 
-    def _finite(self, run: Run, accuracy: Accuracy) -> Verdict | None:
+    def _finite(self, run: RunResults, accuracy: Accuracy) -> Verdict | None:
         draw, is_usual = run.draw, run.draw.purpose in (Purpose.EXAMPLE, Purpose.ORDINARY)
         if not accuracy.differs_by(0):
             return None
@@ -362,9 +365,11 @@ class RunComparison:
                 return False
         further = draw._replace(inputs=self.pair.pin(further_out(draw)))
         old, _ = self.runs.both(further.inputs, draw.arithmetic) or ((), ())
-        return bool(old) and are_finite(old) and self._accuracy(Run(further, old, old)).is_before_accurate
+        return (
+            bool(old) and are_finite(old) and self._accuracy(RunResults(further, old, old)).is_before_accurate
+        )
 
-    def _relies_on_rounding(self, run: Run, accuracy: Accuracy) -> bool:
+    def _relies_on_rounding(self, run: RunResults, accuracy: Accuracy) -> bool:
         """As `(x + 1.5·2²³) − 1.5·2²³` does. Its twin is then no truth. One draw could show this by chance."""
 
         def is_shown(each: Accuracy) -> bool:
@@ -383,7 +388,7 @@ class RunComparison:
             old, new = self.runs.both(inputs) or ((), ())
             if not old or isinstance(new, BackendFailure) or not are_finite(old):
                 return False
-            if not is_shown(self._accuracy(Run(Draw(inputs, Purpose.ORDINARY), old, new))):
+            if not is_shown(self._accuracy(RunResults(Draw(inputs, Purpose.ORDINARY), old, new))):
                 return False
         return True
 

@@ -8,5 +8,5 @@ import fusionverify as fv
 
 @pytest.mark.parametrize("entry", pairs("spec"))
 def test_a_pair_gets_the_verdict_of_its_label(entry):
-    verdict = fv.check(*sides("spec", entry["name"]), strict_stability=True)
+    verdict = fv.check(*sides("spec", entry["name"]))
     assert verdict.passed if entry["truth"] == "equivalent" else verdict.failed

@@ -70,14 +70,14 @@ UNSTABLE = {
 
 
 @pytest.mark.parametrize("name", UNSTABLE)
-def test_an_unstable_form_is_a_note_unless_strict(name):
+def test_an_unstable_form_fails_unless_that_is_switched_off(name):
     stable, unstable = (
         model(ROW, body, last=np.array([-1]), shape=np.array([2, 8])) for body in UNSTABLE[name]
     )
-    verdict = fv.check(stable, unstable)
+    verdict = fv.check(stable, unstable, strict_stability=False)
     assert verdict.passed and verdict.witness and any("after is unstable" in note for note in verdict.notes)
-    assert fv.check(stable, unstable, strict_stability=True).reason == "stability"
-    assert fv.check(unstable, stable, strict_stability=True).passed
+    assert fv.check(stable, unstable).reason == "stability"
+    assert fv.check(unstable, stable).passed
 
 
 def test_what_was_not_proved_is_listed(cli, tmp_path):

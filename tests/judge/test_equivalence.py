@@ -97,7 +97,8 @@ def test_different_formulas_get_a_witness(dtype, reason, before, after):
 def test_an_identity_beyond_the_prover_is_only_tested():
     before = elementwise(lambda x, y: op("exp", op("add", x, y)))
     after = elementwise(lambda x, y: op("mul", op("exp", x), op("exp", y)))
-    assert judged(before, after).verdict == "tested"
+    assert judged(before, after, strict_stability=False).verdict == "tested"
+    assert judged(before, after).reason == "stability"
 
 
 def test_an_operator_that_is_not_modelled_stops_the_proof():

@@ -14,9 +14,8 @@ SIZES = pytest.mark.parametrize("n", [4, 120_000])
 
 @pytest.mark.parametrize("entry", pairs("proofs"))
 def test_no_wrong_pair_is_proved(entry):
-    """A run cannot yet tell the float16 chains from rounding."""
-    verdict = fv.check(*sides("proofs", entry["name"]), strict_stability=True)
-    accepted = entry.get("accept", ("refuted", "invalid", *["tested"] * entry["name"].startswith("f16")))
+    verdict = fv.check(*sides("proofs", entry["name"]))
+    accepted = entry.get("accept", ("refuted", "invalid"))
     assert verdict.verdict in accepted
 
 

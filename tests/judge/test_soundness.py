@@ -38,7 +38,7 @@ def right_verdicts(entry):
 def test_the_misleading_pairs(entry):
     paths = sides(entry["family"], entry["name"])
     assert fv.check(*paths).verdict in right_verdicts(entry)
-    if entry["truth"] != "equivalent":
+    if entry["truth"] != "equivalent" and entry.get("kind") != "unstable":
         form = "onnx" if paths[0].suffix == ".onnx" else "tir"
         assert without_backend(*(compiler(form).read(path, None) for path in paths), form).verdict != "proved"
 

@@ -31,7 +31,7 @@ def _written(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     return [given.get(each.name) for each in arguments if each.alias_info and each.alias_info.is_write]
 
 
-class Wide(private.DispatchMode):
+class WideMode(private.DispatchMode):
     """Every float that an operator takes or gives is a float64. The inputs of the program must be so already."""
 
     supports_higher_order_operators = True
@@ -43,7 +43,7 @@ class Wide(private.DispatchMode):
         return private.tree_map(widened, op(*args, **kwargs))
 
 
-class Shaken(private.DispatchMode):
+class ShakenMode(private.DispatchMode):
     """Each operator that rounds errs at random, by more than it can."""
 
     supports_higher_order_operators = True

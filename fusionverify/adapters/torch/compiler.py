@@ -17,7 +17,7 @@ from fusionverify.adapters.torch import emit as emitting
 from fusionverify.adapters.torch import layers, modules, private, repro
 from fusionverify.adapters.torch.archive import CALLS, ORIGINS, Archive, open_archive, reading
 from fusionverify.adapters.torch.archive_layers import ArchiveOutline
-from fusionverify.adapters.torch.arithmetic import Shaken, Wide, widened
+from fusionverify.adapters.torch.arithmetic import ShakenMode, WideMode, widened
 from fusionverify.adapters.torch.exported import module_in
 from fusionverify.adapters.torch.lift import lift
 from fusionverify.adapters.torch.modules import Argument, argument_for, declare, eager, listing, placeholders
@@ -219,7 +219,7 @@ class Torch(Compiler):
             inputs = [each.filled(each.dtype and next(values)) for each in modules.arguments(native)]
             inputs = [*map(widened, inputs)] if is_wide else inputs
             tensors = [x.view(x.shape) for x in inputs if isinstance(x, torch.Tensor)]
-            mode = Wide() if is_wide else nullcontext() if seed is None else Shaken(seed)
+            mode = WideMode() if is_wide else nullcontext() if seed is None else ShakenMode(seed)
 
             def step(node: Any, call: Callable[[], Any]) -> Any:
                 with mode:

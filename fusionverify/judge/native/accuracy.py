@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from msgspec.structs import replace
 
-from fusionverify.ir.backend import WIDE, BackendFailure, Side
+from fusionverify.ir.backend import WIDE, BackendFailure, Side, disturbance
 from fusionverify.ir.dtypes import FLOATS, Array, is_narrow, type_name, widest
 from fusionverify.ir.printing import show_number, show_share
 from fusionverify.ir.reasons import Reason
@@ -70,6 +70,8 @@ class Accuracy:
         self._pair, self._runs, self._backend = pair, runs, runs.backend
         self.draw, self._old, self._new = draw, old, new
         self._allowance = Allowance(old, least_scales)
+        if runs.by_stand_in:  # A reference may compute a function of doubles in single precision.
+            self._allowance.limits = np.maximum(self._allowance.limits, 2 * disturbance("float32"))
         self._noise = self._noise_of("before").deviations(old)
         self._gap = self._allowance.measured(differences(new, old))
         self.is_lost = not are_finite(new)

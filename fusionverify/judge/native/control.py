@@ -24,7 +24,7 @@ SLIGHT = 2 ** (-13 / 4)
 _FINE, _RUNS_FOR_FINE, _MOST_KEPT = 0.03, 3, 6
 
 
-class Run(NamedTuple):
+class RunResults(NamedTuple):
     draw: Draw
     old: Sequence[Array]
     new: Sequence[Array]
@@ -35,10 +35,10 @@ class Control:
 
     def __init__(self, pair: Pair, runs: Runs) -> None:
         self._pair, self._runs = pair, runs
-        self._kept: list[Run] = []
+        self._kept: list[RunResults] = []
         self._times_nonzero: dict[int, int] = {}
 
-    def offer(self, run: Run) -> None:
+    def offer(self, run: RunResults) -> None:
         nonzero = [k for k, each in enumerate(run.old) if widest(each).any()]
         if any(self._times_nonzero.get(k, 0) < _MOST_KEPT for k in nonzero):
             self._kept.append(run)

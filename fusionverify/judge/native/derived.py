@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from fusionverify.ir.backend import disturbance
-from fusionverify.ir.dtypes import Array, is_narrow, widest
+from fusionverify.ir.dtypes import INTEGERS, Array, is_narrow, widest
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.native.allowance import scale_of
 from fusionverify.judge.native.runs import Runs, gap_between
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.verdict import Verdict
 from fusionverify.judge.witnesses.probe import ORDER_MARGIN, Candidate, distance, is_defined, separated
-from fusionverify.semantics.bounds import UNDEFINED, WRAPPED, Bounded
+from fusionverify.semantics.bounds import OUT_OF_BOUNDS, UNDEFINED, WRAPPED, Bounded
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.engines import BoundsEngine, element_of
 
@@ -71,6 +71,12 @@ class DerivedBounds:
                 element_of(after, gap.shape, index),
             )
         return self._held_against(inputs, old, new, chosen)
+
+    def has_bad_index(self, inputs: list[Array]) -> bool:
+        """Whether the backend let pass an index that *before* may not use."""
+        has_indices = any(port.dtype in INTEGERS and port.dtype != "bool" for port in self.pair.inputs)
+        bounds = self.pair.whole_bounds("before", inputs, self.domain) if has_indices else None
+        return any((each.flags & OUT_OF_BOUNDS).any() for each in bounds or ())
 
     def _held_against(
         self,

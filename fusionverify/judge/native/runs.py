@@ -12,7 +12,7 @@ from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
-from fusionverify.judge.native.machines import MachineBackend
+from fusionverify.judge.native.machines import MachineBackend, evaluator_of
 from fusionverify.judge.pair import TRAP, Pair
 from fusionverify.judge.verdict import Difference, Verdict
 from fusionverify.judge.witnesses.probe import Candidate, distance
@@ -28,6 +28,12 @@ class Runs:
         self.fault: str | None = None
         self.obstacle: str | None = None
         self.by_stand_in = False
+
+    def in_evaluator(self) -> "Runs":
+        """The same pair on our own evaluator, if that can run it. The notes are shared."""
+        runs = Runs(self._pair, evaluator_of(self._pair), self.effort)
+        runs.notes, runs.obstacle = self.notes, self.obstacle
+        return runs
 
     def both(
         self, inputs: Sequence[Array], arithmetic: Arithmetic = NATIVE

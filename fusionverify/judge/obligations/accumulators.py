@@ -4,18 +4,19 @@ A product or a reduction of narrow floats has a wide accumulator, in PyTorch as 
 same as those of a chain of narrow additions, so no rung sees the difference. This does.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
-from fusionverify.ir.dtypes import FLOATS, Array, Number, holds, is_narrow
+from fusionverify.ir.dtypes import FLOATS, Array, Number, is_narrow
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.index_maps import IndexMap
 from fusionverify.ir.inference import tensor_of, typing_of, walk
-from fusionverify.ir.loops import Loops
+from fusionverify.ir.loops import Load, Loops, Store
 from fusionverify.ir.ops.schema import Maybe
-from fusionverify.ir.programs import Program, dtypes_in
+from fusionverify.ir.programs import Program, dtypes_in, outline
 from fusionverify.ir.tensors import Tensor, Tensors
+from fusionverify.ir.walk import statements, subexpressions
 
 # Fewer additions than this, such as of a few partial sums, only round more often.
 _LONG_CHAIN = 8
@@ -82,11 +83,33 @@ def accumulates_narrowly(before: Program, after: Program) -> bool:
     return longest >= _LONG_CHAIN and longest > 2 * _longest_chain(before)
 
 
-def result_types(graph: Graph) -> Iterator[str]:
-    """The type to which each output was last rounded. A cast to a wider one at the end does not undo that."""
-    types, makers = typing_of(graph).types, {node.output: node for node in graph.nodes}
-    for name in filter(types.__contains__, graph.outputs):
-        dtype, node = types[name].dtype, makers.get(name)
-        source = types.get(node.inputs[0]) if node and node.op == "cast" else None
-        is_widened = source and {source.dtype, dtype} <= FLOATS.keys() and holds(dtype, source.dtype)
-        yield source.dtype if source and is_widened else dtype
+def has_narrow_total(program: Loops) -> bool:
+    """Whether it updates an element of a narrow buffer from that same element."""
+    return any(
+        isinstance(part, Load)
+        and (part.buffer, part.indices) == (stmt.buffer, stmt.indices)
+        and is_narrow(part.dtype)
+        for stmt in statements(program.body)
+        if isinstance(stmt, Store)
+        for part in subexpressions(stmt.value)
+    )
+
+
+def excused_types(program: Program) -> list[frozenset[str]]:
+    """For each output, the 16-bit type to which it is rounded anyway, so that a rewrite may round to it more often.
+
+    A cast to a wider type at the end does not undo that rounding. With a wide input there is no such type, since
+    its digits would be lost before they cancel.
+    """
+    inputs, outputs, *_ = outline(program)
+    if any(port.dtype in FLOATS and not is_narrow(port.dtype) for port in inputs):
+        return [frozenset()] * len(outputs)
+    sources = {}
+    if isinstance(program, Graph):
+        types = typing_of(program).types
+        casts = (node for node in program.nodes if node.op == "cast" and node.inputs[0] in types)
+        sources = {node.output: types[node.inputs[0]].dtype for node in casts}
+    return [
+        frozenset(filter(is_narrow, (port.dtype, sources.get(port.name, "")) if port.dtype in FLOATS else ()))
+        for port in outputs
+    ]

@@ -4,21 +4,17 @@ Equal forms over the reals do not show that. A step of *after* that rounds is ha
 real value in a type that is no wider, and puts the rounded value to the same use.
 """
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 
-from fusionverify.ir.dtypes import FLOATS, holds, is_narrow
-from fusionverify.ir.loops import Loops
+from fusionverify.ir.dtypes import FLOATS, holds
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.expansion import Expansion, Forms
-from fusionverify.judge.pair import Pair
 from fusionverify.semantics.domain import Element
 from fusionverify.semantics.polynomials import Poly
 from fusionverify.semantics.ranges import TermRanges
 from fusionverify.semantics.terms import Term, Terms
 
-# A loop program that narrows this many sums for one element has narrowed an accumulator.
-_RUNNING_TOTAL = 3
 _NEVER_ROUND = frozenset({"input", "const", "undefined", "select", "pick", "min", "max", "abs"})
 
 
@@ -123,17 +119,6 @@ class Narrowing:
                 nearest = min(probes, key=lambda each: abs(each[0] - at), default=None)
                 if nearest is None or not algebra.equal(nearest[1], forms[term]):
                     yield term
-
-
-def rounds_more_often(pair: Pair, steps: Set[Term], result_types: Set[str]) -> bool:
-    """Whether these narrowed steps are all in a 16-bit type of the result, and keep no running total of a loop."""
-    nodes = pair.terms.nodes
-    if not all(is_narrow(nodes[step][1]) and nodes[step][1] in result_types for step in steps):
-        return False
-    sums = [
-        step for step in steps if nodes[nodes[step][2][0] if nodes[step][0] == "cast" else step][0] == "add"
-    ]
-    return not (isinstance(pair.after, Loops) and len(sums) >= _RUNNING_TOTAL)
 
 
 def _inexact_integers(terms: Terms) -> set[Term]:

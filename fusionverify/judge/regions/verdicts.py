@@ -19,7 +19,7 @@ from fusionverify.ir.symbols import is_symbolic
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.native.inputs import Purpose, whole_inputs
 from fusionverify.judge.native.noise import inner_values
-from fusionverify.judge.obligations.accumulators import result_types
+from fusionverify.judge.obligations.accumulators import excused_types
 from fusionverify.judge.pair import Pair, is_coarser
 from fusionverify.judge.regions.cutting import Change, Cutter
 from fusionverify.judge.regions.values import Sample, samples_of
@@ -80,7 +80,7 @@ class Regions:
     def __init__(
         self, graphs: tuple[Graph, Graph], inputs: list[Array], seen: Samples, effort: Effort, decide: Decide
     ) -> None:
-        model_types = effort.model_types | frozenset(result_types(graphs[0]))
+        model_types = effort.model_types.union(*excused_types(graphs[0]))
 
         @cache
         def decide_form(old: Graph, new: Graph, cut: frozenset[int]) -> Verdict:
