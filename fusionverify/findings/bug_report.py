@@ -15,6 +15,7 @@ from fusionverify.ir.printing import show_element, show_number
 _WRONG = {
     "values": "The rewritten program gives other values than the original.",
     "precision": "The rewritten program computes in a narrower type, and loses precision.",
+    "stability": "The rewritten program overflows, underflows or cancels where the original is accurate.",
     "ieee": "The rewritten program treats an infinity, a NaN or the sign of a zero differently.",
     "lowering": "The rewritten program is right as it is written, but gives other values once it is compiled.",
     "interface": "The rewritten program has other inputs or results than the original.",

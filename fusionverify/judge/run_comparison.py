@@ -317,7 +317,10 @@ class RunComparison:
 
     def _finite(self, run: RunResults, accuracy: Accuracy) -> Verdict | None:
         draw, is_usual = run.draw, run.draw.purpose in (Purpose.EXAMPLE, Purpose.ORDINARY)
-        if not accuracy.differs_by(0):
+        # At an extreme input even the twin saturates, and the ties that this makes decide an index or a test.
+        is_discrete = not any(type_name(each.dtype) in FLOATS for each in _differing(run))
+        is_huge = draw.purpose == Purpose.VALUES and _largest_float(draw.inputs) > _NO_EXP_OVERFLOWS
+        if not accuracy.differs_by(0) or (is_discrete and (is_huge or draw.purpose == Purpose.EXTREME)):
             return None
         if self._suspicions.is_coarser and draw.purpose != Purpose.EXTREME and (excess := accuracy.excess()):
             return accuracy.refuted(Reason.PRECISION, excess)
@@ -359,6 +362,8 @@ class RunComparison:
         """Whether *before* is accurate well beyond this input, and not by the luck of its order or its kernel."""
         if not draw.scaled:
             return True
+        if accuracy.is_lost_at_the_edge:
+            return False
         if not 1 / FAR < draw.magnitude < FAR:  # A kernel for the CPU may keep its statistics in float64.
             evaluator = evaluator_of(self.pair)
             if not (evaluator and accuracy.is_accurate(evaluator("before", draw.inputs))):
@@ -429,6 +434,10 @@ def _agree(old: Array, new: Array, roundings: int = 8) -> bool:
         )
     size = np.maximum(np.abs(values), scale_of(old))
     return bool((np.abs(values - widest(new)) <= roundings * FLOATS[dtype].unit * size).all())
+
+
+def _differing(run: RunResults) -> Iterator[Array]:
+    return (old for old, new in zip(run.old, run.new, strict=True) if not _agree(old, new))
 
 
 def _largest_float(inputs: Iterable[Array]) -> float:

@@ -165,6 +165,13 @@ class Accuracy:
             errors = np.minimum(errors, self.error_of(twin))
         return excess if self._allowance.excess(errors, theirs.limits) else None
 
+    @property
+    def is_lost_at_the_edge(self) -> bool:
+        """Whether *after* overflows only where *before*'s result is itself near the largest of its type."""
+        floats = ((a, b) for a, b in zip(self._old, self._new, strict=True) if a.dtype.name in FLOATS)
+        lost = [(widest(a)[~np.isfinite(widest(b))], FLOATS[a.dtype.name].largest) for a, b in floats]
+        return self.is_lost and all((np.abs(values) > largest / 4).all() for values, largest in lost)
+
     def is_undefined(self) -> bool | None:
         """Whether *after* is not finite even in float64. None if it has no twin."""
         return None if (twin := self._twin("after")) is None else not are_finite(twin)
@@ -181,7 +188,8 @@ class Accuracy:
         detail = f"{self._pair.name(element)} is {a} before and {b} after"
         detail = f"at {self.draw.words}, {detail}" if self.draw.words else detail
         detail = f"after is unstable: {detail}" if reason == Reason.STABILITY else detail
-        return replace(verdict, detail=f"{detail} ({self._both_errors(excess)})")
+        errors = f" ({self._both_errors(excess)})" if old[position].dtype.name in FLOATS else ""
+        return replace(verdict, detail=detail + errors)
 
     def _both_errors(self, excess: Excess) -> str:
         """In the whole output, unless that would hide the fault."""

@@ -66,7 +66,7 @@ class _Shaking(MachineEngine):
         self._random = np.random.default_rng(seed)
 
     def _shaken(self, value: Array, terms: int = 1, is_approximate: bool = False) -> Array:
-        if is_exact(value):
+        if is_exact(value) and not is_approximate:
             return value
         dtype = type_name(value.dtype)
         return disturbed(
