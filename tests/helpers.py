@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 import time
@@ -22,6 +23,7 @@ from fusionverify.strategies.space import space_of
 
 ROOT = Path(__file__).parent.parent
 PAIRS = ROOT / "tests" / "pairs"
+CASES = ROOT / "tests" / "cases"
 INDEX = json.loads((PAIRS / "index.json").read_text())
 REDUCTIONS = space_of(strategies.reduction_epilogues())
 CHAINS = space_of(strategies.linear_chains())
@@ -47,6 +49,22 @@ def pairs(family):
 def sides(family, name):
     folder = PAIRS / family / name
     return next(folder.glob("before.*")), next(folder.glob("after.*"))
+
+
+def cases(family):
+    index = json.loads((CASES / "index.json").read_text())
+    return [pytest.param(entry, id=entry["name"]) for entry in index if entry["family"] == family]
+
+
+def case_sides(entry):
+    names = runpy.run_path(str(CASES / entry["family"] / f"{entry['name']}.py"))
+    return names["before"], names["after"]
+
+
+def right_verdicts(entry):
+    return entry.get("accept") or (
+        ("proved", "tested") if entry["truth"] == "equivalent" else ("refuted", "invalid")
+    )
 
 
 def recipe(traits):

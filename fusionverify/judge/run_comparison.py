@@ -343,7 +343,7 @@ class RunComparison:
             return accuracy.refuted(Reason.PRECISION, excess).noting(
                 "after adds up in 16 bits, and before does not"
             )
-        is_lowering = draw.purpose == Purpose.ORDINARY and accuracy.is_right_as_written(gross)
+        is_lowering = is_usual and accuracy.is_right_as_written(gross)
         return accuracy.refuted(Reason.LOWERING if is_lowering else Reason.STABILITY, excess)
 
     @cached_property

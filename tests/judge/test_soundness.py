@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 import pytest
 import tvm
-from helpers import elementwise, judged, pairs, problem_of, sides
+from helpers import elementwise, judged, pairs, problem_of, right_verdicts, sides
 from onnx import helper
 from onnx_helpers import model, normal, saved
 
@@ -26,12 +26,6 @@ f32 = np.float32
 
 def without_backend(before, after, form="onnx"):
     return Comparison(capture(form, before), capture(form, after), None, Effort()).decide()
-
-
-def right_verdicts(entry):
-    return entry.get(
-        "accept", ("proved", "tested") if entry["truth"] == "equivalent" else ("refuted", "invalid")
-    )
 
 
 @pytest.mark.parametrize("entry", [*pairs("judge"), *pairs("fresh")])

@@ -19,7 +19,7 @@ import torch
 from torch import fx
 
 from fusionverify.adapters.torch import private
-from fusionverify.ir.dtypes import FOREIGN, Array, numpy_type
+from fusionverify.ir.dtypes import FOREIGN, SMALL_FLOATS, Array, numpy_type
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.walk import fresh
 from fusionverify.workers import AFTER_FORK
@@ -317,6 +317,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _operator, (str(value),)
         if isinstance(value, torch.Tensor) and value.is_mkldnn:
             return torch.Tensor.to_mkldnn, (value.to_dense(),)
+        if (
+            isinstance(value, torch.Tensor) and name_of(value.dtype) in SMALL_FLOATS
+        ):  # Their storage does not pickle.
+            return torch.Tensor.view, (value.detach().view(torch.uint8), value.dtype)
         return super().reducer_override(value)
 
 

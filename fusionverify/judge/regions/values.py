@@ -26,6 +26,7 @@ class Sample(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     some: Array
+    is_made_up: bool = False
 
     @staticmethod
     def of(values: Array) -> "Sample":
@@ -52,16 +53,23 @@ class Sample(NamedTuple):
 
 
 def samples_of(graph: Graph, inputs: Sequence[Array]) -> dict[str, Sample]:
-    """From our own evaluator. A node without a model gives random numbers that depend on its attributes alone."""
+    """From our own evaluator. A node without a model gives numbers that depend on its attributes, and smoothly on its operands."""
+    constants, found = {each.name for each in graph.constants}, dict[str, Sample]()
+    unmodelled: set[str] = set()
 
     def made_up(node: Node, gap: Unsupported) -> list[Maybe]:
         random = np.random.default_rng(zlib.crc32(repr((node.op, node.attrs)).encode()))
         types = (typing_of(graph).types.get(name) for name in node.outputs)
+        unmodelled.update(node.outputs)
+        operands = (np.tanh(found[name].some).ravel() for name in node.inputs if name in found)
+        phase = sum(x @ random.standard_normal(x.size) / max(x.size, 1) ** 0.5 for x in operands)
         return [
             Tensor(
                 each.shape,
                 each.dtype,
-                np.asarray(random.random(each.shape) * 2).astype(numpy_type(each.dtype)),
+                np.asarray(1 + np.sin(2 * np.pi * random.random(each.shape) + phase)).astype(
+                    numpy_type(each.dtype)
+                ),
             )
             if each and not is_symbolic(*each.shape)
             else None
@@ -69,10 +77,10 @@ def samples_of(graph: Graph, inputs: Sequence[Array]) -> dict[str, Sample]:
         ]
 
     given = {port.name: Tensor(x.shape, port.dtype, x) for port, x in zip(graph.inputs, inputs, strict=True)}
-    constants, found = {each.name for each in graph.constants}, dict[str, Sample]()
     try:
         for name, value in walk(graph, Tensors(MachineEngine()), given, made_up):
-            found |= {} if name in constants else {name: Sample.of(np.asarray(value.data))}
+            if name not in constants:
+                found[name] = Sample.of(np.asarray(value.data))._replace(is_made_up=name in unmodelled)
     except Unsupported:
         pass
     return found
