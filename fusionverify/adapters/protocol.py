@@ -1,7 +1,7 @@
 """What fusionverify needs from a compiler, job by job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -51,6 +51,18 @@ class LayerOutline(ABC):
         """A new model of the same kind, or a file's content, with the layers that `graph` has changed."""
 
 
+class Pairing(NamedTuple):
+    """Two programs to judge. `label` says how they differ from the pair as it was given.
+
+    With `is_step`, they are the two sides of a step inside *after*, whose interface is the compiler's own affair.
+    """
+
+    before: Native
+    after: Native
+    label: str = ""
+    is_step: bool = False
+
+
 class Translator(ABC):
     """Between native programs and ours, with what the compiler itself says of one.
 
@@ -72,6 +84,14 @@ class Translator(ABC):
     def emit(self, program: Program) -> Native:
         """Raises `Unsupported` for what the compiler cannot say. What `lift` gave comes back as it was."""
 
+    def adopt_live(self, value: object) -> Native | None:
+        """As `adopt`, but for `check` alone, which can do with a program that is no graph. It must run nothing."""
+        return self.adopt(value)
+
+    def pairings(self, before: Native, after: Native) -> Iterator[Pairing]:
+        """The pair as it is to be judged, and then any variations, which only a failure of can change the verdict."""
+        yield Pairing(before, after)
+
     def form_of(self, native: Native) -> str | None:
         """For an adapter with several forms."""
         return None
@@ -83,6 +103,10 @@ class Translator(ABC):
     def example_inputs(self, native: Native) -> dict[str, Array]:
         """The values that the user gave with the program, by the names that `lift` gives its inputs."""
         return {}
+
+    def array_of(self, value: object) -> Array | None:
+        """None unless it is one of the compiler's own tensors."""
+        return None
 
     def replace_entry(self, original: Native, program: Program) -> Native:
         """`program` in the place of the entry of `original`, which keeps its kind and attributes."""
@@ -156,6 +180,10 @@ class PassRunner:
     def rewrite(self, function: Callable[..., Any], native: Native, *args: Any, **keywords: Any) -> Any:
         return function(native, *args, **keywords)
 
+    def as_rewrite(self, value: Any, form: str) -> Any:
+        """The function on native programs for what a user gave as a pass of this form."""
+        return value
+
     def declines(self, error: Exception) -> bool:
         """Whether this is the compiler's way to refuse a program."""
         return False
@@ -173,6 +201,10 @@ class Dialect:
     def schema(self, op: str, graph: Graph) -> Schema | None:
         """The compiler's own description of an operator, which lets edits vary one that has no model."""
         return None
+
+    def register_reference(self, op: object, reference: Callable[..., Any]) -> bool:
+        """Give one of the compiler's custom operators a meaning. False if `op` is none of them."""
+        return False
 
     def spellings(self, program: Program) -> Mapping[str, Mapping[str, Callable[[Any], Any]]]:
         """Edits that only this compiler has, such as of the opset: for each name, its variants."""

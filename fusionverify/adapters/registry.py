@@ -103,7 +103,7 @@ def _imported() -> list[Adapter]:
     return [each for each in adapters() if all(sys.modules.get(package) for package in each.packages[:1])]
 
 
-def loaded_layer_readers() -> list[LayerReader]:
+def loaded_compilers() -> list[Compiler]:
     return [adapter.compiler for adapter in _imported() if not adapter.failure()]
 
 
@@ -113,7 +113,7 @@ def form_of_object(value: object) -> str:
         first = next(iter(adapter.forms))
         if why := adapter.failure():
             failures += f"; {first} is unavailable: it {why}"
-        elif (native := adapter.compiler.adopt(value)) is not None:
+        elif (native := adapter.compiler.adopt_live(value)) is not None:
             return adapter.compiler.form_of(native) or first
     raise UsageError(
         f"expected a program, a compiler's module or a path, and got {type(value).__name__}{failures}{_unloaded()}"

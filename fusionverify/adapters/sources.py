@@ -1,9 +1,11 @@
 """From a path or an object to a subject."""
 
 import os
+import re
 from pathlib import Path
 
 from fusionverify.adapters.checkpoints import holds_weights, open_checkpoint
+from fusionverify.adapters.loading import load_object
 from fusionverify.adapters.protocol import Native
 from fusionverify.adapters.registry import (
     adapter_of,
@@ -17,6 +19,9 @@ from fusionverify.adapters.subject import LiftFailure, Subject, capture, complet
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.limits import check_limits, too_deep
 from fusionverify.ir.reasons import Reason
+from fusionverify.ir.storage import read_text
+
+_TVM_SCRIPT = re.compile(r"\btvm\b|\.prim_func|\.ir_module|@R\.function")
 
 
 def split_entry(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -45,7 +50,17 @@ def pair_in(folder: Path) -> tuple[Path, Path]:
     return found[0], found[1]
 
 
+def _resolved(source: object) -> object:
+    """The object that `file.py:name` names. TVMScript may lack its imports, so its adapter reads such a file."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    path, entry = split_entry(source)
+    is_python = entry and path.suffix == ".py" and path.is_file() and not _TVM_SCRIPT.search(read_text(path))
+    return load_object(os.fspath(source)) if is_python else source
+
+
 def form_of(source: object) -> str:
+    source = _resolved(source)
     if not isinstance(source, str | os.PathLike):
         return form_of_object(source)
     path = split_entry(source)[0]
@@ -54,14 +69,15 @@ def form_of(source: object) -> str:
     return form_of_file(path)
 
 
-def read(source: object) -> tuple[str, Native]:
-    """A path, a compiler's object or one of our programs, with its form."""
+def read(source: object, is_live: bool = False) -> tuple[str, Native]:
+    """A path, a compiler's object or one of our programs, with its form. With `is_live`, it is only to be checked."""
+    source = _resolved(source)
     form = form_of(source)
     tool = translator(form)
     if isinstance(source, str | os.PathLike):
         native = serializer(form).read(*split_entry(source))
     else:
-        native = tool.adopt(source)
+        native = tool.adopt_live(source) if is_live else tool.adopt(source)
     return tool.form_of(native) or form, native
 
 
@@ -76,7 +92,10 @@ def files_of(source: str) -> list[Path]:
 
 
 def load(source: object, whole: bool = True) -> Subject:
-    form, native = read(source)
+    return subject_of(*read(source), source, whole)
+
+
+def subject_of(form: str, native: Native, source: object, whole: bool = True) -> Subject:
     lifted = capture(form, native, whole=False)
     if not isinstance(lifted.program, LiftFailure):
         check_limits(lifted.program, name_of(source, "the program"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fusionverify.adapters.loading import load_object
-from fusionverify.adapters.registry import adapter_of, compiler, forms, installed
+from fusionverify.adapters.registry import adapter_of, compiler, forms, installed, pass_runner
 from fusionverify.adapters.target import Target
 from fusionverify.ir.errors import UsageError, one_line
 
@@ -72,7 +72,7 @@ def resolve_one(name: str, form: str | None) -> Target:
 def locate(spec: str) -> str:
     """Check that `file.py:name` is callable, and spell it so that it can be found from any folder."""
     value = load_object(spec)
-    if not callable(value):
+    if not (callable(value) or callable(getattr(value, "apply", None))):
         raise UsageError(f"{spec}: expected a function or a pass, and got {type(value).__name__}")
     source, _, name = spec.rpartition(":")
     return f"{Path(source).resolve()}:{name}" if source.endswith(".py") else spec
@@ -92,9 +92,10 @@ def rewrite_of(target: Target) -> Callable[..., Any]:
     compiler(target.form)
     for module in target.modules:
         load_object(f"{module}:__name__")
-    function: Callable[..., Any] = (
-        load_object(target.rewrite) if isinstance(target.rewrite, str) else target.rewrite
-    )
+    given = load_object(target.rewrite) if isinstance(target.rewrite, str) else target.rewrite
+    function: Callable[..., Any] = pass_runner(target.form).as_rewrite(given, target.form)
+    if not callable(function):
+        raise UsageError(f"{target.name}: a {type(given).__name__} is no pass of the form {target.form}")
     return function
 
 

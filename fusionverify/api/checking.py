@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fusionverify.adapters.registry import loaded_compilers
 from fusionverify.findings.text import show_verdict
+from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import UsageError
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.isolated import check_pair
@@ -36,7 +38,7 @@ def check(
             name: (shape,) if isinstance(shape, int) else tuple(shape)
             for name, shape in (shapes or {}).items()
         },
-        {name: np.asarray(values) for name, values in (inputs or {}).items()},
+        {name: _array(values) for name, values in (inputs or {}).items()},
     )
     return check_pair(
         before,
@@ -49,6 +51,12 @@ def check(
             supplied=given,
         ),
     ).verdict
+
+
+def _array(values: object) -> Array:
+    found = (each.array_of(values) for each in loaded_compilers())
+    array = next((each for each in found if each is not None), None)
+    return np.asarray(values) if array is None else array
 
 
 def assert_equivalent(before: object, after: object, **options: Any) -> Verdict:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from fusionverify.adapters.registry import loaded_compilers
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError, one_line
 from fusionverify.ir.graph import Attribute
 from fusionverify.ir.ops import OPERATORS, Operator
@@ -27,8 +28,15 @@ class _Operators:
         return partial(OPERATORS[name].define, self._tensors)
 
 
-def register_operator(name: str, definition: Callable[..., Any]) -> None:
-    """Define an operator as `definition(ops, *inputs, **attributes)`, where `ops.matmul(a, b)` and so on are ours."""
+def register_operator(name: object, definition: Callable[..., Any]) -> None:
+    """Define an operator as `definition(ops, *inputs, **attributes)`, where `ops.matmul(a, b)` and so on are ours.
+
+    For a custom operator of PyTorch, give the operator itself, and a reference in plain PyTorch with its arguments.
+    """
+    if not isinstance(name, str):
+        if not any(each.register_reference(name, definition) for each in loaded_compilers()):
+            raise UsageError(f"expected a name or a custom operator of PyTorch, and got {name!r}")
+        return
     load_all()  # Or an adapter that is loaded later would replace this definition with its own.
     if name in _BUILT_IN:
         raise UsageError(f"{name!r} is a built-in operator")

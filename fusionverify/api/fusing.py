@@ -12,7 +12,7 @@ from fusionverify.adapters.registry import (
     form_of_file,
     form_of_object,
     layer_reader,
-    loaded_layer_readers,
+    loaded_compilers,
     serializer,
     translator,
 )
@@ -67,7 +67,7 @@ def fuse_linear(graph: Any, *, when: Literal["always", "pays"] = "always", batch
     For an `nn.Module`, with or without inputs, the result is a new module.
     Raises `Declined` if there are layers to fuse and every product would overflow or flush to zero.
     """
-    for tool in loaded_layer_readers():
+    for tool in loaded_compilers():
         if outline := tool.outline(graph):
             return outline.rebuilt(fuse_layers(outline.graph, when, batch))
     lifted = as_graph(_lifted(graph, partial=True))

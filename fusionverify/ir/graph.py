@@ -143,7 +143,8 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
     beyond this one, and stops any proof. With `opaque`, only the interface could be read, and that says why.
     `habits` tell an adapter how an example was written, and change nothing of its meaning.
     The last outputs are the final values of the `written` inputs. `aliases` pair the position of an output
-    with that of the input whose memory it shares.
+    with that of the input whose memory it shares. With `has_pure_gaps`, an operator without a model is a function
+    of its operands and attributes alone, so where both sides call it alike it stops no proof.
     """
 
     inputs: tuple[Input, ...]
@@ -158,6 +159,7 @@ class Graph(Data, frozen=True, tag="graph", dict=True, gc=True):
     habits: tuple[tuple[str, str], ...] = ()
     written: tuple[str, ...] = ()
     aliases: tuple[tuple[int, int], ...] = ()
+    has_pure_gaps: bool = False
 
     def __str__(self) -> str:
         inputs = ", ".join(f"{each.name}: {show_element(each.dtype, each.shape)}" for each in self.inputs)

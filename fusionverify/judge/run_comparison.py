@@ -21,7 +21,7 @@ from fusionverify.judge.native.control import Control, RunResults
 from fusionverify.judge.native.derived import DerivedBounds
 from fusionverify.judge.native.extremes import FAR, absorbing_inputs, extreme_inputs, further_out
 from fusionverify.judge.native.inputs import Draw, Purpose, is_defined_at, small_inputs, whole_inputs
-from fusionverify.judge.native.machines import MachineBackend, evaluator_of
+from fusionverify.judge.native.machines import MachineBackend, evaluator_of, has_overflowing_product
 from fusionverify.judge.native.runs import Runs, are_finite, gap_between
 from fusionverify.judge.pair import QUICK_RUN
 from fusionverify.judge.problem import Problem, Undecided
@@ -169,8 +169,10 @@ class RunComparison:
                 self.instability = verdict if self.instability is None else self.instability
             elif verdict is not None:
                 return verdict
-            each = (time.monotonic() - started) / number
-            is_late = self.count and not self.pair.complete and self.effort.remaining() < 3 * each + 1
+            # The extreme inputs and the control come after this search, and take about as long as twelve of its runs.
+            spent = time.monotonic() - started
+            reserve = 3 * spent / number if self._is_proved else max(12 * spent / number, spent)
+            is_late = self.count and not self.pair.complete and self.effort.remaining() < reserve + 1
             if is_late or self.count >= most or not self.runs.backend:
                 break
         return None
@@ -279,7 +281,12 @@ class RunComparison:
         scales: Sequence[float] = ()
         if run.draw.purpose == Purpose.EXTREME and self._plain:
             shrinking = run.draw.magnitude if 1 / FAR < run.draw.magnitude < 1 else 1.0
-            scales = [shrinking * scale_of(each) for each in self._plain.old]
+            # A large input magnifies what a folded weight has lost to underflow.
+            floors = (FLOATS[x.dtype.name].smallest_normal if x.dtype.name in FLOATS else 0 for x in run.old)
+            scales = [
+                max(shrinking * scale_of(x), floor * run.draw.magnitude)
+                for x, floor in zip(self._plain.old, floors, strict=True)
+            ]
         return Accuracy(self.pair, self.runs, *run, scales)
 
     def _measured(self, run: RunResults) -> Verdict | None:
@@ -362,12 +369,15 @@ class RunComparison:
         """Whether *before* is accurate well beyond this input, and not by the luck of its order or its kernel."""
         if not draw.scaled:
             return True
-        if accuracy.is_lost_at_the_edge:
+        evaluator = evaluator_of(self.pair)
+        if accuracy.is_lost_at_the_edge or (
+            evaluator and has_overflowing_product(self.pair.before, draw.inputs)
+        ):
             return False
-        if not 1 / FAR < draw.magnitude < FAR:  # A kernel for the CPU may keep its statistics in float64.
-            evaluator = evaluator_of(self.pair)
-            if not (evaluator and accuracy.is_accurate(evaluator("before", draw.inputs))):
-                return False
+        # At such magnitudes a kernel for the CPU may survive by keeping its statistics in float64.
+        is_far = not 1 / FAR < draw.magnitude < FAR
+        if is_far and not (evaluator and accuracy.is_accurate(evaluator("before", draw.inputs))):
+            return False
         further = draw._replace(inputs=self.pair.pin(further_out(draw)))
         old, _ = self.runs.both(further.inputs, draw.arithmetic) or ((), ())
         return (

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace as with_fields
 
-from fusionverify.adapters.registry import loaded_layer_readers
+from fusionverify.adapters.registry import loaded_compilers
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Declined, UsageError
 from fusionverify.ir.graph import Graph, Node
@@ -48,7 +48,7 @@ def as_graph(program: Program) -> Graph:
 
 def analyze(model: object) -> Analysis:
     """The facts about a graph of Linear layers, given as a program, a compiler's object or a path."""
-    model = next(filter(None, (tool.layers(model) for tool in loaded_layer_readers())), model)
+    model = next(filter(None, (tool.layers(model) for tool in loaded_compilers())), model)
     if isinstance(model, str | os.PathLike) and (stored := stored_chains(Path(model))):
         return analysis_of(*stored)
     return analysis.analyze(as_graph(read_model(model, partial=True).program))

@@ -1,13 +1,16 @@
 """One check in a process of its own, within a time limit."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from fusionverify.adapters.native import NativeRunner
-from fusionverify.adapters.registry import compiler
-from fusionverify.adapters.sources import form_of, load, name_of
-from fusionverify.ir.errors import UsageError
+from fusionverify.adapters.protocol import Pairing
+from fusionverify.adapters.registry import compiler, translator
+from fusionverify.adapters.sources import form_of, name_of, read, subject_of
+from fusionverify.ir.errors import Unsupported, UsageError
 from fusionverify.ir.limits import too_deep
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
@@ -15,11 +18,14 @@ from fusionverify.judge.pair import BadBefore
 from fusionverify.judge.verdict import Verdict
 from fusionverify.trial.comparison import Comparison
 from fusionverify.trial.outcome import Limits, Outcome
+from fusionverify.trial.supplied import Supplied
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
 T = TypeVar("T")
 # The judge watches the clock itself, and is killed this much later if it has not stopped.
 _OVERRUN = 0.5
+# The first check of a compiled function includes its first compilation, which takes far longer than a later one.
+_USUAL = 8.0
 
 
 def isolated(work: Callable[[float], T], seconds: float, name: str) -> T | Outcome:
@@ -55,13 +61,53 @@ def check_pair(
         compiler(form_of(source))
 
     def work(deadline: float) -> Outcome:
-        old, new = load(before), load(after)
-        effort = limits.effort(not briefly, deadline)
-        comparison = Comparison(old, new, NativeRunner(), effort, limits.supplied)
-        verdict = comparison.decide()
-        if not (briefly and verdict.verdict == "proved"):
-            verdict = comparison.confirm()
-            verdict = verdict if briefly and not verdict.failed else comparison.explain()
-        return Outcome(verdict, old, new) if keep and verdict.failed else Outcome(verdict)
+        (old_form, old), (new_form, new) = (read(source, is_live=True) for source in (before, after))
+        tool, native = translator(old_form), NativeRunner()
+        pairings = tool.pairings(old, new) if tool is translator(new_form) else iter([Pairing(old, new)])
+
+        def judged(pairing: Pairing, end: float) -> Outcome:
+            sides = subject_of(old_form, pairing.before, before), subject_of(new_form, pairing.after, after)
+            supplied = Supplied() if pairing.label else limits.supplied
+            comparison = Comparison(*sides, native, limits.effort(not briefly, end), supplied)
+            verdict = comparison.decide()
+            if not (briefly and verdict.verdict == "proved"):
+                verdict = comparison.confirm()
+                verdict = verdict if briefly and not verdict.failed else comparison.explain()
+            return Outcome(verdict, *sides) if keep and verdict.failed else Outcome(verdict)
+
+        started = time.monotonic()
+        try:
+            outcome = judged(next(pairings), deadline)
+        except Unsupported as gap:
+            return Outcome(Verdict("unknown", Reason.NOT_MODELLED, f"{gap} is not modelled"))
+        if outcome.verdict.failed:
+            return outcome
+        return _with_variations(outcome, pairings, judged, min(time.monotonic() - started, _USUAL), deadline)
 
     return isolated(work, limits.check, name_of(before))
+
+
+def _with_variations(
+    outcome: Outcome,
+    pairings: Iterator[Pairing],
+    judged: Callable[[Pairing, float], Outcome],
+    cost: float,
+    deadline: float,
+) -> Outcome:
+    """The first variation that fails, or else the outcome with a note of what was tried. `cost` is about that of one."""
+    passed, undecided = list[str](), list[str]()
+    while (has_time := time.monotonic() + 2 * cost < deadline) and (pairing := next(pairings, None)):
+        try:
+            found = judged(pairing, deadline - cost)
+        except (BadBefore, OutOfTime):
+            found = Outcome(Verdict("unknown"))
+        is_own_affair = pairing.is_step and found.verdict.verdict == "invalid"
+        if found.verdict.failed and not is_own_affair:
+            return found._replace(
+                verdict=replace(found.verdict, detail=f"{pairing.label}, {found.verdict.detail}")
+            )
+        (passed if found.verdict.passed else undecided).append(pairing.label)
+    notes = [f"it also passes {'; '.join(passed)}"] * bool(passed)
+    notes += [f"it is undecided {'; '.join(undecided)}"] * bool(undecided)
+    notes += ["no time was left for any further calls"] * (not has_time and bool(passed or undecided))
+    return outcome._replace(verdict=outcome.verdict.noting(*notes))

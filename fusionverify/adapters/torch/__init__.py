@@ -6,7 +6,7 @@ from fusionverify.adapters.torch.versions import mismatch
 
 ADAPTER = Adapter(
     f"{__name__}.compiler:Torch",
-    {"torch": "fusionverify.strategies:linear_chains"},
+    dict.fromkeys(("torch", "inductor"), "fusionverify.strategies:linear_chains"),
     ".pt2",
     packages=("torch", "cloudpickle"),
     extra="torch",

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from fusionverify.adapters.torch import private
+from fusionverify.adapters.torch.custom import written_by
 from fusionverify.ir.backend import disturbance
 from fusionverify.ir.errors import Unsupported
 
@@ -19,16 +20,10 @@ _APPROXIMATED = re.compile(r"sigmoid|tanh|erf|(?<!r)elu|softplus|mish|silu|log(?
 
 def widened(value: Any) -> Any:
     if isinstance(value, torch.dtype):
-        return torch.float64 if value.is_floating_point else value
-    if isinstance(value, torch.Tensor) and value.is_floating_point() and not value.is_mkldnn:
-        return value.double()
+        return torch.float64 if value.is_floating_point else torch.complex128 if value.is_complex else value
+    if isinstance(value, torch.Tensor) and not value.is_mkldnn:
+        return value.to(widened(value.dtype))
     return value
-
-
-def _written(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
-    arguments = private.schema(op).arguments
-    given = dict(zip((each.name for each in arguments), args, strict=False)) | kwargs
-    return [given.get(each.name) for each in arguments if each.alias_info and each.alias_info.is_write]
 
 
 class WideMode(private.DispatchMode):
@@ -37,9 +32,15 @@ class WideMode(private.DispatchMode):
     supports_higher_order_operators = True
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not isinstance(op, private.Overload) and (inner := private.unfunctionalised(op)):
+            with self:
+                return inner(*args, **(kwargs or {}))
         if not isinstance(op, private.Overload) or op is torch.ops.aten.view.dtype:
             raise Unsupported(f"{op} in float64")
         args, kwargs = private.tree_map(widened, (args, kwargs or {}))
+        if op.namespace != "aten" and (kernel := private.python_kernel(op)):
+            with self:
+                return kernel(*args, **kwargs)
         return private.tree_map(widened, op(*args, **kwargs))
 
 
@@ -61,7 +62,7 @@ class ShakenMode(private.DispatchMode):
         is_narrowing = name in ("_to_copy", "copy_") and operands[-1].itemsize > result.itemsize
         is_move = op.namespace == "aten" and _NEVER_ROUND.search(name) and "softmax" not in name
         if is_narrowing or not is_move:
-            made = private.tree_leaves((result, _written(op, args, kwargs or {})))
+            made = private.tree_leaves((result, written_by(op, args, kwargs or {})))
             for x in {id(x): x for x in made if isinstance(x, torch.Tensor)}.values():
                 self._shake(x, operands, bool(_APPROXIMATED.search(name)))
         return result

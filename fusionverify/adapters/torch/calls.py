@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from fusionverify.adapters.torch import allowlist, private
+from fusionverify.adapters.torch.custom import written_by
 from fusionverify.adapters.torch.modules import Argument, eager, name_of
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.ops.schema import OPERATORS, Axes, Axis, ElementType, Maybe, Operator, Order
@@ -114,7 +115,8 @@ def _path_of(target: Any) -> str:
     if isinstance(target, private.Overload):
         return "torch.ops." + "@".join(str(target).rsplit(".", 1))
     if isinstance(target, private.Packet):
-        return f"torch.ops.{target}"
+        is_custom = not str(target).startswith(("aten.", "prims.")) and len(target.overloads()) == 1
+        return _path_of(private.overload_of(target)) if is_custom else f"torch.ops.{target}"
     name = getattr(target, "__name__", "")
     if target is getattr:
         return "torch.operator.getattr"
@@ -304,7 +306,13 @@ def _result(op: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     if is_module(op):
         return module(op, dict(zip(_WEIGHTS, operands[1:], strict=False)), attrs)(operands[0])
     target, args, kwargs = call_of(op, operands, attrs)
-    return target(*args, **kwargs)
+    made = target(*args, **kwargs)
+    return written_by(target, args, kwargs) if gives_nothing(op) else made
+
+
+def gives_nothing(op: str) -> bool:
+    """The outputs of its node are then the operands that it writes to."""
+    return isinstance(target := target_of(op), private.Overload) and not private.schema(target).returns
 
 
 @lru_cache(20_000, typed=True)

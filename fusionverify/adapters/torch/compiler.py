@@ -1,31 +1,39 @@
-"""The adapter for PyTorch. A native program is a `torch.fx.GraphModule` whose inputs have known types."""
+"""The adapter for PyTorch. A native program is a `torch.fx.GraphModule` whose inputs have known types.
+
+For `check` it may also be an `Invocation`, which is a callable as it is.
+"""
 
 import copy
 import inspect
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import fx
 
-from fusionverify.adapters.protocol import Compiler, Feed, LayerOutline, Native, Runner
+from fusionverify.adapters.protocol import Compiler, Feed, LayerOutline, Native, Pairing, Runner
 from fusionverify.adapters.scripts import Failure, Script
+from fusionverify.adapters.torch import custom, layers, modules, private, repro
 from fusionverify.adapters.torch import emit as emitting
-from fusionverify.adapters.torch import layers, modules, private, repro
 from fusionverify.adapters.torch.archive import CALLS, ORIGINS, Archive, open_archive, reading
 from fusionverify.adapters.torch.archive_layers import ArchiveOutline
 from fusionverify.adapters.torch.arithmetic import ShakenMode, WideMode, widened
 from fusionverify.adapters.torch.exported import module_in
-from fusionverify.adapters.torch.lift import lift
-from fusionverify.adapters.torch.modules import Argument, argument_for, declare, eager, listing, placeholders
+from fusionverify.adapters.torch.invocations import Invocation, as_real, invocation_of
+from fusionverify.adapters.torch.lift import lift, lift_invocation
+from fusionverify.adapters.torch.modules import Argument, declare, eager, listing, placeholders
+from fusionverify.adapters.torch.pairing import pairings
+from fusionverify.adapters.torch.tracing import flat, traced
 from fusionverify.adapters.torch.transcript import transcribed
 from fusionverify.ir import storage
 from fusionverify.ir.dtypes import Array
-from fusionverify.ir.errors import Unsupported, UsageError, one_line
+from fusionverify.ir.errors import Unsupported, UsageError
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.interface import Interface
 from fusionverify.ir.layers import as_layers, with_known_origins, with_origins
 from fusionverify.ir.programs import Program
 
@@ -39,67 +47,49 @@ def _graph(program: Program) -> Graph:
     return program
 
 
-def _plain(gm: Any) -> Any:
-    """With flat inputs, and without the checks that an exported program makes of them."""
-    made = modules.assembled(listing(gm))
-    for node in made.graph.find_nodes(op="call_module"):
-        if node.target == "_guards_fn":
-            made.graph.erase_node(node)
-    return made
-
-
-def _traced(function: Any, inputs: Sequence[Any]) -> Any:
-    """Symbolically, which keeps modules and calls as they are written, or else by running it."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    with eager():
-        with suppress(Exception):
-            is_leaf = isinstance(function, torch.nn.Module) and fx.Tracer().is_leaf_module(function, "")
-            root = torch.nn.Sequential(function) if is_leaf and len(inputs) == 1 else function
-            gm = function if isinstance(function, fx.GraphModule) else fx.symbolic_trace(root)
-            if len(placeholders(gm)) == len(inputs) and all(isinstance(x, torch.Tensor) for x in inputs):
-                made = declare(_plain(gm), [*map(argument_for, inputs)])
-                modules.execute(made, copy.deepcopy([x.detach() for x in inputs]))
-                return made
-        try:
-            trace = make_fx(
-                lambda *xs: function(*xs), tracing_mode="fake", _allow_non_fake_inputs=True, pre_dispatch=True
-            )
-            # One tensor that is given twice would be traced as one input.
-            apart = private.tree_map(lambda x: x.clone() if isinstance(x, torch.Tensor) else x, tuple(inputs))
-            return declare(_plain(trace(*apart)), [*map(argument_for, private.tree_leaves(inputs))])
-        except Exception as error:
-            raise UsageError(
-                f"the PyTorch program cannot be traced on its inputs: {one_line(error)}"
-            ) from None
-
-
 class Torch(Compiler):
     has_twin = is_quick = lifts_back = True
     dialects = ("torch.",)
 
     def adopt(self, value: Any) -> Native | None:
+        native = self.adopt_live(value)
+        return traced(native) if isinstance(native, Invocation) else native
+
+    def adopt_live(self, value: Any) -> Native | None:
         if isinstance(value, torch.export.ExportedProgram):
             with eager():
                 given = private.tree_leaves(value.example_inputs or ())
-                return modules.with_example(_plain(value.module(check_guards=False)), given)
-        if isinstance(value, tuple) and len(value) == 2 and callable(value[0]):
-            inputs = value[1] if isinstance(value[1], list | tuple) else (value[1],)
-            has_tensors = any(isinstance(x, torch.Tensor) for x in private.tree_leaves(inputs))
-            return (
-                modules.with_example(_traced(value[0], inputs), private.tree_leaves(inputs))
-                if has_tensors
-                else None
-            )
+                return modules.with_example(flat(value.module(check_guards=False)), given)
         if isinstance(value, fx.GraphModule) and all(map(modules.known_argument, placeholders(value))):
-            return _plain(value)
+            return flat(value)
         if isinstance(value, torch.nn.Module):
             raise UsageError(_NO_EXAMPLE)
-        return None
+        return invocation_of(value)
+
+    def pairings(self, before: Native, after: Native) -> Iterator[Pairing]:
+        return pairings(before, after)
 
     def lift(self, native: Native, entry: str = "main") -> Graph:
+        if isinstance(native, Invocation):
+            return lift_invocation(native)
         graph, ranks = lift(native), native.meta.get(modules.RANKS)
         return with_origins(graph, ranks) if ranks and not graph.opaque else graph
+
+    def interface(self, native: Native) -> Interface:
+        with suppress(Exception):  # Lifting says why it does not run.
+            if isinstance(native, Invocation) and native.order is not None:
+                seen = native.observed
+                nesting = seen.nesting if native.has_structure else "its results"
+                return Interface(
+                    {"main": nesting + f" with {', '.join(native.sharing)}" * bool(seen.sharing)}
+                )
+        return super().interface(native)
+
+    def array_of(self, value: object) -> Array | None:
+        return modules.array_of(as_real(value)) if isinstance(value, torch.Tensor) else None
+
+    def register_reference(self, op: object, reference: Callable[..., Any]) -> bool:
+        return custom.register(op, reference)
 
     def outline(self, value: object) -> LayerOutline | None:
         if (found := layers.split(value)) is None:
@@ -132,6 +122,8 @@ class Torch(Compiler):
         return transcribed(native)
 
     def example_inputs(self, native: Native) -> dict[str, Array]:
+        if isinstance(native, Invocation):
+            return {name: modules.array_of(x) for name, x in native.example.items()}
         given = zip(placeholders(native), native.meta.get(modules.EXAMPLE) or (), strict=False)
         return {node.name: modules.array_of(x) for node, x in given if isinstance(x, torch.Tensor)}
 
@@ -142,10 +134,13 @@ class Torch(Compiler):
         return emitting.spellings(_graph(program))
 
     def freeze(self, native: Native) -> bytes:
-        return modules.frozen(native)
+        if isinstance(native, Invocation):
+            return modules.pickled(native, native.live)
+        return modules.pickled(listing(native))
 
     def thaw(self, frozen: bytes) -> Native:
-        return modules.thawed(frozen)
+        stored = modules.unpickled(frozen)
+        return stored if isinstance(stored, Invocation) else modules.assembled(stored)
 
     def copy(self, native: Native) -> Native:
         parts = listing(native)
@@ -155,10 +150,19 @@ class Torch(Compiler):
         return modules.are_same(listing(a), listing(b))
 
     def show(self, native: Native) -> str:
-        return repro.shown(native)
+        return native.text if isinstance(native, Invocation) else repro.shown(native)
 
-    def script(self, failure: Failure) -> Script:
-        return repro.script(failure)
+    def script(self, failure: Failure) -> Script | None:
+        return None if isinstance(failure.before, Invocation) else repro.script(failure)
+
+    def as_rewrite(self, value: Any, form: str) -> Any:
+        """A `PatternMatcherPass` is applied, and a `CustomGraphPass` is called."""
+        if form != "inductor":
+            return value
+        from fusionverify.adapters.torch.inductor import through_inductor
+
+        private.load_inductor()
+        return partial(through_inductor, value if callable(value) else value.apply)
 
     def read(self, path: Path, entry: str | None = None) -> Native:
         with reading(path), eager():
@@ -200,14 +204,17 @@ class Torch(Compiler):
         """A user's pass finds fake tensors on the nodes. What it returns need not say again what the inputs are."""
         given = modules.arguments(native)
         with eager():
-            if getattr(inspect.getmodule(function), "__package__", "") != __package__:
+            if (
+                getattr(inspect.getmodule(getattr(function, "func", function)), "__package__", "")
+                != __package__
+            ):
                 private.annotate(native, modules.example_inputs(native))  # type: ignore[no-untyped-call]
             result = function(native, *args, **keywords)
         result = getattr(result, "graph_module", result) if isinstance(result, tuple) else result
         if isinstance(result, fx.Graph):
             result = fx.GraphModule(native, result)
         elif isinstance(result, torch.nn.Module) and not isinstance(result, fx.GraphModule):
-            result = _traced(result, modules.example_inputs(native))
+            result = traced(Invocation.of(result, modules.example_inputs(native), {}))
         if isinstance(made := native if result is None else result, fx.GraphModule):
             declare(made, [*given, *[Argument()] * len(placeholders(made))])
         return result
@@ -216,16 +223,20 @@ class Torch(Compiler):
         def run(arrays: Sequence[Array]) -> list[Array]:
             feed = arrays if isinstance(arrays, Feed) else Feed(arrays)
             values, (_, is_wide, seed) = map(modules.tensor_of, feed), feed.arithmetic
-            inputs = [each.filled(each.dtype and next(values)) for each in modules.arguments(native)]
+            given = native.arguments if isinstance(native, Invocation) else modules.arguments(native)
+            inputs = [each.filled(each.dtype and next(values)) for each in given]
             inputs = [*map(widened, inputs)] if is_wide else inputs
             tensors = [x.view(x.shape) for x in inputs if isinstance(x, torch.Tensor)]
-            mode = WideMode() if is_wide else nullcontext() if seed is None else ShakenMode(seed)
+            mode = WideMode() if is_wide else None if seed is None else ShakenMode(seed)
 
             def step(node: Any, call: Callable[[], Any]) -> Any:
-                with mode:
+                with mode or nullcontext():
                     return call()
 
-            results = modules.execute(native, inputs, step, weight=widened if is_wide else None)
+            if isinstance(native, Invocation):
+                results = native(inputs, mode, is_wide)
+            else:
+                results = modules.execute(native, inputs, step, weight=widened if is_wide else None)
             return [modules.array_of(x) for x in (*results, *(tensors[k] for k in feed.written))]
 
         return run

@@ -13,6 +13,7 @@ from torch import fx, nn
 
 from fusionverify.adapters.spelling import in_others, spelt
 from fusionverify.adapters.torch import allowlist, calls
+from fusionverify.adapters.torch.custom import written_by
 from fusionverify.adapters.torch.modules import (
     RANKS,
     Argument,
@@ -89,6 +90,11 @@ class _ModuleWriter:
             if not (_is_keyword(name) and _is_literal(value)):
                 raise Unsupported(f"the attribute {name!r} of {node.op}")
         made = self._theirs(node) if node.op.startswith("torch.") else self._ours(node)
+        if node.op.startswith("torch.ops.") and calls.gives_nothing(node.op):
+            self._values |= dict(
+                zip(node.outputs, written_by(made.target, made.args, dict(made.kwargs)), strict=False)
+            )
+            return
         if not node.more and not _gives_list(node):
             self._values[node.output] = made
             return

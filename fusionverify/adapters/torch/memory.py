@@ -10,11 +10,10 @@ import numpy as np
 from fusionverify.adapters.torch import private
 from fusionverify.adapters.torch.modules import array_of, name_of
 from fusionverify.ir.assembly import Assembly
-from fusionverify.ir.dtypes import numpy_type
+from fusionverify.ir.dtypes import NUMBERS, numpy_type
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.inference import typing_of
-from fusionverify.ir.wellformed import check_dtype
 from fusionverify.semantics.graphs import run_machine
 
 
@@ -44,13 +43,17 @@ class Layout(NamedTuple):
 
 @dataclass
 class _Storage:
-    """`whole` is a layout in `values` from which the others follow. With `is_fixed`, the real content is the true one."""
+    """`whole` is a layout in `values` from which the others follow. With `is_fixed`, the real content is the true one.
+
+    With `is_outside`, it was there before the run, and is no input.
+    """
 
     tensor: Any
     whole: Layout
     is_fixed: bool
     values: dict[Layout, str] = field(default_factory=dict)
     is_written: bool = False
+    is_outside: bool = False
 
     @property
     def size(self) -> int:
@@ -72,7 +75,8 @@ class Storages:
         return name if tuple(old) == tuple(new) else self.node("reshape", name, shape=tuple(new))
 
     def constant(self, x: Any, name: str = "") -> str:
-        check_dtype(name_of(x.dtype))
+        if name_of(x.dtype) not in NUMBERS:
+            raise Unsupported(f"the type {name_of(x.dtype)}")
         values = array_of(x)
         self.infinite |= values.dtype.kind not in "biu" and bool(np.isinf(values).any())
         return self.parts.constant(name or f"{self.label}_constant", values)
@@ -90,10 +94,23 @@ class Storages:
         """Whether an output changes with what new memory holds. Much is allocated only to be overwritten."""
         others = {c.name: np.zeros_like(c.array) for c in graph.constants if c.name in self._unwritten}
         if not others or typing_of(graph).gap:
-            return False
+            return bool(others)
         inputs = [np.ones([int(n) for n in port.shape], numpy_type(port.dtype)) for port in graph.inputs]
         old, new = (run_machine(each, inputs) for each in (graph, graph.with_weights(others)))
         return any(a.tobytes() != b.tobytes() for a, b in zip(old, new, strict=True))
+
+    def outside_writes(self, exposed: Sequence[Any]) -> list[str]:
+        """The writes that outlast the run, and that are not among its results."""
+        seen = set(map(private.storage_of, exposed))
+        kept = (
+            each
+            for key, each in self._storages.items()
+            if each.is_outside and each.is_written and key not in seen
+        )
+        return [
+            f"a write to a {name_of(each.tensor.dtype)}{list(each.tensor.shape)} that the program keeps"
+            for each in kept
+        ]
 
     def is_known(self, x: Any) -> bool:
         return private.storage_of(x) in self._storages
@@ -104,16 +121,17 @@ class Storages:
     def is_written(self, x: Any) -> bool:
         return self.is_known(x) and self._storages[private.storage_of(x)].is_written
 
-    def bind(self, x: Any, name: str, is_fixed: bool = False) -> None:
+    def bind(self, x: Any, name: str, is_fixed: bool = False, is_outside: bool = False) -> None:
         layout = Layout.of(x)
-        self._storages.setdefault(private.storage_of(x), _Storage(x, layout, is_fixed)).values[layout] = name
+        new = _Storage(x, layout, is_fixed, is_outside=is_outside)
+        self._storages.setdefault(private.storage_of(x), new).values[layout] = name
 
     def read(self, x: Any) -> str:
         if x.is_mkldnn:
             return self.constant(x)
         storage, layout = self._storages.get(private.storage_of(x)), Layout.of(x)
         if storage is None or (layout not in storage.values and storage.is_fixed):
-            self.bind(x, self.constant(x), is_fixed=True)
+            self.bind(x, self.constant(x), is_fixed=True, is_outside=True)
         elif layout not in storage.values:
             self.bind(x, self._view(storage, layout))
         return self._storages[private.storage_of(x)].values[layout]
@@ -122,6 +140,9 @@ class Storages:
         self.read(x)
         storage, layout = self._storages[private.storage_of(x)], Layout.of(x)
         if layout.dtype != storage.whole.dtype or not layout.covers(storage.size):
+            if storage.is_outside and storage.is_fixed and not storage.whole.covers(storage.size):
+                self.read(everything := x.as_strided((storage.size,), (1,), 0))
+                storage.whole = Layout.of(everything)
             name = self.node(
                 "aten.write_strided",
                 self._flat(storage, layout),

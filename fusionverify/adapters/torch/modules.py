@@ -9,8 +9,9 @@ import os
 import pickle
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -151,7 +152,7 @@ def tensor_of(array: Array) -> Any:
 
 
 def array_of(x: Any) -> Array:
-    x = x.detach().cpu().to_dense().resolve_neg()
+    x = x.detach().cpu().to_dense().resolve_neg().resolve_conj()
     if (dtype := name_of(x.dtype)) in FOREIGN:
         return np.asarray(x.view(getattr(torch, f"int{8 * x.itemsize}")).numpy().view(numpy_type(dtype)))
     return np.asarray(x.numpy())
@@ -235,6 +236,20 @@ def execute(
     return list(values[node])
 
 
+class ModuleCall(torch.nn.Module):  # type: ignore[misc]
+    """A `GraphModule` as a callable on its own weights, which needs no generated code."""
+
+    def __init__(self, gm: Any) -> None:
+        super().__init__()
+        own: Any = vars(self)
+        own.update({key: vars(gm)[key] for key in ("_parameters", "_buffers", "_modules")})
+        self.constants = {name: x for name, x in state_of(gm).items() if isinstance(x, torch.Tensor)}
+        self._run = partial(execute, gm, shared=True)
+
+    def forward(self, *inputs: Any) -> list[Any]:
+        return self._run(inputs)
+
+
 def _flat(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple | dict):
         for each in value.values() if isinstance(value, dict) else value:
@@ -311,10 +326,25 @@ def _operator(name: str) -> Any:
     return operator.attrgetter(name)(torch.ops)
 
 
+_LIVE: dict[int, Any] = {}
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """The `live` objects are only named. A process that is forked from this one has them, and no other does."""
+
+    live: Collection[int] = ()
+
+    def persistent_id(self, value: Any) -> int | None:
+        if id(value) not in self.live:
+            return None
+        _LIVE[id(value)] = value
+        return id(value)
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, private.Overload | private.Packet):
             return _operator, (str(value),)
+        if isinstance(value, private.HigherOrder):
+            return private.higher_order, (value.name(),)
         if isinstance(value, torch.Tensor) and value.is_mkldnn:
             return torch.Tensor.to_mkldnn, (value.to_dense(),)
         if (
@@ -324,13 +354,20 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def frozen(gm: Any) -> bytes:
-    _Pickler(buffer := io.BytesIO()).dump(listing(gm))
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, key: int) -> Any:
+        return _LIVE.get(key)
+
+
+def pickled(value: Any, live: Iterable[Any] = ()) -> bytes:
+    pickler = _Pickler(buffer := io.BytesIO())
+    pickler.live = set(map(id, live))
+    pickler.dump(value)
     return buffer.getvalue()
 
 
-def thawed(content: bytes) -> Any:
-    return assembled(pickle.loads(content))
+def unpickled(content: bytes) -> Any:
+    return _Unpickler(io.BytesIO(content)).load()
 
 
 def are_same(a: Listing, b: Listing) -> bool:

@@ -79,6 +79,56 @@ def index(t: Tensors, x: Tensor, *indices: Maybe) -> Tensor:
     return t.transpose(y, [*range(k, k + first), *range(k), *range(k + first, y.rank)])
 
 
+def _written(t: Tensors, x: Tensor, places: Tensor, values: Tensor, rows: int, accumulate: bool) -> Tensor:
+    """`places` holds this many slices. PyTorch leaves it open which of two that replace the same one wins."""
+    values = t.expand(t.cast(values, x.dtype), places.shape)
+    if not accumulate:
+        slices = indexing.distinct(t, t.reshape(places, (rows, places.size // max(rows, 1))), 0)
+        places = t.reshape(slices, places.shape)
+    return indexing.scattered(t, x, places, values, "add" if accumulate else None)
+
+
+@operator("aten.index_put", "aten._unsafe_index_put")
+def index_put(t: Tensors, x: Tensor, *operands: Maybe, accumulate: bool = False) -> Tensor:
+    """With one tensor of positions, on any axis."""
+    *indices, values = operands
+    given = {axis: each for axis, each in enumerate(indices) if each}
+    if (
+        len(given) != 1
+        or values is None
+        or any(each.dtype not in ("int32", "int64") for each in given.values())
+    ):
+        raise Unsupported("a write by a mask or by several tensors of positions")
+    ((axis, at),) = given.items()
+    order = [axis, *(k for k in range(x.rank) if k != axis)]
+    values = t.reshape(
+        t.expand(values, (*x.shape[:axis], *at.shape, *x.shape[axis + 1 :])),
+        (*x.shape[:axis], at.size, *x.shape[axis + 1 :]),
+    )
+    front = t.transpose(x, order)
+    places = indexing.slice_places(t, front, t.reshape(t.cast(at, "int64"), (at.size, 1)))
+    result = _written(t, front, places, t.transpose(values, order), at.size, accumulate)
+    return t.transpose(result, [order.index(k) for k in range(x.rank)])
+
+
+def _scatter(op: str | None, t: Tensors, x: Tensor, index: Tensor, source: Tensor, dim: int) -> Tensor:
+    places, source = indexing.element_places(t, x, index, dim, signed=False), t.cast(source, x.dtype)
+    for axis, size in enumerate(index.shape if source.rank else ()):
+        source = t.slice(source, axis, slice(size))
+    places = indexing.distinct(t, places, dim) if op is None and source.rank else places
+    return indexing.scattered(t, x, places, t.expand(source, places.shape), op)
+
+
+@operator("aten.scatter")
+def scatter(t: Tensors, x: Tensor, index: Tensor, source: Tensor, dim: int) -> Tensor:
+    return _scatter(None, t, x, index, source, dim)
+
+
+@operator("aten.scatter_add")
+def scatter_add(t: Tensors, x: Tensor, index: Tensor, source: Tensor, dim: int) -> Tensor:
+    return _scatter("add", t, x, index, source, dim)
+
+
 def _replaced(t: Tensors, x: Tensor, source: Tensor, axis: int, positions: Array) -> Tensor:
     order = np.arange(x.shape[axis])
     order[positions] = x.shape[axis] + np.arange(positions.size)

@@ -6,7 +6,8 @@ Inductor takes seconds to import, so each function imports what it needs. That a
 import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -20,14 +21,17 @@ if _why := mismatch():
 
 # What PyTorch imports on first use takes seconds, which each forked worker would spend again.
 import torch._dynamo
+import torch._inductor.config
 import torch.export.pt2_archive._package
 from torch._decomp import decomposition_table
 from torch._export.serde import serialize
+from torch.overrides import TorchFunctionMode as FunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
-__all__ = ["tree_leaves", "tree_map"]
+__all__ = ["FunctionMode", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"]
 Overload, Packet = torch._ops.OpOverload, torch._ops.OpOverloadPacket
+HigherOrder = torch._ops.HigherOrderOperator
 OPT_IN = " (opt-in)"
 STORED_ENUMS = {
     "as_scalar_type": serialize._SERIALIZE_TO_TORCH_DTYPE,
@@ -52,6 +56,101 @@ def composite(op: Any) -> Any:
         op.name(), key
     )
     return (lambda *args, **kwargs: op._op_dk(key, *args, **kwargs)) if is_there else None
+
+
+def python_kernel(op: Any) -> Any:
+    """The way to call a custom operator's kernel under the current mode, if that kernel is written in Python."""
+    for key in ("CPU", "CompositeExplicitAutograd"):
+        place = re.search(
+            rf"^{key}\b.*?registered at (\S+?):", torch._C._dispatch_dump(op.name()), re.MULTILINE
+        )
+        if place:
+            is_python = not place[1].endswith((".cpp", ".cc", ".cu", ".h"))
+            keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+            return partial(torch.library.get_kernel(op, "CPU").call_boxed, keys) if is_python else None
+    return None
+
+
+def runs_on_cpu(op: Any) -> bool:
+    keys = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
+
+
+def overload_of(op: Any) -> Any:
+    """Of an overload, a packet with one, or what `torch.library.custom_op` gives. None for anything else."""
+    if isinstance(op, Packet) and len(names := op.overloads()) == 1:
+        return getattr(op, names[0])
+    if isinstance(op, Packet):
+        raise UsageError(f"{op} has the overloads {', '.join(op.overloads())}: give one of them")
+    found = getattr(op, "_opoverload", op)
+    return found if isinstance(found, Overload) else None
+
+
+def unfunctionalised(op: Any) -> Any:
+    """What `auto_functionalized` does in eager mode, in either version. None for any other higher-order operator."""
+    is_known = op.__name__ in ("auto_functionalized", "auto_functionalized_v2")
+    return op.py_kernels[torch._C.DispatchKey.CompositeExplicitAutograd] if is_known else None
+
+
+def is_dense(x: Any) -> bool:
+    return bool(torch._prims_common.is_non_overlapping_and_dense_or_false(x))
+
+
+def uncompiled(value: Any) -> Any:
+    """What `torch.compile` was given, or the value itself."""
+    if isinstance(value, torch._dynamo.OptimizedModule):
+        return value._orig_mod
+    is_compiled = inspect.isfunction(value) and not getattr(value, "_torchdynamo_disable", False)
+    return getattr(value, "_torchdynamo_orig_callable", value) if is_compiled else value
+
+
+@contextmanager
+def compiling(is_on: bool) -> Iterator[None]:
+    """Whether compiled functions run their code, which is then built in this process, or their source."""
+    if not is_on:
+        with torch.compiler.set_stance("force_eager"):
+            yield
+        return
+    with torch._inductor.config.patch(compile_threads=1):
+        yield
+
+
+def load_inductor() -> None:
+    """Once, so that no forked worker has to."""
+    for group in ("joint_graph", "post_grad"):
+        _parts(group)
+
+
+def up_to_custom_pass(
+    gm: Any, inputs: Any, hook: Callable[[Any], None], run: Callable[[list[Any]], Any]
+) -> Any:
+    """Compile as far as `post_grad_custom_post_pass`, which is `hook`. `run` stands for the code of the graph."""
+    from torch._functorch import config as autograd
+    from torch._guards import detect_fake_mode
+    from torch._inductor import compile_fx, config
+    from torch._inductor.virtualized import V
+
+    class Reached(BaseException):
+        pass
+
+    def last(graph: Any) -> None:
+        hook(graph)
+        raise Reached
+
+    def inner(graph: Any, fakes: Any, **options: Any) -> Any:
+        compile_fx.view_to_reshape(graph)
+        mode = compile_fx.fake_tensor_prop(graph, fakes)
+        with (
+            suppress(Reached),
+            V.set_fake_mode(detect_fake_mode(fakes) or mode),
+            config.patch(post_grad_custom_post_pass=last),
+        ):
+            compile_fx.post_grad_passes(graph, True)
+        return run
+
+    vars(run)["_boxed_call"] = True
+    with config.patch(fx_graph_cache=False), autograd.patch(enable_autograd_cache=False):
+        return compile_fx.compile_fx(gm, inputs, inner)
 
 
 def register_inductor_operators() -> None:

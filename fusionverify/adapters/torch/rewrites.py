@@ -16,7 +16,8 @@ from torch.fx.experimental import optimization
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from fusionverify.adapters.torch import examples, modules, private
-from fusionverify.adapters.torch.compiler import Torch
+from fusionverify.adapters.torch.emit import emit
+from fusionverify.adapters.torch.lift import lift
 from fusionverify.adapters.torch.modules import example_inputs, listing
 from fusionverify.adapters.torch.private import OPT_IN
 from fusionverify.ir.errors import Declined, one_line
@@ -38,9 +39,9 @@ def _names(group: str) -> list[str]:
 @cache
 def passes(group: str) -> list[str]:
     """The group also runs once, so that no forked worker has to import what it needs."""
-    tool = Torch()
-    tool.lift(gm := tool.emit(next(iter(examples.drafted(group).values()))))
-    tool.rewrite(globals()[group], gm)
+    lift(gm := emit(next(iter(examples.drafted(group).values()))))
+    with modules.eager():
+        globals()[group](gm)
     if group in ("fx_fuse", "jit_freeze"):
         return list(_FX_PATTERNS if group == "fx_fuse" else private.JIT_PASSES)
     return _names(group)

@@ -11,6 +11,7 @@ from torch import fx
 
 from fusionverify.adapters.torch import allowlist, calls, private
 from fusionverify.adapters.torch.calls import Parameter, encoded
+from fusionverify.adapters.torch.custom import written_by
 from fusionverify.adapters.torch.modules import (
     arguments,
     array_of,
@@ -109,6 +110,15 @@ def module_call(made: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
     )
 
 
+def _written_arguments(node: Any) -> list[Any]:
+    op = (
+        private.overload_of(node.target)
+        if isinstance(node.target, private.Overload | private.Packet)
+        else None
+    )
+    return written_by(op, node.args, dict(node.kwargs)) if op else []
+
+
 class _Transcript:
     def __init__(self, gm: Any) -> None:
         self.parts, self.habits, self._state = Assembly(), list[tuple[str, str]](), state_of(gm)
@@ -140,6 +150,11 @@ class _Transcript:
             pass
         elif node.target is operator.getitem and not isinstance(args[0], _Name):
             self._values[node] = args[0][args[1]]
+        elif not tensors and (written := _written_arguments(node)):
+            # The operator gives nothing, so what it writes to stands for its results.
+            names = [_Name(each) for each in self._call(node, args, kwargs, len(written))]
+            self._values |= {node: None, **dict(zip(written, names, strict=True))}
+            self.effects += names[:1]
         elif not tensors:  # Such as a size, which is taken as it is.
             self._values[node] = result
         else:

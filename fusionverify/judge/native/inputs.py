@@ -110,6 +110,11 @@ def _ways(
         (among(limits, 1), among(limits, 1)),
         (among(limits, rare), whole(-3, 4)),
         (normal(10), whole(-3, 4)),
+        # An epsilon counts only beside a square that is as small.
+        *(
+            (normal(math.sqrt(each)), np.ones)
+            for each in [c for c in constants if 1e-30 < c < 1e-3][:2] or [1e-6]
+        ),
         (normal(1), lambda shape: np.arange(math.prod(shape)).reshape(shape)),
         (np.zeros, np.zeros),
     ]

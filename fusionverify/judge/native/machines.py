@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,30 @@ class _Shaking(MachineEngine):
 
     def call(self, program: Loops, args: Sequence[Tensor], results: Sequence[int]) -> list[Array]:
         return [self._shaken(each) for each in MachineEngine().call(program, args, results)]
+
+
+class _Watching(MachineEngine):
+    has_overflowed = False
+
+    def _seen(self, result: Array, args: Sequence[Tensor]) -> Array:
+        if type_name(result.dtype) in FLOATS and not np.isfinite(result).all():
+            self.has_overflowed |= all(np.isfinite(arg.data).all() for arg in args)
+        return result
+
+    def map(self, op: str, dtype: str, args: Sequence[Tensor]) -> Array:
+        result = super().map(op, dtype, args)
+        return self._seen(result, args) if op == "mul" else result
+
+    def matmul(self, a: Tensor, b: Tensor) -> Array:
+        return self._seen(super().matmul(a, b), (a, b))
+
+
+def has_overflowing_product(program: Program, inputs: Sequence[Array]) -> bool:
+    """A later clamp may absorb the infinity, and the result is then right only by the luck of its sign."""
+    engine = _Watching()
+    with suppress(Unsupported):
+        run(program, engine, inputs)
+    return engine.has_overflowed
 
 
 class MachineBackend:

@@ -18,12 +18,12 @@ from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.inference import apply_node, typing_of
 from fusionverify.ir.tensors import Tensors
 from fusionverify.judge.native.machines import APPROXIMATED, absolute_error, disturbed, evaluator_of, is_exact
-from fusionverify.judge.pair import QUICK_RUN, Pair
+from fusionverify.judge.pair import Pair
 
 _RUNS, _FEW_RUNS = 8, 3
 # A plain run on inputs that are disturbed this much less shows the backend's own rounding, magnified this much.
 _MAGNIFIED = 3
-_CHEAPER_THAN_A_BUILD = 10**6
+_CHEAPER_THAN_A_BUILD, _DEAR = 10**6, 10**8
 
 
 def inner_values(backend: Backend, side: Side, graph: Graph, inputs: Sequence[Array]) -> dict[str, Array]:
@@ -87,7 +87,7 @@ class Noise:
         self._pair, self._backend, self._side, self._inputs = pair, backend, side, inputs
         self._random, self._count = (
             np.random.default_rng(0),
-            _FEW_RUNS if is_brief or pair.work > QUICK_RUN else _RUNS,
+            _FEW_RUNS if is_brief or pair.work > _DEAR else _RUNS,
         )
         self._stays = [
             type_name(x.dtype) not in FLOATS or _is_mask(x) or (keeps_whole and is_exact(x)) for x in inputs

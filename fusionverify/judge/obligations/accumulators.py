@@ -79,7 +79,7 @@ def accumulates_narrowly(before: Program, after: Program) -> bool:
     """
     if not (isinstance(before, Graph) and isinstance(after, Graph) and any(map(is_narrow, dtypes_in(after)))):
         return False
-    longest = _longest_chain(after)
+    longest = 0 if before.opaque or after.opaque else _longest_chain(after)
     return longest >= _LONG_CHAIN and longest > 2 * _longest_chain(before)
 
 

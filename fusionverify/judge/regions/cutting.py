@@ -92,7 +92,7 @@ class Cutter:
         if (sample := self._samples[1].get(name)) is None:
             return None
         candidates = self._by_type.get(sample[:2], [])
-        # Only a run could tell whether a value without a model has kept its meaning with its name.
+        # Only a run could tell whether what follows from a node without a model has kept its meaning with its name.
         named = [place for place in candidates if place == self._old.get(name) and not sample.is_made_up]
         telling = sample.dtype != "bool" and len(set(sample.some.tolist())) > (
             1 if sample.dtype in FLOATS else 3

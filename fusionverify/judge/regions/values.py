@@ -53,7 +53,8 @@ class Sample(NamedTuple):
 
 
 def samples_of(graph: Graph, inputs: Sequence[Array]) -> dict[str, Sample]:
-    """From our own evaluator. A node without a model gives numbers that depend on its attributes, and smoothly on its operands."""
+    """From our own evaluator. A node without a model gives numbers that follow from its attributes and operands."""
+    makers = {name: node for node in graph.nodes for name in node.outputs}
     constants, found = {each.name for each in graph.constants}, dict[str, Sample]()
     unmodelled: set[str] = set()
 
@@ -79,6 +80,8 @@ def samples_of(graph: Graph, inputs: Sequence[Array]) -> dict[str, Sample]:
     given = {port.name: Tensor(x.shape, port.dtype, x) for port, x in zip(graph.inputs, inputs, strict=True)}
     try:
         for name, value in walk(graph, Tensors(MachineEngine()), given, made_up):
+            if name in makers and not unmodelled.isdisjoint(makers[name].inputs):
+                unmodelled.add(name)
             if name not in constants:
                 found[name] = Sample.of(np.asarray(value.data))._replace(is_made_up=name in unmodelled)
     except Unsupported:

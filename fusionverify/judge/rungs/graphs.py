@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fusionverify.ir.graph import Graph
 from fusionverify.judge.expansion import FOLDING_COST
 from fusionverify.judge.problem import Answer, Problem, Undecided
 from fusionverify.judge.regions import Regions
 from fusionverify.judge.run_comparison import replayed, screened
 from fusionverify.judge.verdict import Verdict
 
-_WORTH_SCREENING, _DEAR_FORMS = 10**7, 10**5
+_WORTH_SCREENING, _DEAR_FORMS, _DEAR_REGION = 10**7, 30_000, 3000
 
 
 def _is_large(problem: Problem) -> bool:
@@ -22,8 +23,9 @@ def is_worth_screening(problem: Problem) -> bool:
 
 
 def is_dear_to_expand(problem: Problem) -> bool:
-    pair = problem.pair
-    return pair.is_small and pair.work * (FOLDING_COST if pair.may_be_folded else 1) > _DEAR_FORMS
+    """The forms give the plainer witness, which a region has no need of."""
+    pair, least = problem.pair, _DEAR_FORMS if problem.effort.cut is None else _DEAR_REGION
+    return pair.is_small and pair.work * (FOLDING_COST if pair.may_be_folded else 1) > least
 
 
 def is_worth_cutting(problem: Problem) -> bool:
@@ -55,4 +57,8 @@ def by_regions(problem: Problem) -> Iterator[Answer]:
             index = verdict.difference.index if verdict.difference else ()
             if (found := replayed(problem, inputs, (position, index), verdict)) is not None:
                 yield regions.blamed(found)
-        yield (not problem.pair.gap and regions.equal()) or Undecided(regions.summary)
+        sides = (problem.pair.before, problem.pair.after)
+        is_read = not problem.pair.gap or all(
+            isinstance(side, Graph) and side.has_pure_gaps for side in sides
+        )
+        yield (is_read and regions.equal()) or Undecided(regions.summary)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusionverify.ir.dtypes import FLOATS, Array, Number, holds, widest
+from fusionverify.ir.dtypes import FLOATS, Array, Number, holds, is_narrow, widest
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.witnesses import trials
@@ -74,7 +74,7 @@ class Probe:
         past_nan: bool = False,
     ) -> None:
         self._pair, self.elements, self._narrowed = pair, elements, narrowed
-        self._past_nan = past_nan
+        self._past_nan, self._is_narrow = past_nan, any(map(is_narrow, pair.terms.dtypes))
         self._domain = Bounds(bool(narrowed), pair.new_constants if slack else ())
         terms = pair.terms
         self._before, self._after = pair.side("before", elements), pair.side("after", elements)
@@ -188,7 +188,9 @@ class Probe:
                     guard not in self._pair.premises or is_defined(found[guard])
                 )
             for i, (old, new) in enumerate(zip(self._before, self._after, strict=True)):
-                margin = LARGEST_ROUNDING * np.abs(widest(actual[old]))
+                size = np.abs(widest(actual[old]))
+                # In 16 bits an exp can move a small result by much of its size.
+                margin = LARGEST_ROUNDING * (4 * np.maximum(size, 1) if self._is_narrow else size)
                 shown = finite & ~(distance(actual[old], actual[new]) <= margin)
                 hits[i], bounds[i], flags[i] = (
                     hits[i] | shown,
