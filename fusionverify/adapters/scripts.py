@@ -49,6 +49,7 @@ class Failure(NamedTuple):
     written: int | None = None
     after: Any = None
     fusion: str | None = None
+    form: str = ""
 
 
 class Script(NamedTuple):

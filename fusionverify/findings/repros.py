@@ -47,6 +47,7 @@ def script_for(found: Evidence) -> Script | None:
             if after and after.frozen and translator(form).has_checker
             else None,
             finding.fusion,
+            form,
         )
     )
 

@@ -31,6 +31,7 @@ from fusionverify.semantics.terms import Term, Terms
 UNROLLING_BUDGET = 200_000
 # About this many take a naive native loop nest a second or two.
 QUICK_RUN = 10**9
+_MANY_NODES, _DEARER_IF_DEEP = 60, 10
 _SLICING_BUDGET = 60_000
 _BOUNDING_BUDGET, _QUICKLY_BOUNDED, _DEEPEST_BOUNDED = 10**10, 10**6, 30
 TRAP = -1
@@ -103,7 +104,9 @@ class Pair:
 
     @property
     def is_small(self) -> bool:
-        return not self.gap and self.work <= UNROLLING_BUDGET
+        """A tiny model of many layers is not: its polynomials are huge, and its regions are not."""
+        is_deep = isinstance(self.before, Graph) and len(self.before.nodes) > _MANY_NODES
+        return not self.gap and self.work <= UNROLLING_BUDGET // (_DEARER_IF_DEEP if is_deep else 1)
 
     @property
     def is_coarser(self) -> bool:

@@ -367,12 +367,12 @@ class RunComparison:
 
     def _has_headroom(self, draw: Draw, accuracy: Accuracy) -> bool:
         """Whether *before* is accurate well beyond this input, and not by the luck of its order or its kernel."""
+        if accuracy.is_lost_at_the_edge:
+            return False
         if not draw.scaled:
             return True
         evaluator = evaluator_of(self.pair)
-        if accuracy.is_lost_at_the_edge or (
-            evaluator and has_overflowing_product(self.pair.before, draw.inputs)
-        ):
+        if evaluator and has_overflowing_product(self.pair.before, draw.inputs):
             return False
         # At such magnitudes a kernel for the CPU may survive by keeping its statistics in float64.
         is_far = not 1 / FAR < draw.magnitude < FAR

@@ -7,7 +7,7 @@ They have no model: PyTorch gives their types, and the judge gets what `lift` ma
 import inspect
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -22,7 +22,9 @@ from fusionverify.ir.ops.schema import OPERATORS, Axes, Axis, ElementType, Maybe
 from fusionverify.ir.symbols import is_symbolic
 from fusionverify.ir.tensors import Tensor, Tensors, bad_shape
 
-SPELLING = "arguments"
+SPELLING, KINDS = "arguments", "operand_kinds"
+"""Two attributes of ours. A custom operator's schema does not say which types its kernel is written for, so an edit
+keeps each of its operands a float or an integer."""
 _REQUIRED = inspect.Parameter.empty
 _NAMESPACES = {
     "torch.nn.functional": nn.functional,
@@ -331,9 +333,15 @@ def _types(
     return why
 
 
+def kinds_of(dtypes: Iterable[str]) -> str:
+    return "".join("f" if "float" in each else "i" for each in dtypes)
+
+
 def _define(op: str, t: Tensors, /, *operands: Maybe, **attrs: Any) -> list[Tensor]:
     if t.computes or any(is_symbolic(*x.shape) for x in operands if x):
         raise Unsupported(f"the call {op}")
+    if KINDS in attrs and attrs[KINDS] != kinds_of(x.dtype for x in operands if x):
+        raise bad_shape(f"{op} is not known to take these types")
     found = _types(op, tuple(x and Argument(x.shape, x.dtype) for x in operands), tuple(attrs.items()))
     if isinstance(found, str) or len(found) < t.outputs:
         raise bad_shape(str(found))

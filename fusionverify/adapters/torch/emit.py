@@ -114,6 +114,8 @@ class _ModuleWriter:
     def _theirs(self, node: Node) -> Any:
         if not allowlist.is_allowed(node.op):
             raise Unsupported(f"the operator {node.op}, which is not on the list of tensor operators,")
+        if calls.KINDS in dict(node.attrs):
+            typing_of(self._source)  # It raises if an edit has changed them.
         if lookup(node.op) is None:
             raise Unsupported(f"the operator {node.op}")
         if calls.is_module(node.op):

@@ -196,6 +196,15 @@ def log_softmax(t: Tensors, x: Tensor, dim: int, half_to_float: bool = False) ->
     return sums.log_softmax(t, x, dim)
 
 
+@aten("logsumexp")
+def logsumexp(t: Tensors, x: Tensor, dim: Ints, keepdim: bool = False, infinite: bool = False) -> Tensor:
+    if infinite or not x.size or x.dtype not in FLOATS:
+        raise Unsupported("logsumexp of what may be infinite")
+    top = _reduction("max", t, x, dim, True)
+    total = _reduction("add", t, t.map("exp", t.map("sub", x, top)), dim, keepdim)
+    return t.map("add", t.map("log", total), t.reshape(top, total.shape))
+
+
 @aten("_safe_softmax")
 def safe_softmax(t: Tensors, x: Tensor, dim: int, infinite: bool = False) -> Tensor:
     """A row of −∞ gives zeros. `infinite` says that the program has such a constant."""

@@ -115,6 +115,14 @@ def compiling(is_on: bool) -> Iterator[None]:
         yield
 
 
+def changed_settings() -> str:
+    """The lines that give Inductor its current configuration, as far as that is plain values."""
+    lines = torch._inductor.config.codegen_config().splitlines()
+    return "\n".join(
+        line for line in lines if re.fullmatch(r"torch\._inductor\.config\.[\w.]+ = [\w.+-]+", line)
+    )
+
+
 def load_inductor() -> None:
     """Once, so that no forked worker has to."""
     for group in ("joint_graph", "post_grad"):

@@ -264,8 +264,8 @@ class Recorder(private.DispatchMode):
         elif (names := self._moved(call, results)) is None:
             if all(map(memory.is_known, results)):  # A view, which the memory works out when it is read.
                 return
-            names = self._masking(call) or self._modelled(call, results) or self._resampled(call, results[0])
-            names = names or self._decomposed(call, results)
+            names = self._masking(call) or self._probabilities(call) or self._resampled(call, results[0])
+            names = names or self._modelled(call, results) or self._decomposed(call, results)
             names = names or ([*map(memory.constant, results)] if is_fixed else self._opaque(call, results))
         for x, name in zip(results, names, strict=True):
             memory.bind(x, name, is_fixed)
@@ -328,6 +328,16 @@ class Recorder(private.DispatchMode):
         self.notes["a mask of the least float is read as −∞, which it is for scores under 1e30"] = None
         fill = self.memory.constant(torch.tensor(-math.inf, dtype=mask.dtype))
         return [self.memory.node("select", self.memory.constant(is_fill), fill, self.memory.read(scores))]
+
+    def _probabilities(self, call: _Dispatch) -> list[str] | None:
+        """The backward of a cross-entropy takes exp of a log-softmax, and a fused one takes the softmax."""
+        if call.name != "exp":
+            return None
+        name, nodes = self.memory.read(call.tensors[0]), self.memory.parts.nodes
+        maker = next((node for node in reversed(nodes) if node.output == name), None)
+        if maker is None or maker.op != "aten._log_softmax":
+            return None
+        return [self.memory.node("aten._softmax", *maker.inputs, **dict(maker.attrs))]
 
     def _resampled(self, call: _Dispatch, result: Any) -> list[str] | None:
         """Where the kernel only copies elements, it says which. Its decomposition may take others."""

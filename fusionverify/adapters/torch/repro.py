@@ -115,6 +115,12 @@ def _rewritten(failure: Failure) -> tuple[list[str], str, str]:
     source, _, group = failure.rewrite.rpartition(":")
     if source != f"{__package__}.rewrites":
         imports, lines = users_rewrite(failure.rewrite)
+        if failure.form == "inductor":
+            settings = (
+                f"{private.changed_settings()}\ntorch._inductor.config.force_disable_caches = True\n"
+                'torch._inductor.config.post_grad_custom_post_pass = getattr(rewrite, "apply", rewrite)'
+            )
+            return [*imports, "import torch._inductor.config"], f"{lines}\n{settings}", "torch.compile(model)"
         apply = (
             "def rewritten(model):\n    gm = torch.fx.symbolic_trace(copy.deepcopy(model))\n"
             "    annotate(gm, copies())\n    result = rewrite(gm) or gm\n"
@@ -190,8 +196,8 @@ def script(failure: Failure) -> Script:
             "model = Model()\nmodel.training = False",
             *lines,
             f"copies = lambda: {inputs}",
-            "expected = model(*(inputs := copies()))",
             *filter(None, [definitions]),
+            "expected = model(*(inputs := copies()))",
             *(f"rewrite(torch.fx.symbolic_trace(Earlier{k}()))" for k in range(len(earlier))),
         ]
     )

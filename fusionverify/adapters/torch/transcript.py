@@ -17,6 +17,7 @@ from fusionverify.adapters.torch.modules import (
     array_of,
     candidate_inputs,
     execute,
+    name_of,
     placeholders,
     state_of,
 )
@@ -125,6 +126,7 @@ class _Transcript:
         self._values: dict[Any, Any] = {}
         self._weights: dict[int, _Name] = {}
         self._tensors: list[Any] = []
+        self._dtypes: dict[str, str] = {}
         self.effects: list[str] = []
         self.outputs: list[str] = []
         for node, each in zip(placeholders(gm), arguments(gm), strict=True):
@@ -153,6 +155,9 @@ class _Transcript:
         elif not tensors and (written := _written_arguments(node)):
             # The operator gives nothing, so what it writes to stands for its results.
             names = [_Name(each) for each in self._call(node, args, kwargs, len(written))]
+            self._dtypes |= {
+                name: self._dtypes[self._values[x]] for name, x in zip(names, written, strict=True)
+            }
             self._values |= {node: None, **dict(zip(written, names, strict=True))}
             self.effects += names[:1]
         elif not tensors:  # Such as a size, which is taken as it is.
@@ -162,6 +167,8 @@ class _Transcript:
             self._values[node] = names[0] if isinstance(result, torch.Tensor) else names
             self.effects += names[:1] if versions != [private.version_of(x) for x in self._tensors] else []
         self._tensors += tensors
+        names = private.tree_leaves(self._values.get(node))
+        self._dtypes |= {name: name_of(x.dtype) for name, x in zip(names, tensors, strict=False)}
         return result
 
     def _call(self, node: Any, args: Any, kwargs: Any, count: int) -> list[str]:
@@ -178,6 +185,8 @@ class _Transcript:
                     break
             else:
                 raise Unsupported(f"this call of {path}")
+        if op.startswith("torch.ops.") and not op.startswith(("torch.ops.aten.", "torch.ops.prims.")):
+            attrs[calls.KINDS] = calls.kinds_of(self._dtypes[name] for name in operands if name)
         while operands and not operands[-1]:
             operands.pop()
         outputs = self.parts.several(count, op, *map(str, operands), name=node.name, **attrs)

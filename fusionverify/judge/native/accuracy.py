@@ -167,10 +167,13 @@ class Accuracy:
 
     @property
     def is_lost_at_the_edge(self) -> bool:
-        """Whether *after* overflows only where *before*'s result is itself near the largest of its type."""
+        """Whether *after* overflows only where *before*'s result is near the largest of its type, and the input is not."""
         floats = ((a, b) for a, b in zip(self._old, self._new, strict=True) if a.dtype.name in FLOATS)
         lost = [(widest(a)[~np.isfinite(widest(b))], FLOATS[a.dtype.name].largest) for a, b in floats]
-        return self.is_lost and all((np.abs(values) > largest / 4).all() for values, largest in lost)
+        return self.is_lost and all(
+            self.draw.magnitude < largest / 4 and (np.abs(values) > largest / 4).all()
+            for values, largest in lost
+        )
 
     def is_undefined(self) -> bool | None:
         """Whether *after* is not finite even in float64. None if it has no twin."""

@@ -188,10 +188,12 @@ class Probe:
                     guard not in self._pair.premises or is_defined(found[guard])
                 )
             for i, (old, new) in enumerate(zip(self._before, self._after, strict=True)):
-                size = np.abs(widest(actual[old]))
-                # In 16 bits an exp can move a small result by much of its size.
-                margin = LARGEST_ROUNDING * (4 * np.maximum(size, 1) if self._is_narrow else size)
+                margin = LARGEST_ROUNDING * np.abs(widest(actual[old]))
                 shown = finite & ~(distance(actual[old], actual[new]) <= margin)
+                if (
+                    self._is_narrow
+                ):  # Its rounding can move a result that far, so the exact values must differ too.
+                    shown &= ~(distance(found[old].value, found[self._ideal[i]].value) <= margin)
                 hits[i], bounds[i], flags[i] = (
                     hits[i] | shown,
                     np.where(shown, margin, bounds[i]),
