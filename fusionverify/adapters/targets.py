@@ -1,6 +1,7 @@
 """Which rewrites there are, and what a name on the command line means."""
 
 import fnmatch
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from importlib.metadata import entry_points
@@ -38,7 +39,17 @@ def registered() -> dict[str, Target | str]:
 
 
 def _if_it_loads(target: Target | str) -> Target | str:
-    return target if isinstance(target, str) else adapter_of(target.form).failure() or target
+    """A release of a compiler may have lost what one target needs, and not what the others do."""
+    if isinstance(target, str):
+        return target
+    if why := adapter_of(target.form).failure():
+        return why
+    try:
+        _ = target.passes and target.passes()
+    except UsageError as error:
+        print(f"note: {target.name} is left out: it {error}", file=sys.stderr)
+        return f"it {error}"
+    return target
 
 
 def resolve(names: Iterable[str], form: str | None = None) -> list[Target]:

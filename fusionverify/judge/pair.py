@@ -103,10 +103,13 @@ class Pair:
         self.uncovered: list[str] = []
 
     @property
+    def is_deep(self) -> bool:
+        return isinstance(self.before, Graph) and len(self.before.nodes) > _MANY_NODES
+
+    @property
     def is_small(self) -> bool:
         """A tiny model of many layers is not: its polynomials are huge, and its regions are not."""
-        is_deep = isinstance(self.before, Graph) and len(self.before.nodes) > _MANY_NODES
-        return not self.gap and self.work <= UNROLLING_BUDGET // (_DEARER_IF_DEEP if is_deep else 1)
+        return not self.gap and self.work <= UNROLLING_BUDGET // (_DEARER_IF_DEEP if self.is_deep else 1)
 
     @property
     def is_coarser(self) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from fusionverify.adapters.registry import compiler
-from fusionverify.adapters.torch import lift
+from fusionverify.adapters.torch import recorder
 from fusionverify.adapters.torch.modules import array_of
 from fusionverify.adapters.torch.operators import OURS
 from fusionverify.ir.ops import OPERATORS
@@ -40,6 +40,8 @@ MODELLED = [
     *(f"x.{name}(y), i.{name}(0.5), i.{name}(j), h.{name}(0.1), b.{name}(c)" for name in COMPARISONS),
     "x * y, -x, x.abs(), x.relu(), F.silu(x), F.gelu(x), F.gelu(x, approximate='tanh'), x.reciprocal()",
     "i & j, i | 5, i ^ j, ~i, ~u, -u, b & c, b | c, b ^ c, ~b",
+    "x.logsumexp(1), x.scatter(1, n[:, :1], y), x.scatter(0, n, 2.5), x.scatter_add(1, n, y)",
+    "x.index_put((n[0],), v), x.index_put((n,), v, True), torch.ops.aten._unsafe_index_put(x, [None, n[0]], s)",
     "x.logical_and(i), b.logical_or(i), i.logical_not()",
     "x @ w, t @ t, x @ v, v @ v, t @ w, F.linear(t, w, v), torch.einsum('ij,bjk->bki', x, t)",
     "x.maximum(y), x.minimum(i), x.clamp_min(0.5), x.clamp_max(y), b.maximum(c), b.minimum(c)",
@@ -117,7 +119,7 @@ def _lifted(text):
     function, modelled, original = (
         eval(f"lambda {', '.join(names)}: ({text})", scope),
         set(),
-        lift._Dispatches._modelled,
+        recorder.Recorder._modelled,
     )
 
     def spy(self, call, results):
@@ -127,7 +129,7 @@ def _lifted(text):
 
     tool, inputs = compiler("torch"), _inputs()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lift._Dispatches, "_modelled", spy)
+        patch.setattr(recorder.Recorder, "_modelled", spy)
         graph = tool.lift(tool.adopt((function, [inputs[name] for name in names])))
     return function, names, graph, modelled
 

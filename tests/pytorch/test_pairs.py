@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 import fusionverify as fv
 from fusionverify.adapters.sources import read
-from fusionverify.ir.errors import UsageError
 
 _UNPROVED = {"sdpa_keep_mask_bool"}
 
@@ -67,9 +66,11 @@ MISLEADING = [
     ("refuted", _MASKED.format("b", "-1e9"), "attend(q, q, q, b)"),
     ("proved", "attend(q, kv, kv, enable_gqa=True)", "attend(q, z := kv.repeat_interleave(2, 1), z)"),
     ("refuted", "attend(q, kv, kv, enable_gqa=True)", "attend(q, z := kv.repeat(1, 2, 1, 1), z)"),
-    ("unknown", "attend(q, q, q)", "attend(q, q, q, dropout_p=0.5)"),
-    ("unknown", "x + torch.rand_like(x)", "torch.rand_like(x) + x"),
-    ("tested", "scale(x, 2.0)", "x * 2"),
+    ("refuted", "attend(q, q, q)", "attend(q, q, q, dropout_p=0.5)"),
+    ("proved", "x + torch.rand_like(x)", "torch.rand_like(x) + x"),
+    ("refuted", "x + torch.rand_like(x)", "x - torch.rand_like(x)"),
+    ("unknown", "F.dropout(x, 0.5)", "x * 2 * (torch.rand_like(x) > 0.5)"),
+    ("proved", "scale(x, 2.0)", "x * 2"),
     ("refuted", "scale(x, 2.0)", "scale(x, 3.0)"),
     ("refuted", "(bump(x), x * 2)[1]", "x * 2"),
     ("refuted", "x * s.item()", "x + 0 * s"),
@@ -99,9 +100,13 @@ def test_one_example_for_two_inputs_does_not_tie_them():
     assert verdict.verdict == "refuted"
 
 
-def test_a_branch_on_data_is_refused():
-    with pytest.raises(UsageError, match="cannot be traced"):
-        fv.check((lambda x: x if x.sum() > 0 else -x, INPUTS["x"]), (lambda x: x, INPUTS["x"]))
+def test_a_branch_on_data_is_run():
+    before, x = (lambda x: x if x.sum() > 0 else -x), INPUTS["x"]
+    assert fv.check((before, x), (lambda x: x, x)).failed
+    assert (
+        fv.check((lambda x: before(x) * 1, x), (lambda x: x * (1 if x.sum() > 0 else -1), x)).verdict
+        == "tested"
+    )
 
 
 def test_multihead_attention_by_both_of_its_paths():
@@ -110,10 +115,11 @@ def test_multihead_attention_by_both_of_its_paths():
     assert fv.check((lambda x: layer(x, x, x)[0], x), fused).verdict == "proved"
 
 
-def test_running_statistics_stop_a_proof_and_are_left_alone():
+def test_running_statistics_are_compared_and_left_alone():
     norm, x = nn.BatchNorm1d(3), INPUTS["x"]
     verdict = fv.check((norm, x), (nn.BatchNorm1d(3, momentum=0.5), x))
-    assert verdict.verdict == "tested" and "running statistics" in verdict.detail
+    assert verdict.verdict == "refuted" and "running_" in verdict.detail
+    assert fv.check((norm, x), (copy.deepcopy(norm), x)).verdict == "proved"
     assert fv.check((norm, x), (copy.deepcopy(norm).eval(), x)).verdict == "refuted"
     assert not norm.running_mean.any()
 

@@ -56,6 +56,15 @@ def broken(model, fault):
     return call
 
 
+def test_a_padded_batch_of_an_encoder():
+    def bert(attention):
+        torch.manual_seed(0)
+        config = transformers.BertConfig(**_SIZES, attn_implementation=attention)
+        return transformers.BertModel(config).eval(), {"input_ids": IDS, "attention_mask": (IDS != 17).long()}
+
+    assert fv.check(bert("eager"), bert("sdpa")).passed
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_eager_attention_against_sdpa(family, dtype):

@@ -95,7 +95,8 @@ class Invocation:
 
     The rest is agreed with the other side of a pair. `order` lists the paths of the results, `exposed` the state that
     is an input and an output, `upstream` an example of the gradient of each result, and `parameters` the weights whose
-    gradients are compared. With `keeps_aliases`, inputs that overlap in the example do so in each run.
+    gradients are compared. `foreign` is state of the other side, which this one leaves alone.
+    With `keeps_aliases`, inputs that overlap in the example do so in each run.
     """
 
     function: Any
@@ -106,6 +107,7 @@ class Invocation:
     exposed: tuple[str, ...] = ()
     upstream: dict[str, Any] = field(default_factory=dict)
     parameters: tuple[str, ...] = ()
+    foreign: dict[str, Any] = field(default_factory=dict)
     keeps_aliases: bool = False
     has_structure: bool = True
     notes: tuple[str, ...] = ()
@@ -146,14 +148,14 @@ class Invocation:
     def live(self) -> list[Any]:
         """What no pickle may be able to hold."""
         objects = (x for x in self.leaves if not isinstance(x, torch.Tensor | int | float | str | None))
-        return [self.function, *objects]
+        return [self.function, *objects, *self.foreign.values()]
 
     @cached_property
     def state(self) -> State:
         objects = {
             name: each for name, each in zip(self.names, self.leaves, strict=True) if name not in self.tensors
         }
-        return State({"": self.function, **objects})
+        return State({"": self.function, **objects, **self.foreign})
 
     @cached_property
     def tensors(self) -> dict[str, Any]:

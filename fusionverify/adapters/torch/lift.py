@@ -129,14 +129,18 @@ def lift(gm: Any) -> Graph:
     return _first_that_runs(lambda: candidate_inputs(gm), record, lambda inputs: execute(gm, inputs))
 
 
+def recording_of(call: Invocation, inputs: list[Any]) -> Graph:
+    recorder, tensors = Recorder(is_seeded=True), dict(zip(call.example, inputs, strict=True))
+    graph = _recorded(recorder, tensors, lambda: call(inputs, recorder.alone()), call.output_names)
+    exposed = [call.state.slots[name].tensor for name in call.exposed]
+    return replace(graph, unread=(*graph.unread, *recorder.memory.outside_writes(exposed)))
+
+
 def lift_invocation(call: Invocation) -> Graph:
     """A recording that does not give the callable's own results is of no use, and the callable is then only run."""
 
     def record(inputs: list[Any]) -> Graph:
-        recorder, tensors = Recorder(is_seeded=True), dict(zip(call.example, inputs, strict=True))
-        graph = _recorded(recorder, tensors, lambda: call(inputs, recorder.alone()), call.output_names)
-        exposed = [call.state.slots[name].tensor for name in call.exposed]
-        graph = replace(graph, unread=(*graph.unread, *recorder.memory.outside_writes(exposed)))
+        graph = recording_of(call, inputs)
         if not _reproduces(call, graph):
             graph = _opaque(
                 graph, "a result that the recorded operators do not give, as of a kernel outside PyTorch,"

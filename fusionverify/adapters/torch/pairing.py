@@ -74,6 +74,26 @@ def _exposed(before: Invocation, after: Invocation) -> tuple[list[tuple[str, str
     return pairs, [*ours, *theirs]
 
 
+def _dropped(before: Invocation, after: Invocation, unmatched: list[str]) -> dict[str, Any]:
+    """The state that *before* carries from call to call, if *after* lacks it and keeps none of its own instead.
+
+    Scratch space, and a tensor that is only stored, do not depend on what they held.
+    """
+    if not before.observed.written.issuperset(unmatched) or not after.state.slots.keys().isdisjoint(
+        unmatched
+    ):
+        return {}
+    probe, finals = replace(before, exposed=tuple(unmatched)), []
+    for shift in (0, 1) if unmatched else ():
+        inputs = probe.example_inputs()
+        for x in inputs[len(probe.tensors) :]:
+            x.copy_(x + shift)
+        with suppress(Exception):
+            finals.append(probe(inputs)[-len(unmatched) :])
+    is_carried = len(finals) == 2 and not any(map(is_same, *finals))
+    return {name: before.state.slots[name].tensor for name in unmatched} if is_carried else {}
+
+
 def _parameters(before: Invocation, after: Invocation) -> tuple[str, ...]:
     """A side may have folded a weight of the same name, which then has another gradient."""
     old, new = before.state.slots, after.state.slots
@@ -99,6 +119,9 @@ def paired(before: Invocation, after: Invocation) -> tuple[Invocation, Invocatio
         tuple(old.results if has_structure and old.nesting == new.nesting else new.results),
     ]
     exposed, unmatched = _exposed(before, after)
+    if dropped := _dropped(before, after, unmatched):
+        after = replace(after, foreign=dropped)
+        exposed, unmatched = [*exposed, *((name, name) for name in dropped)], []
     random = torch.Generator().manual_seed(0)
     is_differentiated = any(x.requires_grad for x in before.tensors.values()) and len(old.results) == len(
         new.results
@@ -196,7 +219,7 @@ def _other_sizes(before: Invocation, after: Invocation) -> Iterator[tuple[str, I
     """A compiled function is compiled again for a second size, and then for any."""
     shape = next(iter(before.tensors.values())).shape
     for size in dict.fromkeys([*shape[:1], *shape[-1:]]):
-        for new in (size + 3, 2 * size + 1) if size else ():
+        for new in (size + 3, 2 * size + 5) if size else ():
             yield f"with {new} for the size {size}", _resized(before, size, new), _resized(after, size, new)
 
 

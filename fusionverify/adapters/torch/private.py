@@ -117,10 +117,11 @@ def compiling(is_on: bool) -> Iterator[None]:
 
 def changed_settings() -> str:
     """The lines that give Inductor its current configuration, as far as that is plain values."""
-    lines = torch._inductor.config.codegen_config().splitlines()
-    return "\n".join(
-        line for line in lines if re.fullmatch(r"torch\._inductor\.config\.[\w.]+ = [\w.+-]+", line)
-    )
+    config, plain = torch._inductor.config, r"torch\._inductor\.config\.(?!compile_threads)[\w.]+ = [\w.+-]+"
+    # The default of this one comes from the environment.
+    version = f"torch._inductor.config.enable_auto_functionalized_v2 = {config.enable_auto_functionalized_v2}"
+    lines = dict.fromkeys([*config.codegen_config().splitlines(), version])
+    return "\n".join(line for line in lines if re.fullmatch(plain, line))
 
 
 def load_inductor() -> None:

@@ -116,11 +116,11 @@ def _rewritten(failure: Failure) -> tuple[list[str], str, str]:
     if source != f"{__package__}.rewrites":
         imports, lines = users_rewrite(failure.rewrite)
         if failure.form == "inductor":
-            settings = (
+            hook = (
                 f"{private.changed_settings()}\ntorch._inductor.config.force_disable_caches = True\n"
                 'torch._inductor.config.post_grad_custom_post_pass = getattr(rewrite, "apply", rewrite)'
             )
-            return [*imports, "import torch._inductor.config"], f"{lines}\n{settings}", "torch.compile(model)"
+            return [*imports, "import torch._inductor.config"], f"{lines}\n{hook}", "torch.compile(model)"
         apply = (
             "def rewritten(model):\n    gm = torch.fx.symbolic_trace(copy.deepcopy(model))\n"
             "    annotate(gm, copies())\n    result = rewrite(gm) or gm\n"

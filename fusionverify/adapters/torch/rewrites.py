@@ -20,7 +20,7 @@ from fusionverify.adapters.torch.emit import emit
 from fusionverify.adapters.torch.lift import lift
 from fusionverify.adapters.torch.modules import example_inputs, listing
 from fusionverify.adapters.torch.private import OPT_IN
-from fusionverify.ir.errors import Declined, one_line
+from fusionverify.ir.errors import Declined, UsageError, one_line
 
 _FX_PATTERNS = (
     "Conv1d + BatchNorm1d",
@@ -38,6 +38,15 @@ def _names(group: str) -> list[str]:
 
 @cache
 def passes(group: str) -> list[str]:
+    """Raises `UsageError` if this release of PyTorch lacks a private name that the group needs."""
+    try:
+        return _passes(group)
+    except (ImportError, AttributeError) as error:
+        lack = f"needs a private interface that PyTorch {torch.__version__} lacks: {one_line(error)}"
+        raise UsageError(lack) from None
+
+
+def _passes(group: str) -> list[str]:
     """The group also runs once, so that no forked worker has to import what it needs."""
     lift(gm := emit(next(iter(examples.drafted(group).values()))))
     with modules.eager():

@@ -1,9 +1,10 @@
 """Which versions of PyTorch the adapter works with. This module does not import PyTorch."""
 
+import re
 import sys
 from importlib.metadata import PackageNotFoundError, version
 
-SUPPORTED = ("2.13",)
+OLDEST = (2, 13)
 
 
 def mismatch() -> str | None:
@@ -12,9 +13,7 @@ def mismatch() -> str | None:
         found = str(getattr(sys.modules.get("torch"), "__version__", None) or version("torch"))
     except PackageNotFoundError:  # A build from source says its version once it is imported.
         return None
-    if ".".join(found.split(".")[:2]) in SUPPORTED:
+    if tuple(map(int, re.findall(r"\d+", found)[:2])) >= OLDEST:
         return None
-    return (
-        f"needs PyTorch {' or '.join(SUPPORTED)}, whose private interfaces it calls, "
-        f"and {found} is not supported: install torch=={SUPPORTED[-1]}.0"
-    )
+    oldest = ".".join(map(str, OLDEST))
+    return f"needs PyTorch {oldest} or later, and {found} is not supported: install 'torch>={oldest}'"

@@ -133,6 +133,19 @@ def _examples(
         yield Draw(inputs, Purpose.EXAMPLE, "the example") if is_whole else Draw(inputs)
 
 
+def _with_no_empty_row(drawn: Array, example: Array) -> Array:
+    """For a program that cannot be read, a mask keeps the first element of each row if its example does.
+
+    Attention over nothing has no agreed value, and such a program may take for granted that it never happens.
+    """
+    is_mask = example.ndim and example.size and np.isin(example, (0, 1)).all() and example[..., 0].all()
+    if not is_mask:
+        return drawn
+    mask = (drawn != 0).astype(drawn.dtype)
+    mask[..., 0] = 1
+    return np.asarray(mask)
+
+
 def whole_inputs(
     ports: Sequence[Port], programs: Sequence[Program], examples: Sequence[Mapping[str, Array]]
 ) -> Iterator[Draw]:
@@ -159,6 +172,8 @@ def whole_inputs(
             yield given
             if given.purpose == Purpose.EXAMPLE and not integers_of_example:
                 integers_of_example = {k: x for k, x in enumerate(given.inputs) if ports[k].dtype in INTEGERS}
+        for k, x in integers_of_example.items() if programs[0].opaque else ():
+            inputs[k] = _with_no_empty_row(inputs[k], x)
         purpose = Purpose.VALUES if number else Purpose.ORDINARY
         if 0 < len(integers_of_example) < len(ports):
             yield Draw([integers_of_example.get(k, x).copy() for k, x in enumerate(inputs)], purpose)

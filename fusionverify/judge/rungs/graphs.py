@@ -19,7 +19,8 @@ def _is_large(problem: Problem) -> bool:
 
 
 def is_worth_screening(problem: Problem) -> bool:
-    return _is_large(problem) and problem.pair.work > _WORTH_SCREENING
+    pair = problem.pair
+    return _is_large(problem) and (pair.work > _WORTH_SCREENING or (pair.is_deep and not pair.gap))
 
 
 def is_dear_to_expand(problem: Problem) -> bool:
@@ -42,7 +43,8 @@ def by_screening(problem: Problem) -> Iterator[Verdict]:
     if (found := screened(problem)) is None:
         return
     if is_worth_cutting(problem):
-        effort = replace(problem.effort.share(0.2), examples=[found.witness] if found.witness else ())
+        share = 0.2 if problem.pair.work > _WORTH_SCREENING else 0.04
+        effort = replace(problem.effort.share(share), examples=[found.witness] if found.witness else ())
         problem.regions = Regions.of(
             problem.pair, problem.backend, effort, problem.decide, examples_first=True
         )
