@@ -153,7 +153,7 @@ class Ladder:
             return shown
         if runs.fault:
             return contradicted(runs.fault)
-        doubt = self._comparison and self._comparison.doubt
+        doubt = self._comparison and self._comparison.diagnosis.doubt
         if equal and doubt:
             return Verdict("unknown", doubt.reason, doubt.because)
         self._met.add(Obligation.ACCURATE)
@@ -227,7 +227,7 @@ class Ladder:
         obstacle = f"{pair.gap} is not modelled" if pair.gap else "too large to unroll"
         if regions and (differing := regions.unshown(runs.count if runs else 0)) is not None:
             verdict = differing
-        elif doubt := next((each for each in self._undecided if each.reason), runs and runs.doubt):
+        elif doubt := next((each for each in self._undecided if each.reason), runs and runs.diagnosis.doubt):
             verdict = Verdict("unknown", doubt.reason, doubt.because)
         elif pair.complete:
             verdict = Verdict(

@@ -171,6 +171,8 @@ class Coefficients:
 
     def _constant(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         """As a fingerprint that broadcasts to this shape."""
+        if not isinstance(x.data, Computed):
+            raise Unsupported("a folded constant that may not be finite")
         known, own = x.data, x._replace(data=x.data.exact()._replace(rounded=x.data.rounded))
         if not self.matching:
             key = (x.dtype, np.asarray(known.bounded.value).tobytes(), x.shape, own.data.planes[0].tobytes())

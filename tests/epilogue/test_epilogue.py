@@ -98,4 +98,4 @@ def test_whatever_is_fused_is_proved(program):
         fused = fv.fuse_reduction_epilogue(program)
     except fv.Declined:
         return
-    assert decided(program, fused).verdict == "proved"
+    assert decided(program, fused, patient=False).verdict == "proved"

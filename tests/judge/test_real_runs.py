@@ -3,10 +3,11 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import pairs, right_verdicts, run_script, sides
+from helpers import chain, judged, pairs, right_verdicts, run_script, sides
 from onnx_helpers import model, normal, saved
 
 import fusionverify as fv
+from fusionverify.adapters.registry import compiler
 
 OPEN = "(float[N, 4] x) => (float[N, 4] y)"
 
@@ -71,6 +72,11 @@ def test_a_float16_overflow_that_onnxruntime_hides_is_fuzzed_and_reproduced(cli,
     assert run_script(next(tmp_path.glob("run/findings/*/repro.py"))).returncode == 1
 
 
+def test_a_float16_chain_whose_folded_bias_may_overflow_gets_a_verdict():
+    graph = chain(depth=8, shared_weights=True, rank_deficient="zero", batch=(), float_type="float16")
+    assert not judged(graph, fv.fuse_linear(graph)).failed
+
+
 def test_a_tie_that_saturation_makes_is_no_alarm():
     signature = "(float[2, 3] x) => (int64[2, 1] y)"
     after = model(signature, "y = ArgMax<axis = 1>(x)")
@@ -90,3 +96,11 @@ def test_the_types_of_ml_dtypes_are_numbers(name):
     before = cast("v = Identity(x)")
     assert fv.check(before, cast("v = Neg(x)")).verdict == "refuted"
     assert fv.check(before, cast("n = Neg(x)  v = Neg(n)")).passed
+
+
+def test_an_onnx_model_is_compared_with_a_relax_one():
+    signature = "(float[2, 3] x, float[3] b) => (float[2, 3] y)"
+    right, wrong = (model(signature, f"s = {op}(x, b)  y = Relu(s)") for op in ("Add", "Sub"))
+    relax = compiler("relax").emit(fv.load(right))
+    assert fv.check(right, relax).verdict == "proved"
+    assert fv.check(wrong, relax).verdict == "refuted"

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import case_sides, cases, right_verdicts
+from onnx_helpers import model
 from torch import nn
 from torch.nn import functional as F
 
@@ -227,3 +228,16 @@ def test_exported_programs_are_compared_in_their_buffers():
     right, wrong = (torch.export.export(Cache(step), (X,)) for step in (1, 2))
     assert fv.check(right, torch.export.export(Cache(), (X,))).verdict == "proved"
     assert fv.check(right, wrong).verdict == "refuted"
+
+
+def test_a_pt2_file_is_compared_with_an_onnx_model(tmp_path):
+    layer = nn.Linear(4, 2)
+    torch.export.save(torch.export.export(layer, (X,)), tmp_path / "model.pt2")
+    weight, bias = (each.detach().numpy() for each in layer.parameters())
+    right, wrong = (
+        model("(float[3, 4] x) => (float[3, 2] y)", "y = Gemm<transB = 1>(x, w, b)", w=weight, b=each)
+        for each in (bias, -bias)
+    )
+    assert fv.check(tmp_path / "model.pt2", right).verdict == "proved"
+    assert fv.check(tmp_path / "model.pt2", wrong).verdict == "refuted"
+    assert fv.check((layer, X), right).verdict == "proved"

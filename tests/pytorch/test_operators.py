@@ -119,7 +119,7 @@ def _lifted(text):
     function, modelled, original = (
         eval(f"lambda {', '.join(names)}: ({text})", scope),
         set(),
-        recorder.Recorder._modelled,
+        recorder.OperatorRecorder._modelled,
     )
 
     def spy(self, call, results):
@@ -129,7 +129,7 @@ def _lifted(text):
 
     tool, inputs = compiler("torch"), _inputs()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recorder.Recorder, "_modelled", spy)
+        patch.setattr(recorder.OperatorRecorder, "_modelled", spy)
         graph = tool.lift(tool.adopt((function, [inputs[name] for name in names])))
     return function, names, graph, modelled
 

@@ -19,7 +19,7 @@ from fusionverify.adapters.torch import private
 from fusionverify.adapters.torch.arithmetic import widened
 from fusionverify.adapters.torch.modules import Argument, argument_for, eager, name_of
 from fusionverify.adapters.torch.results import compact, leaves_of, nesting_of, overlap, sharing_of, span_of
-from fusionverify.adapters.torch.state import State, is_same
+from fusionverify.adapters.torch.state import Holdings, is_same
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.walk import fresh
 
@@ -151,11 +151,11 @@ class Invocation:
         return [self.function, *objects, *self.foreign.values()]
 
     @cached_property
-    def state(self) -> State:
+    def state(self) -> Holdings:
         objects = {
             name: each for name, each in zip(self.names, self.leaves, strict=True) if name not in self.tensors
         }
-        return State({"": self.function, **objects, **self.foreign})
+        return Holdings({"": self.function, **objects, **self.foreign})
 
     @cached_property
     def tensors(self) -> dict[str, Any]:

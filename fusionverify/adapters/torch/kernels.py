@@ -1,9 +1,16 @@
-"""Where a kernel does more than its schema or its decomposition says, these say it in other calls."""
+"""Calls that are read otherwise than their schema or their decomposition says, because their kernel is."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+
+from fusionverify.adapters.torch.dispatches import Dispatch
+from fusionverify.adapters.torch.memory import Storages
+from fusionverify.adapters.torch.state import is_same
+
+MASK_NOTE = "a mask of the least float is read as −∞, which it is for scores under 1e30"
 
 
 def _in_common_type(op: Any, a: Any, b: Any) -> Any:
@@ -24,8 +31,9 @@ def _with_statistics(given: Mapping[str, Any]) -> Any:
     return made
 
 
-def as_the_kernel(name: str, op: Any, given: Mapping[str, Any]) -> Callable[..., Any] | None:
+def as_the_kernel(call: Dispatch) -> Callable[..., Any] | None:
     """None for any call that is as it seems."""
+    name, op, given = call.name, call.op, call.given
     is_logical = name in ("logical_and", "logical_or", "logical_xor") and "out" not in given
     if is_logical and given["self"].dtype != given["other"].dtype:
         return lambda a, b: _in_common_type(op, a, b)
@@ -33,3 +41,47 @@ def as_the_kernel(name: str, op: Any, given: Mapping[str, Any]) -> Callable[...,
     if is_batch_norm and given["training"] and given.get("running_mean") is not None:
         return lambda *args, **kwargs: _with_statistics(given)
     return None
+
+
+def masking(memory: Storages, call: Dispatch) -> list[str] | None:
+    """The addition of a constant mask whose fill is the least float, as Hugging Face writes one for attention.
+
+    That absorbs any score under 10³⁰, and exp makes it an exact zero, so it is read as −∞. No row may be all fill.
+    """
+    if call.name != "add" or len(call.tensors) != 2 or call.given["alpha"] != 1:
+        return None
+    scores, mask = call.tensors
+    is_mask = mask.dtype == scores.dtype in (torch.float32, torch.bfloat16) and mask.dim() > 1
+    if not (is_mask and memory.is_fixed(mask) and not memory.is_fixed(scores)):
+        return None
+    is_fill = mask == torch.finfo(mask.dtype).min
+    if not (is_fill.any() and (is_fill | (mask == 0)).all() and not is_fill.all(-1).any()):
+        return None
+    fill = memory.constant(torch.tensor(-math.inf, dtype=mask.dtype))
+    return [memory.node("select", memory.constant(is_fill), fill, memory.read(scores))]
+
+
+def probabilities(memory: Storages, call: Dispatch) -> list[str] | None:
+    """The backward of a cross-entropy takes exp of a log-softmax, and a fused one takes the softmax."""
+    if call.name != "exp":
+        return None
+    name, nodes = memory.read(call.tensors[0]), memory.parts.nodes
+    maker = next((node for node in reversed(nodes) if node.output == name), None)
+    if maker is None or maker.op != "aten._log_softmax":
+        return None
+    return [memory.node("aten._softmax", *maker.inputs, **dict(maker.attrs))]
+
+
+def resampled(memory: Storages, call: Dispatch, result: Any) -> list[str] | None:
+    """Where the kernel only copies elements, it says which. Its decomposition may take others."""
+    if "upsample" not in call.name or "backward" in call.name or not result.is_floating_point():
+        return None
+    x = call.tensors[0]
+    numbers = torch.arange(x.numel(), dtype=torch.float64).reshape(x.shape)
+    places, squares = (call.op(each, *call.args[1:], **call.kwargs) for each in (numbers, numbers**2))
+    if not (places == places.round()).all() or not torch.equal(places**2, squares):
+        return None
+    if not is_same(x.flatten()[places.long()], result):
+        return None
+    flat = memory.reshaped(memory.read(x), x.shape, (x.numel(),))
+    return [memory.node("aten.index", flat, memory.constant(places.long()))]

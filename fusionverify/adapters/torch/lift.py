@@ -23,7 +23,7 @@ from fusionverify.adapters.torch.modules import (
     placeholders,
     tensor_of,
 )
-from fusionverify.adapters.torch.recorder import DrawsRandomly, Recorder
+from fusionverify.adapters.torch.recorder import DrawsRandomly, OperatorRecorder
 from fusionverify.ir.errors import Malformed, Unsupported, one_line
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.inference import typing_of
@@ -34,7 +34,10 @@ _MOST_REPRODUCED = 10**10
 
 
 def _recorded(
-    recorder: Recorder, inputs: dict[str, Any], run: Callable[[], Sequence[Any]], names: Sequence[str] = ()
+    recorder: OperatorRecorder,
+    inputs: dict[str, Any],
+    run: Callable[[], Sequence[Any]],
+    names: Sequence[str] = (),
 ) -> Graph:
     """`run` calls the program on the `inputs` under the recorder. `names` are those of its results."""
     memory = recorder.memory
@@ -119,7 +122,7 @@ def _first_that_runs(
 
 def lift(gm: Any) -> Graph:
     def record(inputs: list[Any]) -> Graph:
-        recorder, given = Recorder(), zip(placeholders(gm), inputs, strict=True)
+        recorder, given = OperatorRecorder(), zip(placeholders(gm), inputs, strict=True)
         tensors = {node.name: x for node, x in given if isinstance(x, torch.Tensor)}
         graph = _recorded(recorder, tensors, lambda: execute(gm, inputs, recorder.step))
         is_open = any(each.is_open for each in arguments(gm))
@@ -130,7 +133,7 @@ def lift(gm: Any) -> Graph:
 
 
 def recording_of(call: Invocation, inputs: list[Any]) -> Graph:
-    recorder, tensors = Recorder(is_seeded=True), dict(zip(call.example, inputs, strict=True))
+    recorder, tensors = OperatorRecorder(is_seeded=True), dict(zip(call.example, inputs, strict=True))
     graph = _recorded(recorder, tensors, lambda: call(inputs, recorder.alone()), call.output_names)
     exposed = [call.state.slots[name].tensor for name in call.exposed]
     return replace(graph, unread=(*graph.unread, *recorder.memory.outside_writes(exposed)))

@@ -1,7 +1,6 @@
 """The dispatch mode that writes down each ATen operator of a run as nodes of a graph."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
@@ -11,14 +10,14 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.torch import private
 from fusionverify.adapters.torch.custom import REFERENCES, agree, fits_its_kernel
-from fusionverify.adapters.torch.kernels import as_the_kernel
+from fusionverify.adapters.torch.dispatches import Dispatch, tensors_in
+from fusionverify.adapters.torch.kernels import MASK_NOTE, as_the_kernel, masking, probabilities, resampled
 from fusionverify.adapters.torch.memory import Storages
 from fusionverify.adapters.torch.modules import (
     name_of,
     reads_stored_mkl_weight,
 )
 from fusionverify.adapters.torch.operators import OURS, PROMOTING
-from fusionverify.adapters.torch.state import is_same
 from fusionverify.ir.dtypes import DTYPES, INTEGERS, stored
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Node, Type
@@ -46,38 +45,12 @@ _RAW_READS = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__"}
 _OF_SHAPES = {"empty", "empty_strided", "zeros", "ones", "full", "zero"}
 
 
-def _tensors(value: Any) -> list[Any]:
-    if isinstance(value, dict | list | tuple):
-        return [x for each in (value.values() if isinstance(value, dict) else value) for x in _tensors(each)]
-    return [value] if isinstance(value, torch.Tensor) else []
-
-
 def _plain(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
 def _type(x: Any) -> tuple[tuple[int, ...], str]:
     return tuple(x.shape), name_of(x.dtype)
-
-
-class _Dispatch:
-    def __init__(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.op, self.args, self.kwargs, self.schema = op, args, kwargs, private.schema(op)
-        self.name = op.overloadpacket.__name__ if op.namespace == "aten" else str(op.overloadpacket)
-        self.given = {each.name: each.default_value for each in self.schema.arguments}
-        self.given |= dict(zip(self.given, args, strict=False)) | kwargs
-        self.tensors = _tensors(self.given)
-        self.written = [
-            each.name for each in self.schema.arguments if each.alias_info and each.alias_info.is_write
-        ]
-
-    def __call__(self) -> Any:
-        return self.op(*self.args, **self.kwargs)
-
-    @property
-    def is_random(self) -> bool:
-        is_idle = self.given.get("dropout_p") == 0 or self.given.get("train") is False
-        return torch.Tag.nondeterministic_seeded in self.op.tags and not is_idle
 
 
 class DrawsRandomly(Exception):
@@ -87,7 +60,7 @@ class DrawsRandomly(Exception):
 class _RawReads(private.FunctionMode):  # type: ignore[misc]
     """Data that leaves PyTorch is not dispatched, and would come back looking like a constant."""
 
-    def __init__(self, recorder: "Recorder") -> None:
+    def __init__(self, recorder: "OperatorRecorder") -> None:
         super().__init__()
         self._recorder = recorder
 
@@ -98,7 +71,7 @@ class _RawReads(private.FunctionMode):  # type: ignore[misc]
         return function(*args, **(kwargs or {}))
 
 
-class Recorder(private.DispatchMode):
+class OperatorRecorder(private.DispatchMode):
     """After a `gap` it only lets the run go on, to learn the interface.
 
     With `is_seeded`, each run of either side makes the same draws, so a draw is a function of its place among them.
@@ -154,11 +127,11 @@ class Recorder(private.DispatchMode):
                     return inner(*args, **(kwargs or {}))
             self.gap = self.gap or f"the operator {op.__name__}"
             return op(*args, **(kwargs or {}))
-        call = _Dispatch(op, args, kwargs or {})
+        call = Dispatch(op, args, kwargs or {})
         with self._labelled(call.name.rpartition(".")[2]) if self._names_its_nodes else nullcontext():
             return self._dispatch(call)
 
-    def _dispatch(self, call: _Dispatch) -> Any:
+    def _dispatch(self, call: Dispatch) -> Any:
         if call.is_random and not self._is_seeded:
             raise DrawsRandomly(f"the random operator {call.name}")
         if self.gap:
@@ -166,7 +139,7 @@ class Recorder(private.DispatchMode):
         if users := self._users_code(call):
             with _RawReads(self), self:
                 return users(*call.args, **call.kwargs)
-        if inner := private.composite(call.op) or as_the_kernel(call.name, call.op, call.given):
+        if inner := private.composite(call.op) or as_the_kernel(call):
             with self:
                 return inner(*call.args, **call.kwargs)
         if call.is_random:
@@ -178,7 +151,7 @@ class Recorder(private.DispatchMode):
         self._or_gap(self._record, call, result := call())
         return result
 
-    def _users_code(self, call: _Dispatch) -> Callable[..., Any] | None:
+    def _users_code(self, call: Dispatch) -> Callable[..., Any] | None:
         """The reference of a custom operator, or its kernel if that is written in Python, to be recorded in its place."""
         op = call.op
         if op in REFERENCES:
@@ -191,7 +164,7 @@ class Recorder(private.DispatchMode):
         )
         return kernel
 
-    def _draw(self, call: _Dispatch, result: Any) -> None:
+    def _draw(self, call: Dispatch, result: Any) -> None:
         """The tensor that a draw is like, or that it overwrites, is no operand of it."""
         memory, self._draws = self.memory, self._draws + 1
         if len(call.written) > 1 or not isinstance(result, torch.Tensor):
@@ -212,7 +185,7 @@ class Recorder(private.DispatchMode):
         except Unsupported as gap:
             self.gap = str(gap)
 
-    def _write(self, call: _Dispatch) -> None:
+    def _write(self, call: Dispatch) -> None:
         """As the operator that gives a new tensor, whose result is then stored."""
         packet = getattr(torch.ops.aten, call.name.removesuffix("_"), None)
         is_out = call.written == ["out"] and isinstance(call.given["out"], torch.Tensor)
@@ -244,8 +217,8 @@ class Recorder(private.DispatchMode):
         like = torch.empty(x.shape, dtype=getattr(torch, dtype), device="meta")
         return self._unknown("aten.to.dtype", {"self": x}, [like], dtype)[0]
 
-    def _record(self, call: _Dispatch, result: Any) -> None:
-        memory, results = self.memory, _tensors(result)
+    def _record(self, call: Dispatch, result: Any) -> None:
+        memory, results = self.memory, tensors_in(result)
         is_fixed = all(map(memory.is_fixed, call.tensors))
         if any(x.layout != torch.strided for x in results) or call.name in ("set_", "resize_"):
             raise Unsupported(f"the operator {call.name}")
@@ -264,13 +237,15 @@ class Recorder(private.DispatchMode):
         elif (names := self._moved(call, results)) is None:
             if all(map(memory.is_known, results)):  # A view, which the memory works out when it is read.
                 return
-            names = self._masking(call) or self._probabilities(call) or self._resampled(call, results[0])
+            if names := masking(memory, call) if self._is_seeded else None:
+                self.notes[MASK_NOTE] = None
+            names = names or probabilities(memory, call) or resampled(memory, call, results[0])
             names = names or self._modelled(call, results) or self._decomposed(call, results)
             names = names or ([*map(memory.constant, results)] if is_fixed else self._opaque(call, results))
         for x, name in zip(results, names, strict=True):
             memory.bind(x, name, is_fixed)
 
-    def _moved(self, call: _Dispatch, results: Sequence[Any]) -> list[str] | None:
+    def _moved(self, call: Dispatch, results: Sequence[Any]) -> list[str] | None:
         memory, given, x, y = self.memory, call.given, call.tensors[0], results[0]
         if call.name in _COPIES or (call.name in STEPS and not x.is_floating_point()):
             return [self._cast(x, name_of(y.dtype))]
@@ -309,51 +284,7 @@ class Recorder(private.DispatchMode):
             )
         return self.memory.reshaped(name, (*x.shape[:axis], len(span), *x.shape[axis + 1 :]), shape)
 
-    def _masking(self, call: _Dispatch) -> list[str] | None:
-        """The addition of a constant mask whose fill is the least float, as Hugging Face writes one for attention.
-
-        That absorbs any score under 10³⁰, and exp makes it an exact zero, so it is read as −∞. No row may be all fill.
-        """
-        if call.name != "add" or len(call.tensors) != 2 or call.given["alpha"] != 1:
-            return None
-        scores, mask = call.tensors
-        is_mask = mask.dtype == scores.dtype in (torch.float32, torch.bfloat16) and mask.dim() > 1
-        if not (
-            is_mask and self._is_seeded and self.memory.is_fixed(mask) and not self.memory.is_fixed(scores)
-        ):
-            return None
-        is_fill = mask == torch.finfo(mask.dtype).min
-        if not (is_fill.any() and (is_fill | (mask == 0)).all() and not is_fill.all(-1).any()):
-            return None
-        self.notes["a mask of the least float is read as −∞, which it is for scores under 1e30"] = None
-        fill = self.memory.constant(torch.tensor(-math.inf, dtype=mask.dtype))
-        return [self.memory.node("select", self.memory.constant(is_fill), fill, self.memory.read(scores))]
-
-    def _probabilities(self, call: _Dispatch) -> list[str] | None:
-        """The backward of a cross-entropy takes exp of a log-softmax, and a fused one takes the softmax."""
-        if call.name != "exp":
-            return None
-        name, nodes = self.memory.read(call.tensors[0]), self.memory.parts.nodes
-        maker = next((node for node in reversed(nodes) if node.output == name), None)
-        if maker is None or maker.op != "aten._log_softmax":
-            return None
-        return [self.memory.node("aten._softmax", *maker.inputs, **dict(maker.attrs))]
-
-    def _resampled(self, call: _Dispatch, result: Any) -> list[str] | None:
-        """Where the kernel only copies elements, it says which. Its decomposition may take others."""
-        if "upsample" not in call.name or "backward" in call.name or not result.is_floating_point():
-            return None
-        x, memory = call.tensors[0], self.memory
-        numbers = torch.arange(x.numel(), dtype=torch.float64).reshape(x.shape)
-        places, squares = (call.op(each, *call.args[1:], **call.kwargs) for each in (numbers, numbers**2))
-        if not (places == places.round()).all() or not torch.equal(places**2, squares):
-            return None
-        if not is_same(x.flatten()[places.long()], result):
-            return None
-        flat = memory.reshaped(memory.read(x), x.shape, (x.numel(),))
-        return [memory.node("aten.index", flat, memory.constant(places.long()))]
-
-    def _common_type(self, call: _Dispatch, result: Any) -> str | None:
+    def _common_type(self, call: Dispatch, result: Any) -> str | None:
         """In which it computes. A narrow float is scaled in float32 by a single number that it cannot hold."""
         if call.name.startswith("logical_"):
             return "bool"
@@ -379,7 +310,7 @@ class Recorder(private.DispatchMode):
         name = self.memory.constant(wide.to(getattr(torch, dtype)))
         return name, Tensors().literal(self.memory.parts.constants[-1].array, dtype)
 
-    def _modelled(self, call: _Dispatch, results: Sequence[Any]) -> list[str] | None:
+    def _modelled(self, call: Dispatch, results: Sequence[Any]) -> list[str] | None:
         """None unless the model knows each argument that was given, and agrees on the type of the result."""
         op, memory = OURS.get(call.name, f"aten.{call.name}"), self.memory
         if op not in OPERATORS or any(name_of(x.dtype) not in DTYPES for x in (*call.tensors, *results)):
@@ -416,14 +347,14 @@ class Recorder(private.DispatchMode):
                 names[k] = memory.node("cast", names[k], dtype=name_of(x.dtype))
         return names + (self._opaque(call, results)[len(names) :] if results[len(names) :] else [])
 
-    def _decomposed(self, call: _Dispatch, results: Sequence[Any]) -> list[str] | None:
+    def _decomposed(self, call: Dispatch, results: Sequence[Any]) -> list[str] | None:
         """None also if that only leads to an operator without a model, which is then better named as it was called."""
         if call.op in self._active or (function := private.decomposition(call.op)) is None:
             return None
         self._active.append(call.op)
         noted, parts, start = dict(self.decomposed), None, len(self.memory.parts.nodes)
         with suppress(Exception), self:
-            parts = _tensors(function(*call.args, **call.kwargs))
+            parts = tensors_in(function(*call.args, **call.kwargs))
         self._active.pop()
         has_gap = self.gap or any(node.types and not node.more for node in self.memory.parts.nodes[start:])
         self.gap = ""
@@ -434,7 +365,7 @@ class Recorder(private.DispatchMode):
         self.decomposed = noted | ({call.name: None} if call.op.namespace == "aten" else {})
         return [self.memory.read(x) for x in parts]
 
-    def _opaque(self, call: _Dispatch, results: Sequence[Any]) -> list[str]:
+    def _opaque(self, call: Dispatch, results: Sequence[Any]) -> list[str]:
         if torch.Tag.dynamic_output_shape in call.op.tags:
             raise Unsupported(f"the operator {call.name}, whose shape depends on the input,")
         # A kernel of the user's may well ignore strides, and then they are part of what it is given.
@@ -445,7 +376,7 @@ class Recorder(private.DispatchMode):
         """A function of which only this is known: equal arguments give equal results."""
         parts = self.memory.parts
         text = str(private.tree_map(lambda x: "_" if isinstance(x, torch.Tensor) else x, given))
-        inputs = [self.memory.read(x) for x in _tensors(given)]
+        inputs = [self.memory.read(x) for x in tensors_in(given)]
         op = op if "." in op else f"aten.{op}.random"
         names = parts.several(len(results), op, *inputs, name=self.memory.label, arguments=text + more)
         parts.nodes[-1] = replace(parts.nodes[-1], types=tuple(Type(*_type(x)) for x in results))

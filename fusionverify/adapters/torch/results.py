@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from fusionverify.adapters.torch import private
-from fusionverify.adapters.torch.state import State
+from fusionverify.adapters.torch.state import Holdings
 
 RESULT = "result"
 
@@ -22,7 +22,7 @@ def _parts(value: Any) -> dict[str, Any] | None:
         return {f".{field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, torch.Tensor | int | float | complex | str | torch.dtype | None):
         return None
-    return {f".{name}": slot.tensor for name, slot in State({"": value}).slots.items()}  # Such as a cache.
+    return {f".{name}": slot.tensor for name, slot in Holdings({"": value}).slots.items()}  # Such as a cache.
 
 
 def leaves_of(value: Any, path: str = RESULT) -> Iterator[tuple[str, Any]]:
@@ -73,7 +73,7 @@ def compact(x: Any, like: Any = None) -> Any:
     return x[tuple(slice(None if step else 1) for step in steps)]
 
 
-def sharing_of(results: Mapping[str, Any], inputs: Mapping[str, Any], state: State) -> list[str]:
+def sharing_of(results: Mapping[str, Any], inputs: Mapping[str, Any], state: Holdings) -> list[str]:
     """Which results overlap an input, a tensor that the callable keeps, or another result."""
     found, paths = [], sorted(results)
     kept = {

@@ -39,7 +39,7 @@ def _joined(path: str, key: object) -> str:
     return f"{path}.{key}" if path else str(key)
 
 
-class State:
+class Holdings:
     """The tensors that can be reached from some objects, by their paths.
 
     A path starts inside a module, and not at the variable that holds it. So a module and a function that uses it

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fusionverify.ir.backend import LITERAL, NATIVE, Arithmetic, Backend, BackendFailure, Results
-from fusionverify.ir.dtypes import Array, numpy_type, widest
+from fusionverify.ir.backend import LITERAL, NATIVE, Arithmetic, Backend, BackendFailure, Results, disturbance
+from fusionverify.ir.dtypes import FLOATS, Array, is_narrow, numpy_type, type_name, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
+from fusionverify.judge.native.allowance import scale_of
 from fusionverify.judge.native.machines import MachineBackend, evaluator_of
 from fusionverify.judge.pair import TRAP, Pair
 from fusionverify.judge.verdict import Difference, Verdict
@@ -182,6 +183,21 @@ def gap_between(old: Array, new: Array) -> Array:
     return np.asarray(
         np.where(np.isfinite(widest(old)), np.nan_to_num(distance(old, new), nan=np.inf, posinf=np.inf), 0)
     )
+
+
+def agree(old: Array, new: Array, roundings: int = 8) -> bool:
+    """But for the last bits, which any two ways to compute it may round differently. A narrow type has few to spare."""
+    if old.tobytes() == new.tobytes():
+        return True
+    dtype, values = type_name(old.dtype), widest(old)
+    if dtype not in FLOATS:
+        return False
+    if is_narrow(dtype):
+        return bool(
+            (np.abs(values - widest(new)) <= disturbance(dtype) * roundings / 16 * np.abs(values)).all()
+        )
+    size = np.maximum(np.abs(values), scale_of(old))
+    return bool((np.abs(values - widest(new)) <= roundings * FLOATS[dtype].unit * size).all())
 
 
 def are_finite(outputs: Iterable[Array]) -> bool:
