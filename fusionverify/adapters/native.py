@@ -1,5 +1,6 @@
 """Native runs in a child process, since a wrong program can corrupt the heap."""
 
+import copy
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -47,20 +48,31 @@ class _Server:
 
 class NativeRunner:
     def __init__(self) -> None:
-        self._worker = Worker(_Server())
+        self._server = _Server()
+        self._worker = Worker(self._server)
+        self._is_inline = False
         self._loaded: dict[Side, Build] = {}
 
     def close(self) -> None:
         self._worker.close()
         self._loaded.clear()
 
+    def _ask(self, requests: Sequence[Request], deadline: float) -> list[Results]:
+        """In this process, if a child of it could not run the backend. A run may write to the arrays that it gets."""
+        if not (self._is_inline or self._worker.pid):
+            forms = (payload[0] for _, payload in requests if isinstance(payload, tuple))
+            self._is_inline = not all(runtime(form).survives_fork() for form in forms)
+        if self._is_inline:
+            return self._server(copy.deepcopy(requests))
+        return self._worker(requests, min(deadline - time.monotonic(), _LONGEST_RUN))
+
     def run(self, side: Side, subject: Subject, feed: Feed, deadline: float) -> Results:
         try:
             if self._loaded.get(side) != (key := _build(subject)):
                 self._loaded.pop(side, None)
-                self._worker([(side, key)], _left(deadline))
+                self._ask([(side, key)], deadline)
                 self._loaded[side] = key
-            return self._worker([(side, feed)], _left(deadline))[0]
+            return self._ask([(side, feed)], deadline)[0]
         except WorkerDied as death:
             was_loaded = side in self._loaded
             self._loaded.clear()
@@ -75,7 +87,7 @@ class NativeRunner:
         wanted, loaded, self._loaded = dict(zip(SIDES, map(_build, subjects), strict=True)), self._loaded, {}
         builds = [(side, key) for side, key in wanted.items() if loaded.get(side) != key]
         try:
-            results = self._worker([*builds, *feeds], _left(deadline))
+            results = self._ask([*builds, *feeds], deadline)
         except (BackendFailure, WorkerDied):
             return []
         self._loaded = wanted
@@ -130,7 +142,3 @@ class NativeBackend:
             feed.names, feed.wanted = [each.name for each in graph.inputs], wanted or graph.outputs
             feed.written = graph.written_positions
         return feed
-
-
-def _left(deadline: float) -> float:
-    return min(deadline - time.monotonic(), _LONGEST_RUN)

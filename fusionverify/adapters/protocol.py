@@ -173,6 +173,10 @@ class Runtime(ABC):
         """False where the evaluator is all the backend that there is."""
         return True
 
+    def survives_fork(self) -> bool:
+        """False once this process holds something of the backend that a forked child could not use."""
+        return True
+
 
 class PassRunner:
     """Calling a rewrite in the compiler's own way, here and in a repro."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -28,8 +29,8 @@ _OVERRUN = 0.5
 _USUAL = 8.0
 
 
-def isolated(work: Callable[[float], T], seconds: float, name: str) -> T | Outcome:
-    """`work` gets its deadline. `name` is that of *before*."""
+def isolated(work: Callable[[float], T], seconds: float, name: str, forks: bool = True) -> T | Outcome:
+    """`work` gets its deadline. `name` is that of *before*. Unless it `forks`, nothing but `work` watches the clock."""
 
     def run(_: None) -> T:
         try:
@@ -40,6 +41,8 @@ def isolated(work: Callable[[float], T], seconds: float, name: str) -> T | Outco
             raise too_deep(name) from None
 
     try:
+        if not forks:
+            return run(None)
         with Worker(run, guarded=True) as worker:
             return worker(None, seconds + _OVERRUN)
     except (WorkerTimedOut, OutOfTime) as late:
@@ -57,12 +60,15 @@ def check_pair(
     before: object, after: object, limits: Limits, keep: bool = False, briefly: bool = False
 ) -> Outcome:
     """With `keep`, the outcome of a failing pair holds both sides. With `briefly`, a proof is not run natively."""
-    for source in (before, after):
-        compiler(form_of(source))
+    tools = [compiler(form_of(source)) for source in (before, after)]
 
     def work(deadline: float) -> Outcome:
+        with closing(NativeRunner()) as native:
+            return compared(native, deadline)
+
+    def compared(native: NativeRunner, deadline: float) -> Outcome:
         (old_form, old), (new_form, new) = (read(source, is_live=True) for source in (before, after))
-        tool, native = translator(old_form), NativeRunner()
+        tool = translator(old_form)
         pairings = tool.pairings(old, new) if tool is translator(new_form) else iter([Pairing(old, new)])
 
         def judged(pairing: Pairing, end: float) -> Outcome:
@@ -84,7 +90,7 @@ def check_pair(
             return outcome
         return _with_variations(outcome, pairings, judged, min(time.monotonic() - started, _USUAL), deadline)
 
-    return isolated(work, limits.check, name_of(before))
+    return isolated(work, limits.check, name_of(before), all(each.survives_fork() for each in tools))
 
 
 def _with_variations(

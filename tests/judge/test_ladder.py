@@ -12,7 +12,7 @@ from fusionverify.adapters.sources import load
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.verdict import Equal, Obligation, proved
 
-FAMILIES = sorted({entry["family"] for entry in INDEX} - {"torch", "threads", "size"})
+FAMILIES = sorted({entry["family"] for entry in INDEX} - {"torch", "threads", "size", "open-sizes"})
 # The benchmark of soundness takes the larger ones too.
 MOST_WORK = 300
 

@@ -1,9 +1,14 @@
 """PyTorch in a process that it reached first, or last."""
 
+import os
 import subprocess
 import sys
 
+import torch
 from helpers import PLAIN
+
+import fusionverify as fv
+from fusionverify.adapters.torch.compiler import Torch
 
 THREADED = """
 import torch
@@ -41,3 +46,16 @@ def test_a_fork_does_not_wait_for_the_threads_of_its_parent(tmp_path):
 
 def test_pytorch_is_watched_when_the_test_imports_it(tmp_path):
     assert "1 passed" in run_pytest(tmp_path, LATE, "--fusionverify-watch")
+
+
+def test_a_process_that_cannot_fork_judges_gradients_itself(monkeypatch):
+    """As on a machine with a GPU, once a backward has run."""
+    monkeypatch.setattr(Torch, "survives_fork", lambda _: False)
+    parent, x = os.getpid(), torch.randn(4, 4, requires_grad=True)
+
+    def square(x):
+        assert os.getpid() == parent
+        return x * x
+
+    assert fv.check((square, x), (lambda x: x**2, x)).verdict == "proved"
+    assert "gradient of x" in fv.check((square, x), (lambda x: x * x.detach(), x)).detail

@@ -219,6 +219,14 @@ class Torch(Compiler):
             declare(made, [*given, *[Argument()] * len(placeholders(made))])
         return result
 
+    def survives_fork(self) -> bool:
+        """Neither CUDA does, nor the threads that the first backward starts wherever PyTorch sees a device."""
+        threads = []
+        for each in Path("/proc/self/task").glob("*/comm"):
+            with suppress(OSError):
+                threads.append(each.read_bytes())
+        return not (torch.cuda.is_initialized() or any(name.startswith(b"pt_autograd") for name in threads))
+
     def build(self, native: Native, entry: str = "main") -> Runner:
         def run(arrays: Sequence[Array]) -> list[Array]:
             feed = arrays if isinstance(arrays, Feed) else Feed(arrays)
