@@ -65,7 +65,7 @@ def test_the_options_are_those_of_the_reference():
     }
     actual = typer.main.get_command(app).commands.items()
     assert listed == {
-        name: {max(p.opts, key=len) for p in command.params if p.opts[0].startswith("-")}
+        name: {max(p.opts + p.secondary_opts, key=len) for p in command.params if p.opts[0].startswith("-")}
         for name, command in actual
     }
 

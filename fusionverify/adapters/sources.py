@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 from fusionverify.adapters.checkpoints import holds_weights, open_checkpoint
@@ -9,6 +10,7 @@ from fusionverify.adapters.loading import load_object
 from fusionverify.adapters.protocol import Native
 from fusionverify.adapters.registry import (
     adapter_of,
+    adapters,
     form_of_file,
     form_of_object,
     serializer,
@@ -50,13 +52,24 @@ def pair_in(folder: Path) -> tuple[Path, Path]:
     return found[0], found[1]
 
 
-def _resolved(source: object) -> object:
-    """The object that `file.py:name` names. TVMScript may lack its imports, so its adapter reads such a file."""
+def _names_an_object(source: object) -> bool:
+    """As `file.py:name` does. TVMScript may lack its imports, so its adapter reads such a file."""
     if not isinstance(source, str | os.PathLike):
-        return source
+        return False
     path, entry = split_entry(source)
-    is_python = entry and path.suffix == ".py" and path.is_file() and not _TVM_SCRIPT.search(read_text(path))
-    return load_object(os.fspath(source)) if is_python else source
+    return bool(entry) and path.suffix == ".py" and path.is_file() and not _TVM_SCRIPT.search(read_text(path))
+
+
+def _resolved(source: object) -> object:
+    return load_object(str(source)) if _names_an_object(source) else source
+
+
+def likely_forms(source: object) -> list[str]:
+    """Its form, if that shows without running a file of the user's. Otherwise those of the compilers in use."""
+    if not _names_an_object(source):
+        return [form_of(source)]
+    in_use = (each for each in adapters() if sys.modules.keys() & set(each.packages) and not each.failure())
+    return [next(iter(each.forms)) for each in in_use]
 
 
 def form_of(source: object) -> str:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.protocol import Pairing
 from fusionverify.adapters.registry import compiler, translator
-from fusionverify.adapters.sources import form_of, name_of, read, subject_of
+from fusionverify.adapters.sources import likely_forms, name_of, read, subject_of
 from fusionverify.ir.errors import Unsupported, UsageError
 from fusionverify.ir.limits import too_deep
 from fusionverify.ir.reasons import Reason
@@ -60,7 +60,7 @@ def check_pair(
     before: object, after: object, limits: Limits, keep: bool = False, briefly: bool = False
 ) -> Outcome:
     """With `keep`, the outcome of a failing pair holds both sides. With `briefly`, a proof is not run natively."""
-    tools = [compiler(form_of(source)) for source in (before, after)]
+    tools = [compiler(form) for source in (before, after) for form in likely_forms(source)]
 
     def work(deadline: float) -> Outcome:
         with closing(NativeRunner()) as native:

@@ -53,10 +53,10 @@ def test_accept_writes_through_a_link(cli):
 
 @pytest.mark.parametrize("error", [OSError(5, "Input/output error"), KeyError("ours")])
 def test_an_error_of_the_system_or_of_ours_is_no_finding(cli, monkeypatch, error):
-    def fail(*args):
+    def fail(*args, **keywords):
         raise error
 
-    monkeypatch.setattr("fusionverify.trial.isolated.load", fail)
+    monkeypatch.setattr("fusionverify.trial.isolated.read", fail)
     result = cli("check", BIAS)
     assert (result.code, result.err.count("\n"), str(error) in result.err) == (2, 1, True)
 
