@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fusionverify.adapters.registry import suffixes, translator
 from fusionverify.adapters.sources import name_of, read, split_entry
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
-from fusionverify.ir.programs import Program
+from fusionverify.ir.steps import Case
 from fusionverify.ir.walk import fresh
 from fusionverify.strategies.edits import Neighbourhood
 from fusionverify.strategies.space import Space
@@ -22,10 +22,10 @@ _ATTRIBUTE, _MOST_EDITS = "fusionverify_examples", 3
 class Example(NamedTuple):
     name: str
     form: str
-    program: Program
+    program: Case
 
 
-def around(program: Program, form: str, name: str = "") -> Neighbourhood:
+def around(program: Case, form: str, name: str = "") -> Neighbourhood:
     return Neighbourhood(Space(lambda traits: program, (), ()), form, name)
 
 

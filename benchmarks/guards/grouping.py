@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,12 +16,13 @@ from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.subject import capture
 from fusionverify.findings.bugs import grouped
 from fusionverify.findings.finding import Finding
-from fusionverify.findings.guards import Neighbour, missing_guards
+from fusionverify.findings.guards.inference import Neighbour, missing_guards
 from fusionverify.ir.errors import one_line
 from fusionverify.ir.programs import Program
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.verdict import Verdict
+from fusionverify.strategies.edits.gate import accepted
 from fusionverify.strategies.nearby import around, example_of
 from fusionverify.trial.comparison import Comparison
 
@@ -56,6 +58,14 @@ def _verdicts(one: Pass, program: Program) -> dict[str, Verdict]:
     return found
 
 
+def _neighbour(one: Pass, guard: str, case: Any) -> Neighbour:
+    with suppress(Exception):  # The complete pass may raise too.
+        if (program := accepted(one.form, case)) is not None:
+            verdict = _verdicts(one, program)[guard]
+            return Neighbour(case, "wrong" if verdict.failed else verdict.verdict)
+    return Neighbour(case, "unknown")
+
+
 def findings(name: str) -> Iterator[tuple[str, Finding]]:
     """For each removed guard, one finding for each single edit on which the pass is then wrong."""
     one = PASSES[name]
@@ -81,7 +91,12 @@ def findings(name: str) -> Iterator[tuple[str, Finding]]:
                         cause=(edit.name,),
                         variants={edit.name: str(variant)},
                         form=one.form,
-                        guards=missing_guards(program, [[Neighbour(example, "proved"), *neighbours]]),
+                        guards=missing_guards(
+                            program,
+                            [[Neighbour(example, "proved"), *neighbours]],
+                            compiler(one.form),
+                            partial(_neighbour, one, guard),
+                        ),
                     ),
                 )
 

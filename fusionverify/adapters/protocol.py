@@ -14,9 +14,9 @@ from fusionverify.adapters.target import Target
 from fusionverify.ir.backend import NATIVE, Arithmetic, Shaken
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import UsageError, one_line
-from fusionverify.ir.graph import Graph
+from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.interface import Interface, Objection
-from fusionverify.ir.ops.schema import Schema
+from fusionverify.ir.ops.schema import Schema, lookup
 from fusionverify.ir.programs import Program
 from fusionverify.ir.steps import Step
 from fusionverify.ir.storage import read_bytes
@@ -197,10 +197,29 @@ class PassRunner:
         return None
 
 
+class Names(NamedTuple):
+    """What a compiler calls a node's operator, its operands, and those of its attributes that we call otherwise."""
+
+    operator: str
+    operands: Sequence[str] = ()
+    attributes: Mapping[str, str] = {}
+
+    def operand(self, position: int) -> str:
+        return self.operands[position] if position < len(self.operands) else f"input {position}"
+
+
 class Dialect:
-    """What edits need to know of the compiler's own operators, whose prefixes are `dialects`."""
+    """What edits and reports need to know of the compiler's own operators, whose prefixes are `dialects`."""
 
     dialects: tuple[str, ...] = ()
+
+    def as_written(self, graph: Graph) -> Graph:
+        """With one node for each that `emit` writes."""
+        return graph
+
+    def names(self, node: Node, graph: Graph) -> Names:
+        known = lookup(node.op)
+        return Names(node.op.partition("@")[0].rpartition(".")[2], known.operands if known else ())
 
     def schema(self, op: str, graph: Graph) -> Schema | None:
         """The compiler's own description of an operator, which lets edits vary one that has no model."""

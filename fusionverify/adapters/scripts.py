@@ -293,10 +293,13 @@ def framed(script: Script, title: str, reason: str | None) -> str:
     imports = sorted(
         {*script.imports, *[f"import {module}"] * bool(module)}, key=lambda line: (line[0] == "f", line)
     )
+    modules = [line.removeprefix("import ") for line in imports if line.startswith("import ")]
+    joined = wrapped(f"import {', '.join(modules)}", "import ", "(?<=,) ").replace(",\n", "\n")
+    imports = [*[joined] * bool(modules), *imports[len(modules) :]]
     may_start_onnxruntime = any("onnx" in line for line in imports)
     quiet = 'os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")\n' * may_start_onnxruntime
     return (
-        f'"""{summary}\n\nExits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""\n'
+        f'"""{summary}\nExits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""\n'
         f"import os, sys\n{quiet}{_GUARDS.get(reason or '', '')}"
         "sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))\n"
         + "\n".join(imports)

@@ -17,6 +17,8 @@ class Target:
     `passes` lists the passes that `rewrite(program, without=names)` can switch off, in the order they run.
     `examples` is the `module:name` of a function that gives plain programs by name, to be edited.
     `end_to_end` names the entry point through which users reach the rewrite. Each finding is tried there too.
+    `steps` is the `module:name` of a function that lists the steps which `rewrite` could take on a user's program.
+    With `is_opt_in`, the compiler runs the rewrite only when an option asks for it.
     """
 
     name: str
@@ -32,6 +34,8 @@ class Target:
     passes: Callable[[], Sequence[str]] | None = None
     examples: str = ""
     end_to_end: str = ""
+    is_opt_in: bool = False
+    steps: str = ""
 
     @property
     def is_analyzer(self) -> bool:

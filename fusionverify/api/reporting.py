@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fusionverify.adapters.target import Target
+from fusionverify.findings.baseline import Baseline
 from fusionverify.findings.bugs import grouped
 from fusionverify.findings.finding import Finding, evidence, folder_name
 from fusionverify.findings.folders import finding_folders, read_finding
@@ -142,12 +143,20 @@ def gather(roots: Sequence[Path], apart_from: Path | None = None) -> tuple[Run, 
     return run, errors
 
 
-def write_index(run: Run, out: Path) -> None:
+def write_index(run: Run, out: Path, baseline: Baseline) -> None:
     """The folder that shows each bug best, and a table of them."""
     from fusionverify.report.summary import render_index
 
     check_destination(out / "README.md")
-    copy_findings(run, out, {bug.findings[0] for bug in run.bugs})
+    firsts = {bug.findings[0] for bug in run.bugs}
+    for target in run.targets:
+        for position, entry in enumerate(target.findings):
+            whole = (
+                baseline.bug_of(read_finding(Path(entry.path))) if entry.id in firsts and entry.path else None
+            )
+            links = (each.link for each in (baseline.known.get(entry.id), whole, entry) if each and each.link)
+            target.findings[position] = replace(entry, link=next(links, ""))
+    copy_findings(run, out, firsts)
     write_file(out / "README.md", render_index(run))
 
 

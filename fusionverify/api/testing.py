@@ -168,7 +168,8 @@ def _show(run: Run, bug: Bug, findings: dict[str, Finding]) -> str:
     finding, status = findings[entry.id], run.status_of(bug)
     title = bug.title.replace(bug.target, "the rewrite", 1)
     lines = [
-        as_line(f"{bug.harm}: {title}") + f" ({status})" * (status != "new"),
+        as_line(f"{bug.grade}: {title}") + f" ({status})" * (status != "new"),
+        *[as_line(f"  {bug.evidence}")] * bool(bug.evidence),
         show_finding(finding).partition("\n")[2],
         *(f"  output {as_line(show_tensor(result))}" for result in finding.results),
     ]

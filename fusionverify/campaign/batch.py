@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fusionverify.adapters.target import Target
 from fusionverify.campaign.source import Source
-from fusionverify.findings.bugs import error_of
 from fusionverify.findings.finding import Evidence, Finding
 from fusionverify.findings.run import Tally
+from fusionverify.findings.titles import error_of
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.verdict import Verdict
 from fusionverify.strategies.edits import is_edit

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from fusionverify.adapters.registry import runtime
@@ -10,13 +11,15 @@ from fusionverify.campaign.batch import Batch, BatchResult, Job, digest
 from fusionverify.campaign.firing import essence
 from fusionverify.campaign.novelty import kind_of_result
 from fusionverify.findings.finding import versions
+from fusionverify.findings.guards.inference import Neighbour
 from fusionverify.ir.errors import UsageError, located
 from fusionverify.ir.programs import Program
 from fusionverify.ir.reasons import Reason
+from fusionverify.ir.steps import Case, Scheduled
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.pair import BadBefore
 from fusionverify.judge.verdict import Verdict
-from fusionverify.trial.attempt import RewriteTrial
+from fusionverify.trial.attempt import RewriteTrial, Steps
 from fusionverify.trial.outcome import Outcome
 from fusionverify.trial.protocol import Attempt, Trial
 
@@ -72,6 +75,24 @@ class CaseRunner:
             return Outcome(attempt.confirm() if natively else attempt.verdict)
 
         return self.guarded(work, GRACE, hurried=True).verdict
+
+    def neighbour(self, case: Case, natively: bool) -> Neighbour:
+        """Of a schedule, what counts is the program that its last step gets."""
+        seen = case
+
+        def work(deadline: float) -> Outcome:
+            nonlocal seen
+            attempt = self.trial.decide(case, deadline)
+            verdict = attempt.confirm() if natively else attempt.verdict
+            if isinstance(case, Scheduled) and isinstance(attempt, Steps):
+                seen = attempt.last_call or case
+                verdict = verdict if attempt.last_call else Verdict("unknown")
+            return Outcome(verdict)
+
+        with suppress(OutOfTime):
+            verdict = self.guarded(work, GRACE, hurried=True).verdict
+            return Neighbour(seen, "wrong" if verdict.failed else verdict.verdict)
+        return Neighbour(seen, "unknown")
 
     def _is_run(self, attempt: Attempt, key: object) -> bool:
         """Whether a passing case also runs on the backend. Of each batch, one new kind of result does."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from fusionverify.adapters.registry import dialect, translator
 from fusionverify.campaign.batch import COSTLY, FailureMode, kind_of_failure
 from fusionverify.campaign.case_runner import GRACE, CaseResult, CaseRunner
 from fusionverify.campaign.known_causes import KnownCauses
@@ -16,13 +17,18 @@ from fusionverify.campaign.unstable import Instability, investigate
 from fusionverify.findings.blame import guilty_passes
 from fusionverify.findings.end_to_end import tried_end_to_end
 from fusionverify.findings.finding import BY_CHANCE, Finding, evidence
+from fusionverify.findings.guards.graph_facts import operators_of
+from fusionverify.findings.repros import with_repro_run
+from fusionverify.ir.graph import Graph
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.verdict import Verdict
 from fusionverify.linear.audit import AuditTrial
+from fusionverify.trial.attempt import RewriteTrial
 from fusionverify.trial.outcome import Outcome
 
 _REPEATS = 4
+_OF_MEMORY = (Reason.OUT_OF_BOUNDS, Reason.UNWRITTEN, Reason.REGIONS)
 _MEMORY_ONCE = (
     "the rewrite ran out of memory once, and not in a fresh process: earlier calls may have leaked it"
 )
@@ -75,10 +81,8 @@ class Confirmer:
         if outcome.verdict.failed and all(
             runner.fails_again(case, outcome, seen.natively) for _ in range(repeats)
         ):
-            if self._keep(shrunk._replace(case=case), outcome):
-                return seen.verdict
-            why_not = f"{runner.target.end_to_end} does not crash where the passes alone do"
-            return Verdict("unknown", Reason.NOT_CONFIRMED, why_not)
+            why_not = self._keep(shrunk._replace(case=case), outcome)
+            return Verdict("unknown", Reason.NOT_CONFIRMED, why_not) if why_not else seen.verdict
         if is_hang:  # A machine under load can make any call look like one.
             return Verdict("unknown", Reason.NOT_CONFIRMED, "a hang did not recur in a fresh process")
         original = runner.guarded(lambda deadline: attempt.explain(), GRACE)
@@ -94,8 +98,8 @@ class Confirmer:
             self._keep_unstable(seen.case, original, why)
         return original.verdict
 
-    def _keep(self, failing: FailingCase, outcome: Outcome) -> bool:
-        """False if the failure turns out not to reach the compiler's users."""
+    def _keep(self, failing: FailingCase, outcome: Outcome) -> str:
+        """Why the failure turns out not to reach the compiler's users, if it does not."""
         runner, target = self._runner, self._runner.target
         case, variants, category = failing
         passes: tuple[str, ...] = ()
@@ -104,16 +108,42 @@ class Confirmer:
             passes = guilty_passes(target, runner.trial, outcome, runner.deadline + GRACE)
         found = evidence(target, case, outcome, variants, category, passes)
         if outcome.verdict.reason not in COSTLY:
+            removes, adds = self._change(case, passes)
             judged = partial(
-                runner.verdict, natively=outcome.verdict.reason in (Reason.LOWERING, Reason.STABILITY)
+                runner.neighbour, natively=outcome.verdict.reason in (Reason.LOWERING, Reason.STABILITY)
             )
             near = Neighbours(self._source, target.form, judged, partial(runner.fires, passes))
-            found = found._replace(finding=replace(found.finding, guards=near.guards(case, variants)))
-        kept = tried_end_to_end(target, found, runner.deadline + GRACE)
-        if kept is not None:
-            runner.result.found.append(kept)
+            guards = near.guards(
+                case, variants, lambda each: removes if each is case else self._change(each, passes)[0]
+            )
+            found = found._replace(finding=replace(found.finding, guards=guards, removes=removes, adds=adds))
+        if (kept := tried_end_to_end(target, found, runner.deadline + GRACE)) is None:
+            why_not = f"{target.end_to_end} does not crash where the passes alone do"
+        else:
+            kept = with_repro_run(kept)
+            # A fault of memory need not show in any one run, and a run that has shown a fault is not unsaid.
+            is_sure = outcome.verdict.replayed or outcome.verdict.reason in _OF_MEMORY
+            is_kept = kept.finding.has_repro is not False or is_sure
+            why_not = "" if is_kept else f"its repro does not show it: {outcome.verdict.detail}"
+            runner.result.found += [kept] * is_kept
         self._known.add(tuple(variants), FailureMode(kind_of_failure(outcome.verdict), passes))
-        return kept is not None
+        return why_not
+
+    def _change(self, case: object, passes: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The operators that the guilty passes remove and add."""
+        runner, tool = self._runner, dialect(self._runner.target.form)
+        if isinstance(case, Graph) and isinstance(trial := runner.trial, RewriteTrial):
+            with suppress(OutOfTime):
+                new = trial.result(case, runner.deadline + GRACE)
+                old = (trial.result(case, runner.deadline + GRACE, passes) if passes else None) or case
+                if (
+                    isinstance(old, Graph)
+                    and isinstance(new, Graph)
+                    and not translator(runner.target.form).lifts_back
+                ):
+                    before, after = operators_of(old, tool), operators_of(new, tool)
+                    return tuple(before - after), tuple(after - before)
+        return (), ()
 
     def _keep_unstable(self, case: Any, outcome: Outcome, why: Instability) -> None:
         noted = outcome._replace(verdict=outcome.verdict.noting(why.note))

@@ -1,5 +1,6 @@
 """Cutting a large example down to the small parts on which the target fires."""
 
+import inspect
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -7,13 +8,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from fusionverify.adapters.loading import load_object
 from fusionverify.adapters.native import NativeRunner
 from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import rewrite_of, strategy_of
 from fusionverify.findings.shrinking import grown, part_of, reduced
-from fusionverify.ir.errors import Malformed, Unsupported
+from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program, outline, specialise, symbolic_sizes
+from fusionverify.ir.steps import Scheduled
+from fusionverify.strategies.edits import program_of
 from fusionverify.strategies.edits.gate import accepted
 from fusionverify.strategies.edits.repair import InapplicableEdit
 from fusionverify.strategies.nearby import Example, examples_of, near
@@ -57,13 +62,14 @@ def _parts(graph: Graph, after: Graph, form: str, fires: Callable[[Program], boo
 
 
 def _cut(example: Example, trial: RewriteTrial, deadline: float) -> list[Example]:
-    def fires(program: Program) -> bool:
-        return trial.result(program, deadline + trial.limits.rewrite) is not None
+    step = example.program.steps[-1] if isinstance(example.program, Scheduled) else None
 
-    whole = specialise(
-        example.program, {name: _OPEN_SIZE + k for k, name in enumerate(symbolic_sizes(example.program))}
-    )
-    if (after := trial.result(whole, deadline)) is None:
+    def fires(program: Program) -> bool:
+        return trial.result(program, deadline + trial.limits.rewrite, step=step) is not None
+
+    given = program_of(example.program)
+    whole = specialise(given, {name: _OPEN_SIZE + k for k, name in enumerate(symbolic_sizes(given))})
+    if (after := trial.result(whole, deadline, step=step)) is None:
         return [example]
     parts = (
         list(_parts(whole, after, trial.form, fires))
@@ -76,8 +82,32 @@ def _cut(example: Example, trial: RewriteTrial, deadline: float) -> list[Example
         small = reduced(part, trial.form, fires, deadline, keep_nodes=is_short)
         kinds = dict.fromkeys(re.sub(r".*\.|\W", "", node.op) for node in getattr(small, "nodes", ()))
         name = "-".join([example.name, *list(kinds)[:4]])
-        found[name] = Example(name, example.form, small)
+        found[name] = Example(
+            name, example.form, Scheduled(small, (step,)) if step and isinstance(small, Loops) else small
+        )
     return list(found.values())
+
+
+def with_steps(target: Target, example: Example, trial: RewriteTrial, deadline: float) -> list[Example]:
+    """The example with each step that the target takes on it. It stays as it is for a target that needs none."""
+    program = example.program
+    if not (target.steps and isinstance(program, Loops)):
+        return [example]
+    steps = load_object(target.steps)(program)
+    taken = [each for each in steps if trial.result(program, deadline, step=each) is not None][:_MOST_PARTS]
+    if not taken:
+        raise UsageError(
+            f"{target.name} declines the example {example.name} with each of its blocks and loops"
+        )
+    with suppress(TypeError):  # A target may have a step of its own, under which findings keep their ids.
+        inspect.signature(rewrite_of(target)).bind(program)
+        if len(taken) == 1 and isinstance(trial.result(program, deadline), Loops):
+            return [example]
+    names = ("-".join([example.name, *re.findall(r"\w+", repr(each.args))]) for each in taken)
+    return [
+        Example(name, example.form, Scheduled(program, (each,)))
+        for name, each in zip(names, taken, strict=True)
+    ]
 
 
 def with_small_examples(target: Target, limits: Limits) -> Target:
@@ -93,8 +123,9 @@ def with_small_examples(target: Target, limits: Limits) -> Target:
     try:
         small = [
             part
-            for each in examples
-            for part in (_cut(each, trial, deadline) if _is_large(each.program) else [each])
+            for given in examples
+            for each in with_steps(target, given, trial, deadline)
+            for part in (_cut(each, trial, deadline) if _is_large(program_of(each.program)) else [each])
         ]
     finally:
         trial.restart()

@@ -1,18 +1,22 @@
 """The programs next to a finding's, whose verdicts show which guard is missing."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from fusionverify.adapters.protocol import Dialect
+from fusionverify.adapters.registry import dialect
 from fusionverify.campaign.source import Source
-from fusionverify.findings.aspects import aspects
-from fusionverify.findings.guards import Guard, Neighbour, missing_guards, operators_of
+from fusionverify.findings.guards.graph_facts import as_written, operators_of
+from fusionverify.findings.guards.guard import Guard
+from fusionverify.findings.guards.inference import Neighbour, facts_of, missing_guards
 from fusionverify.ir.graph import Graph
-from fusionverify.ir.steps import Case
+from fusionverify.ir.steps import Case, Scheduled
 from fusionverify.judge.effort import OutOfTime
-from fusionverify.judge.verdict import Verdict
-from fusionverify.strategies.edits import is_edit
+from fusionverify.strategies.edits import is_edit, program_of
+from fusionverify.strategies.edits.gate import accepted
 from fusionverify.strategies.edits.graphs import labels
 from fusionverify.strategies.nearby import around
 from fusionverify.strategies.space import Recipe, Space, Trait
@@ -31,15 +35,17 @@ def _recipe(space: Space, variants: Mapping[str, Any]) -> Recipe:
     return tuple(found)
 
 
-def _nearest(space: Space, case: Graph, rest: Recipe, trait: Trait) -> list[Recipe]:
+def _nearest(space: Space, case: Graph, rest: Recipe, trait: Trait, tool: Dialect) -> list[Recipe]:
     """Those with another trait in the place of this one that have the same operators, the most alike first."""
     others = (
         each for each in space.traits if each.category == trait.category and each.name not in dict(rest)
     )
-    own, found = set(aspects(case)), []
+    own, found = set(facts_of(case, tool)), []
     for recipe in ((*rest, (each.name, v)) for each in others if each is not trait for v in each.variants):
-        if isinstance(built := space.build(recipe), Graph) and operators_of(built) == operators_of(case):
-            found.append((len(own ^ set(aspects(built))), recipe))
+        if isinstance(built := space.build(recipe), Graph) and operators_of(built, tool) == operators_of(
+            case, tool
+        ):
+            found.append((len(own ^ set(facts_of(built, tool))), recipe))
     return [recipe for _, recipe in sorted(found, key=lambda entry: entry[0])[:_MOST_VARIANTS]]
 
 
@@ -47,23 +53,30 @@ class Neighbours:
     """`fires` says whether the guilty pass changes a program."""
 
     def __init__(
-        self, source: Source, form: str, judged: Callable[[Case], Verdict], fires: Callable[[Graph], bool]
+        self, source: Source, form: str, judged: Callable[[Case], Neighbour], fires: Callable[[Graph], bool]
     ) -> None:
         self._source, self._form, self._judged, self._fires = source, form, judged, fires
+        self._tool = dialect(form)
+
+    def _operators(self, case: Case) -> Counter[str]:
+        return operators_of(case, self._tool) if isinstance(case, Graph) else Counter()
 
     def _tried(self, case: Case, built: object) -> Iterator[Neighbour]:
         if isinstance(built, Case) and built != case:
-            verdict = Verdict("unknown")
-            with suppress(OutOfTime):
-                verdict = self._judged(built)
-            yield Neighbour(built, "wrong" if verdict.failed else verdict.verdict)
+            yield self._judged(built)
+
+    def _if_valid(self, case: Case) -> Neighbour:
+        valid = accepted(self._form, program_of(case))
+        return Neighbour(case, "unknown") if valid is None else self._judged(valid)
 
     def _does_fire(self, case: Case) -> bool:
         with suppress(OutOfTime):
             return isinstance(case, Graph) and self._fires(case)
         return False
 
-    def guards(self, case: object, variants: Mapping[str, Any]) -> tuple[Guard, ...]:
+    def guards(
+        self, case: object, variants: Mapping[str, Any], touched: Callable[[Case], Collection[str]]
+    ) -> tuple[Guard, ...]:
         """Each part of the cause is dropped in turn, and tried in its other variants."""
         source = self._source
         if not isinstance(case, Case) or not variants or not (source.space or source.near):
@@ -75,39 +88,37 @@ class Neighbours:
             is_example = not any(is_edit(name) for name, _ in near)
             return self._tried(case, example.base.build(()) if example and is_example else space.build(near))
 
-        respects, stated = [], list[Guard]()
+        respects: list[list[Neighbour]] = []
         for trait in (each for each in space.traits if each.name in variants):
             rest = tuple(each for each in recipe if each[0] != trait.name)
             others = (tuple((dict(rest) | {trait.name: v}).items()) for v in trait.variants[:_MOST_VARIANTS])
             plain = [*tried(rest)] or [*tried(())]
             # A generator's trait may bring a whole pattern, whose right form is then not the program without it.
-            brought = operators_of(case) - operators_of(plain[0].case) if plain else None
+            brought = self._operators(case) - self._operators(plain[0].case) if plain else None
             if brought and isinstance(case, Graph) and not is_edit(trait.name):
-                twins = (each for near in _nearest(space, case, rest, trait) for each in tried(near))
-                right = (e for e in twins if e.verdict in ("proved", "tested") and self._does_fire(e.case))
-                plain = [*itertools.islice(right, 1)] or self._mended(
-                    case, {name.lower() for name in brought}
+                twins = (
+                    each for near in _nearest(space, case, rest, trait, self._tool) for each in tried(near)
                 )
-            if brought and trait.category == "attributes" and is_edit(trait.name):
-                # With this attribute the node is read as another operator, so there is nothing to compare.
-                site, _, name = trait.name.rpartition(".")[2].partition(":")
-                subject = f"`{name}` of {site.partition('#')[0].replace('all', 'each node')}"
-                stated.append(Guard("attribute", subject, (), (str(variants[trait.name]),)))
-            elif plain:
+                right = (e for e in twins if e.is_right and self._does_fire(e.case))
+                if not (plain := [*itertools.islice(right, 1)]):
+                    respects += filter(None, [self._mended(case, set(brought))])
+            if plain:
                 alike = (each for near in others for each in tried(near))
-                respects.append(
-                    [*plain, *(e for e in alike if not brought or operators_of(e.case) == operators_of(case))]
-                )
-        return (*stated, *missing_guards(case, respects))
+                is_whole = not brought or trait.name.endswith(":operator")
+                own = self._operators(case)
+                respects.append([*plain, *(e for e in alike if is_whole or self._operators(e.case) == own)])
+        failing = self._judged(case).case if isinstance(case, Scheduled) else case
+        # A pass that crashes shows what it works on only on a neighbour.
+        cases = (respect[0].case for respect in respects if respect[0].is_right)
+        operators = touched(case) or touched(next(cases, case))
+        return missing_guards(failing, respects, self._tool, self._if_valid, operators)
 
     def _mended(self, case: Graph, operators: set[str]) -> list[Neighbour]:
-        """The first edit of one of these operators under which the pass fires and is right."""
+        """The first edit of one of these operators under which the pass fires and is right, and its other variants."""
         near, tries = around(case, self._form), itertools.count()
-        sites = {
-            label
-            for label in labels(case).values()
-            if label.partition("#")[0].replace("_", "").lower() in operators
-        }
+        written = as_written(case, self._tool)
+        wanted = {n.output for n in written.nodes if self._tool.names(n, written).operator in operators}
+        sites = {label for output, label in labels(case).items() if output in wanted}
 
         def is_wanted(trait: Trait) -> bool:
             site, _, what = trait.name.partition(":")
@@ -126,8 +137,14 @@ class Neighbours:
             if is_trivial or not isinstance(built := near.space.build(((name, variant),)), Graph):
                 continue
             for found in self._tried(case, built):
-                if found.verdict in ("proved", "tested") and self._does_fire(built):
-                    return [found]
+                if found.is_right and self._does_fire(built):
+                    rest = (
+                        each
+                        for edit, k, each in edits
+                        if edit == name and each != variant and k < _MOST_VARIANTS
+                    )
+                    alike = (near.space.build(((name, each),)) for each in rest)
+                    return [found, *(each for other in alike for each in self._tried(case, other))]
             if next(tries) > _MOST_MENDS:
                 break
         return []

@@ -18,16 +18,20 @@ def report(
     bugs: Annotated[
         bool, Option("--bugs", help="Keep only one folder for each bug, and write README.md as their index.")
     ] = False,
+    baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="With --bugs, take each bug's link from this baseline.")
+    ] = None,
     json: Json = False,
 ) -> int:
     """Merge runs or shards into one report, without duplicates. Exits 0 whatever they found."""
     from fusionverify.api.reporting import copy_findings, gather, write_index, write_reports
+    from fusionverify.findings.baseline import Baseline
     from fusionverify.report.folder import claimed
 
     with claimed(out):
         run, errors = gather(folders, apart_from=None if out.resolve() in map(Path.resolve, folders) else out)
         if bugs:
-            write_index(run, out)
+            write_index(run, out, Baseline(baseline))
         else:
             copy_findings(run, out)
             write_reports(run, out)
@@ -52,8 +56,8 @@ def accept(
 ) -> int:
     """Take new and changed findings into a baseline."""
     from fusionverify.api.reporting import gather
-    from fusionverify.findings.baseline import Baseline, KnownBug, updated
-    from fusionverify.findings.bugs import grouped, guard_names
+    from fusionverify.findings.baseline import Baseline, entries_for, updated
+    from fusionverify.findings.bugs import grouped
     from fusionverify.findings.folders import read_finding
     from fusionverify.findings.text import as_line
     from fusionverify.ir.files import write_file
@@ -68,12 +72,12 @@ def accept(
         finding for finding in findings if finding.id not in known or not known[finding.id].matches(finding)
     ]
     fixed = {entry.id for entry in entries if prune and entry.status == "fixed"}
-    whole = dict.fromkeys(
-        KnownBug(finding.target, bug.guard, "".join(finding.passes[-1:]), note or bug.title, link)
+    whole = [
+        entry
         for bug in (grouped(findings) if bugs else ())
-        for finding in findings
-        if finding.id in bug.findings and bug.guard in guard_names(finding) and not old.bug_of(finding)
-    )
+        for entry in entries_for(bug, findings, note, link)
+        if any(entry.excuses(each) and not old.bug_of(each) for each in findings)
+    ]
     write_file(baseline, updated(baseline, accepted, fixed, note, link, whole))
     say(
         as_line(

@@ -1,16 +1,20 @@
 """The file of known findings. People edit it by hand, so their comments and layout are kept."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from fusionverify.findings.bugs import guard_names
+from fusionverify.findings.bugs import Bug
 from fusionverify.findings.finding import Finding
+from fusionverify.findings.guards.guard import Guard, stops
+from fusionverify.findings.guards.migration import is_meant
 from fusionverify.findings.signature import same_signature
+from fusionverify.findings.titles import HARMS, crash_of, harm_of
 from fusionverify.ir import storage
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.steps import Case
@@ -40,13 +44,49 @@ class Known(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class KnownBug(Struct, frozen=True, forbid_unknown_fields=True, rename={"guilty": "pass"}):
-    """Excuses every finding of a target, or of one pass of it, that this guard explains."""
+    """Excuses every finding of a target, or of one pass of it, that this guard would stop.
+
+    `checks` are the guard as data, and `errors` the crashes that belong to it. Without either, `guard` says it in words.
+    A finding that does more `harm` is not excused.
+    """
 
     target: str
     guard: str
     guilty: str = ""
     note: str = ""
     link: str = ""
+    harm: str = HARMS[0]
+    checks: tuple[Guard, ...] = ()
+    errors: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.harm not in HARMS:
+            raise ValueError(f"`harm` must be one of {', '.join(HARMS)}")
+
+    def excuses(self, finding: Finding) -> bool:
+        if self.target != finding.target or self.guilty not in ("", *finding.passes):
+            return False
+        if not (self.checks or self.errors):
+            crash = crash_of(finding)
+            return crash == self.guard if crash else any(is_meant(self.guard, g) for g in finding.guards)
+        is_stopped = any(stops(known, found) for known in self.checks for found in finding.guards)
+        is_worse = HARMS.index(_harm_if_undocumented(finding)) < HARMS.index(self.harm)
+        return crash_of(finding) in self.errors or (is_stopped and not is_worse)
+
+
+def entries_for(bug: Bug, findings: Iterable[Finding], note: str, link: str) -> Iterator[KnownBug]:
+    """One for each target and pass in which the bug shows."""
+    members = [each for each in findings if each.id in bug.findings]
+    checks = tuple(Guard(each.property, each.node, each.part, each.right) for each in bug.checks)
+    errors = tuple(dict.fromkeys(filter(None, map(crash_of, members))))
+    harm = min(map(_harm_if_undocumented, members), key=HARMS.index)
+    for target, guilty in dict.fromkeys((each.target, "".join(each.passes[-1:])) for each in members):
+        if checks or errors:
+            yield KnownBug(target, bug.guard, guilty, note or bug.title, link, harm, checks, errors)
+
+
+def _harm_if_undocumented(finding: Finding) -> str:
+    return harm_of(replace(finding, documented=None, has_repro=None))
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -74,10 +114,7 @@ class Baseline:
             self._bugs.append(_convert(table, KnownBug, f"{path}: bug {number}"))
 
     def bug_of(self, finding: Finding) -> KnownBug | None:
-        own = (
-            bug for bug in self._bugs if bug.target == finding.target and bug.guilty in ("", *finding.passes)
-        )
-        return next((bug for bug in own if bug.guard in guard_names(finding)), None)
+        return next((bug for bug in self._bugs if bug.excuses(finding)), None)
 
     def _add(self, entry: Known, place: str) -> None:
         target, _, cause = entry.id.rpartition("/")
@@ -135,7 +172,12 @@ def updated(
     for bug in bugs:
         document.setdefault("bug", tomlkit.aot())
         whole: Any = document["bug"]
-        whole.append(msgspec.to_builtins(bug))
+        fields = msgspec.to_builtins(bug)
+        checks = tomlkit.array().multiline(len(bug.checks) > 1)
+        for each in fields.pop("checks"):
+            checks.append(inline := tomlkit.inline_table())
+            inline.update(each)
+        whole.append({k: v for k, v in (fields | {"checks": checks}).items() if v or isinstance(v, str)})
         whole[-1].trivia.indent = "\n"
     encoding = json.detect_encoding(old)
     ending = "\r\n" if "\r\n" in old.decode(encoding) else "\n"

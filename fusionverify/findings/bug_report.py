@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.registry import adapter_of
 from fusionverify.adapters.scripts import ARRAYS, Script
-from fusionverify.findings.bugs import harm_of, title
 from fusionverify.findings.finding import Finding
 from fusionverify.findings.text import explanation, publishable, show_tensor
+from fusionverify.findings.titles import class_of, harm_of, heading, reach_of
 from fusionverify.ir.printing import show_element, show_number
 
 _WRONG = {
@@ -60,7 +60,7 @@ def _problem(finding: Finding) -> str:
         what = _WRONG.get(finding.reason or "", _WRONG["values"])
     if finding.passes:
         what += f" The failure goes away with {' and '.join(map(code, finding.passes))} switched off."
-    return f"**Class: {harm_of(finding)}.** {what}"
+    return f"**Class: {class_of(harm_of(finding), reach_of(finding))}.** {what}"
 
 
 def _facts(finding: Finding) -> str:
@@ -93,7 +93,10 @@ def _versions(finding: Finding, repro: str) -> str:
 def bug_report(finding: Finding, repro: str | None = None, script: Script | None = None) -> str:
     """Ready to paste into a bug tracker. `repro` is the text of the `script`."""
     language = adapter_of(finding.form).language
-    sections = [f"# {_heading(title(finding))}", _problem(finding), _facts(finding)]
+    title, evidence = heading(finding)
+    neighbours = [_heading(f"On programs that differ only in this, the rewrite is {evidence}.")]
+    shown = [_heading(f"It happens {evidence}.")] if evidence.startswith("when ") else neighbours
+    sections = [f"# {_heading(title)}", *shown * bool(evidence), _problem(finding), _facts(finding)]
     if finding.documented:
         sections.append(f"This is documented upstream: {_heading(finding.documented)}.")
     if repro and script:

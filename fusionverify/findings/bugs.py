@@ -1,23 +1,36 @@
-"""From findings to bugs: one for each pass and missing guard, or for each pass and error. It is an estimate."""
+"""From findings to bugs: findings are one bug if one guard, added to the pass, would stop them all."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
 from fusionverify.findings.finding import Finding
-from fusionverify.findings.guards import Guard
+from fusionverify.findings.guards.guard import Guard, kind_of, topic_of
+from fusionverify.findings.guards.wording import clause
+from fusionverify.findings.titles import (
+    HARMS,
+    REACHES,
+    class_of,
+    crash_of,
+    harm_of,
+    heading,
+    is_rewiring,
+    reach_of,
+)
 
-HARMS = ("wrong values", "does not load", "crash", "documented")
-"""From the worst. The last is what the compiler's manual describes, or what it refuses on purpose."""
 ESTIMATE = "Which findings are one bug is an estimate, from the pass and the guard that it lacks."
-_REWIRING = re.compile(r":((replaced|followed|preceded)-by|applied)")
-_DETAILS = re.compile(r"""'.*?'|".*?"|\(.*?\)|\[.*?\]|\S*[\d_]\S*""")
+_IGNORED_ATTRIBUTES = 3
+Topic: TypeAlias = tuple[str, ...]
 
 
 class Bug(Struct, frozen=True):
-    """The first of the `findings` shows it best. `passes` and `guard` are what a baseline accepts it by."""
+    """The first of the `findings` shows it best. `checks` are the guard as data, and `guard` is that in words.
+
+    `evidence` says on which neighbours the rewrite is right and wrong.
+    """
 
     title: str
     findings: tuple[str, ...]
@@ -25,127 +38,170 @@ class Bug(Struct, frozen=True):
     target: str = ""
     passes: tuple[str, ...] = ()
     guard: str = ""
+    evidence: str = ""
+    reach: str = ""
+    checks: tuple[Guard, ...] = ()
+
+    @property
+    def grade(self) -> str:
+        return class_of(self.harm, self.reach)
 
 
-def harm_of(finding: Finding) -> str:
-    if finding.documented or finding.verdict == "crashed":
-        return HARMS[3 if finding.documented else 2]
-    return HARMS[finding.reason in ("ill-formed", "does-not-load")]
+class _Group(NamedTuple):
+    topic: Topic
+    findings: list[Finding]
 
 
-def error_of(detail: str) -> str:
-    """An error's text without the names, numbers and types that differ from one program to the next."""
-    return " ".join(_DETAILS.sub("", detail.removeprefix("the rewrite ")).split())[:90]
+def _topics(finding: Finding) -> list[Topic]:
+    return list(dict.fromkeys(map(topic_of, finding.guards)))
 
 
-def _crash(finding: Finding) -> str:
-    """The line of source that an error quotes says more than its text."""
-    place = re.search(r"\w+\.(?:cc|h|cpp):\d+", finding.detail)
-    return f"raised an error at {place[0]}" if place else error_of(finding.detail)
+def _leading(finding: Finding) -> list[Topic]:
+    """For each part of the cause, those of the kind that explains it best."""
+    kinds = {each.respect: kind_of(each) for each in reversed(finding.guards)}
+    return list(dict.fromkeys(topic_of(g) for g in finding.guards if kind_of(g) == kinds[g.respect]))
 
 
-def guard_names(finding: Finding) -> list[str]:
-    """Under which it may be filed."""
-    return [_crash(finding)] if finding.verdict == "crashed" else [guard.name for guard in finding.guards]
-
-
-def culprit(finding: Finding) -> str:
-    if finding.passes:
-        return " and ".join(finding.passes[-2:])
-    family, _, name = finding.target.partition(".")
-    return name if family.isidentifier() and name.isidentifier() else finding.target
-
-
-def title(finding: Finding, guard: Guard | None = None) -> str:
-    who, guard = culprit(finding), guard or next(iter(finding.guards), None)
-    if finding.is_unstable:
-        return f"{who} gives results that depend on {'chance' if finding.tries > 1 else 'its earlier calls'}"
-    if finding.verdict == "crashed":
-        kind = re.match(r"the \w+ (raised \w+|died of \w+)", finding.detail)
-        what = {"hang": "hangs", "memory": "runs out of memory"}.get(finding.reason or "", "crashes")
-        what = kind[1].replace("raised", "raises").replace("died", "dies") if kind else what
-    elif guard:
-        return f"{who} fire{'s' * (len(finding.passes) < 2)}{', as documented,' * bool(finding.documented)} although {guard}"
-    else:
-        what = "gives a program that does not load" if harm_of(finding) == HARMS[1] else "changes the result"
-    what = re.sub(r"^(\w+?)(?:(?<=sh)e)?s\b", r"\1", what) if finding.passes[1:] else what
-    if guard:
-        return f"{who} {what} when {guard}"
-    where = " and ".join(
-        name.replace("-", " ").replace(":", " ") for name in finding.cause if "fails-" not in name
-    )
-    return f"{who} {what} " + (f"({where})" if where else "on the plain program")
-
-
-def _is_rewiring(finding: Finding) -> bool:
-    """Such an edit changes several things at once, so it says little of which one matters."""
-    edits = [name for name in finding.cause if ":" in name]
-    is_unclear = any(_REWIRING.search(name) and finding.variants.get(name) != "omitted" for name in edits)
-    return is_unclear or bool(edits and not finding.guards and finding.category not in ("checked", "watched"))
-
-
-def _subjects(findings: Iterable[Finding]) -> set[str]:
-    return {
-        guard.subject.removesuffix(" is also used elsewhere") for each in findings for guard in each.guards
-    }
-
-
-def _covered(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
-    """By the fewest guards that explain them all, as a greedy cover finds them."""
-    groups, left = dict[str, list[Finding]](), [each for each in findings if each.guards]
-    leading = {guard.name for each in left for guard in each.guards if guard.kind == each.guards[0].kind}
+def _covered(findings: Sequence[Finding]) -> list[_Group]:
+    """By the fewest guards that stop them all, as a greedy cover finds them."""
+    groups, left = list[_Group](), [each for each in findings if each.guards]
+    leading = {topic for each in left for topic in _leading(each)}
     while left:
-        counts = Counter(
-            name for each in left for name in dict.fromkeys(guard_names(each)) if name in leading
-        )
+        counts = Counter(topic for each in left for topic in _topics(each) if topic in leading)
         ((best, _),) = counts.most_common(1)
-        groups[best] = [each for each in left if best in guard_names(each)]
-        left = [each for each in left if best not in guard_names(each)]
+        groups.append(_Group(best, [each for each in left if best in _topics(each)]))
+        left = [each for each in left if best not in _topics(each)]
     return groups
 
 
-def _of_one_pass(findings: Sequence[Finding]) -> Iterator[tuple[str, list[Finding]]]:
-    crashes, wrong = (
-        [each for each in findings if (each.verdict == "crashed") == flag] for flag in (True, False)
-    )
-    groups, unexplained = _covered([each for each in wrong if not _is_rewiring(each)]), list[Finding]()
-    for each in filter(_is_rewiring, wrong):
-        # A node more or less may break any guard. Another operand most often breaks one about what is connected.
-        is_vague = not each.guards or not any(
-            re.search("(replaced|preceded)-by", name) for name in each.cause
-        )
-        near = (name for name, group in groups.items() if is_vague or _subjects([each]) & _subjects(group))
-        home = next((name for name in guard_names(each) if name in groups), None) or next(near, None)
-        (groups[home] if home else unexplained).append(each)
-    if unexplained:
-        groups[next(iter(_covered(unexplained)), "")] = unexplained
-    for error in dict.fromkeys(map(_crash, crashes)):
-        alike = [each for each in crashes if _crash(each) == error]
-        shared = (
-            name for name in groups if all(each.guards and each.guards[0].name == name for each in alike)
-        )
-        groups.setdefault(next(shared, error), []).extend(alike)
-    yield from groups.items()
-    yield from (("", [each]) for each in wrong if not each.guards and not _is_rewiring(each))
+def _is_vague(finding: Finding) -> bool:
+    """A node more or less may break any guard. Another operand most often breaks one about what is connected."""
+    given = {name.rpartition(":")[2]: finding.variants.get(name) for name in finding.cause}
+    is_rewired = any(given.get(edit) not in (None, "a constant") for edit in ("replaced-by", "preceded-by"))
+    return not (finding.guards and (is_rewired or given.get("twice-on") == "the same weights"))
 
 
-def _bug(name: str, findings: Sequence[Finding]) -> Bug:
+def _of_one_pass(findings: Sequence[Finding]) -> list[_Group]:
+    plain = [each for each in findings if not is_rewiring(each)]
+    groups = _covered(plain) + [_Group((), [each]) for each in plain if not each.guards]
+    topics = [{topic for each in group.findings for topic in _topics(each)} for group in groups]
+    rewired: dict[str, list[Finding]] = {}
+    for each in sorted(filter(is_rewiring, findings), key=_is_vague):
+        error, own = crash_of(each), _topics(each)
+        homes = [group.findings for group in groups if group.topic in own]
+        homes += (
+            group.findings for group, seen in zip(groups, topics, strict=True) if seen.intersection(own)
+        )
+        others = (*rewired.values(), *(group.findings for group in groups)) if _is_vague(each) else ()
+        homes += (members for members in others if error in map(crash_of, members))
+        (homes[0] if homes else rewired.setdefault(error, [])).append(each)
+    return groups + [_Group(next((g.topic for g in _covered(own)), ()), own) for own in rewired.values()]
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", re.sub(r"\d+d?|\(opt-in\)", " ", name))
+
+
+def _are_siblings(a: str, b: str) -> bool:
+    """Passes whose names differ in a number or in one word, as those do that one piece of code makes."""
+    one, other = _words(a), _words(b)
+    differing = sum(x != y for x, y in zip(one, other, strict=False))
+    return len(one) == len(other) and differing <= (len(one) > 1)
+
+
+def _property(group: _Group) -> str:
+    return next(g.property for each in group.findings for g in each.guards if topic_of(g) == group.topic)
+
+
+def _with_attributes_joined(groups: list[_Group]) -> list[_Group]:
+    """A pass that is wrong for three attributes of one node does not look at its attributes."""
+    nodes = [g.topic[1] if g.topic[:1] == ("value",) and _property(g) == "attribute" else "" for g in groups]
+    joined: dict[object, _Group] = {}
+    for at, (node, group) in enumerate(zip(nodes, groups, strict=True)):
+        key = node if node and nodes.count(node) >= _IGNORED_ATTRIBUTES else at
+        joined.setdefault(key, _Group(group.topic, [])).findings.extend(group.findings)
+    return list(joined.values())
+
+
+def _are_one(a: _Group, b: _Group) -> bool:
+    """Whether two groups show one fault: by one error, or by one guard that sibling passes lack."""
+    x, y = a.findings[0], b.findings[0]
+    is_own = _owner(x) == _owner(y)
+    errors = [{crash_of(each) for each in group.findings} for group in (a, b)]
+    if is_own and any(mine <= theirs and "" not in mine for mine, theirs in (errors, errors[::-1])):
+        return True
+    if is_own and a.topic[:1] == b.topic[:1] == ("shape",) and a.topic[1] == b.topic[1]:
+        return _property(a) == _property(b)  # One check of a node's shapes looks at all its operands.
+    if is_own or not (x.passes and y.passes and a.topic and b.topic) or _owner(x)[0] != _owner(y)[0]:
+        return False
+    if a.topic == b.topic == ("default",):  # A tool has one way to tell what is constant.
+        return x.target.partition("_")[0] == y.target.partition("_")[0]
+    is_same_check = (a.topic[0], *a.topic[2:]) == (b.topic[0], *b.topic[2:])
+    return is_same_check and x.target == y.target and _are_siblings(x.passes[-1], y.passes[-1])
+
+
+def _owner(finding: Finding) -> tuple[str, str]:
+    """Tools of one compiler may share a pass, and then its bugs."""
+    if finding.passes:
+        return finding.target.partition(".")[0], finding.passes[-1]
+    return finding.target.removesuffix("_opt_in"), ""
+
+
+def _joined(groups: Iterable[_Group]) -> Iterator[_Group]:
+    kept: list[list[_Group]] = []
+    for group in groups:
+        home = next((each for each in kept if any(_are_one(other, group) for other in each)), None)
+        home.append(group) if home else kept.append([group])
+    for each in kept:
+        yield _Group(each[0].topic, [finding for group in each for finding in group.findings])
+
+
+def _harmfulness(harm: str, reach: str) -> tuple[int, int]:
+    return HARMS.index(harm), REACHES.index(reach)
+
+
+def _bug(topic: Topic, findings: Sequence[Finding]) -> Bug:
+    def own(finding: Finding) -> Guard | None:
+        alike = [each for each in finding.guards if topic_of(each) == topic]
+        return next((each for each in alike if each.separates), next(iter(alike), None))
+
     def plainness(finding: Finding) -> tuple[object, ...]:
-        is_named = bool(finding.guards) and finding.guards[0].name == name
-        clarity = (not is_named, _is_rewiring(finding), not finding.end_to_end, finding.difference is None)
-        return HARMS.index(harm_of(finding)), *clarity, len(finding.cause), len(finding.before), finding.id
+        guard, (title, evidence) = own(finding), heading(finding, own(finding))
+        is_named = guard is not None and topic in _leading(finding) and " when " in title
+        clarity = (
+            not is_named,
+            is_rewiring(finding),
+            len(finding.cause),
+            not evidence,
+            not finding.end_to_end,
+        )
+        harm = _harmfulness(harm_of(finding), reach_of(finding))
+        return *harm, finding.is_opt_in, *clarity, finding.difference is None, len(finding.before), finding.id
 
     first, *others = sorted(findings, key=plainness)
-    guard = next((each for each in first.guards if each.name == name), None)
-    ids = (first.id, *sorted(each.id for each in others))
-    return Bug(title(first, guard), ids, harm_of(first), first.target, first.passes, name)
+    checks = dict[Topic, Guard]()
+    for guard in filter(None, (own(each) or next(iter(each.guards), None) for each in (first, *others))):
+        checks.setdefault(topic_of(guard), guard)
+    guilty = (name for each in others for name in each.passes[-1:])
+    title, evidence = heading(first, named := own(first))
+    return Bug(
+        title,
+        (first.id, *sorted(each.id for each in others)),
+        harm_of(first),
+        first.target,
+        (*dict.fromkeys(name for name in guilty if name not in first.passes), *first.passes),
+        clause(named) if named else crash_of(first),
+        evidence,
+        reach_of(first),
+        tuple(checks.values()),
+    )
 
 
 def grouped(findings: Iterable[Finding]) -> list[Bug]:
-    """The most harmful first. Tools of one compiler may share a pass, and then its bugs."""
+    """The most harmful first."""
     by_pass: dict[object, list[Finding]] = {}
     for each in sorted(findings, key=lambda finding: finding.id):
-        owner = (each.target.partition(".")[0], each.passes[-1]) if each.passes else each.target
-        by_pass.setdefault((owner, each.documented), []).append(each)
-    bugs = (_bug(name, group) for own in by_pass.values() for name, group in _of_one_pass(own))
-    return sorted(bugs, key=lambda bug: (HARMS.index(bug.harm), bug.target, -len(bug.findings), bug.findings))
+        by_pass.setdefault(_owner(each), []).append(each)
+    groups = (group for own in by_pass.values() for group in _with_attributes_joined(_of_one_pass(own)))
+    bugs = (_bug(*group) for group in _joined(groups))
+    return sorted(bugs, key=lambda b: (_harmfulness(b.harm, b.reach), b.target, -len(b.findings), b.findings))

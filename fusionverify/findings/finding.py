@@ -14,7 +14,7 @@ from msgspec import Struct
 from fusionverify.adapters.registry import adapters, translator
 from fusionverify.adapters.subject import LiftFailure, Subject
 from fusionverify.adapters.target import Target, location_of
-from fusionverify.findings.guards import Guard
+from fusionverify.findings.guards.guard import Guard
 from fusionverify.findings.signature import signature
 from fusionverify.ir.dtypes import Array, widest
 from fusionverify.ir.loops import Loops
@@ -24,6 +24,7 @@ from fusionverify.judge.verdict import Difference, Name
 from fusionverify.trial.outcome import Outcome
 
 _LARGEST_SHOWN, LARGEST_EMBEDDED = 4096, 2**20
+RECORD = "finding.json"
 BY_HISTORY, BY_CHANCE = "earlier-calls", "not-deterministic"
 
 
@@ -53,7 +54,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     `program` is None if it is large or could not be lifted. It is then in the folder's before.* alone.
     `earlier` are the programs that the rewrite must have been called on for it to fail.
     With `end_to_end`, it also shows through the entry point that the compiler's users call.
-    `guards` are the checks that the rewrite may lack, the likeliest first.
+    `guards` are the checks that the rewrite may lack, the likeliest first. It `removes` and `adds` these operators.
+    `has_repro` is false if the repro ran and did not show the fault.
     """
 
     id: str
@@ -82,6 +84,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     earlier: tuple[Case, ...] = ()
     end_to_end: bool = False
     guards: tuple[Guard, ...] = ()
+    removes: tuple[str, ...] = ()
+    adds: tuple[str, ...] = ()
+    is_opt_in: bool = False
+    has_repro: bool | None = None
 
     @property
     def is_unstable(self) -> bool:
@@ -94,12 +100,13 @@ class Finding(Struct, frozen=True, kw_only=True):
 
 
 class Evidence(NamedTuple):
-    """A finding with what else goes into its folder."""
+    """A finding with what else goes into its folder. `version` is that of its repro, once that has been run."""
 
     finding: Finding
     before: Subject | None
     after: Subject | None
     witness: dict[str, Array] | None
+    version: int | None = None
 
 
 def finding_id(target: str, cause: Sequence[str]) -> str:
@@ -172,5 +179,6 @@ def evidence(
         if isinstance(program, LiftFailure) or (before and len(before.frozen) > LARGEST_EMBEDDED)
         else program,
         versions=versions(),
+        is_opt_in=target.is_opt_in or any(name.endswith("(opt-in)") for name in passes),
     )
     return Evidence(finding, before, after, verdict.witness)

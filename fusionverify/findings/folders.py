@@ -10,16 +10,16 @@ from fusionverify.adapters.registry import adapter_of
 from fusionverify.adapters.scripts import framed
 from fusionverify.adapters.subject import file_of
 from fusionverify.findings.bug_report import bug_report
-from fusionverify.findings.bugs import title
-from fusionverify.findings.finding import Evidence, Finding, folder_name
+from fusionverify.findings.finding import RECORD, Evidence, Finding, folder_name
+from fusionverify.findings.guards.migration import migrated
 from fusionverify.findings.paths import without_paths
-from fusionverify.findings.repros import files_of, plainest, script_for
+from fusionverify.findings.repros import files_of, repro_of
+from fusionverify.findings.titles import heading
 from fusionverify.ir import storage
 from fusionverify.ir.errors import UsageError, located
 from fusionverify.ir.files import write_folder
 from fusionverify.ir.scratch import UNFINISHED
 
-RECORD = "finding.json"
 NOT_DRAWN = "a part of this finding could not be shown"
 _MOVED_FUNCTIONS: dict[str | None, str] = {
     "fusionverify.analysis:analyze": "fusionverify.linear.analyzer:analyze",
@@ -54,16 +54,15 @@ def _programs(found: Evidence) -> dict[str, str | bytes]:
 
 
 def _reports(found: Evidence) -> dict[str, str | bytes]:
-    finding, script = found.finding, script_for(found)
+    finding, script = found.finding, repro_of(found)
     if script is None:
         return {"report.md": bug_report(finding)}
-    script = plainest(script, {RECORD: storage.dumps(finding).encode()})
-    repro = without_paths(framed(script, title(finding), finding.reason))
+    repro = without_paths(framed(script, heading(finding)[0], finding.reason))
     return {"repro.py": repro, **files_of(script), "report.md": bug_report(finding, repro, script)}
 
 
 def read_finding(folder: Path) -> Finding:
-    stored: Finding = storage.read(folder / RECORD, Finding)
+    stored: Finding = storage.read(folder / RECORD, Finding, migrated)
     return replace(
         stored,
         rewrite=_MOVED_FUNCTIONS.get(stored.rewrite, stored.rewrite),

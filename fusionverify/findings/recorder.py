@@ -10,6 +10,7 @@ from fusionverify.findings.bugs import grouped
 from fusionverify.findings.corpus import Corpus
 from fusionverify.findings.finding import Evidence, Finding, folder_name, versions
 from fusionverify.findings.folders import read_finding, save_finding
+from fusionverify.findings.repros import with_repro_run
 from fusionverify.findings.run import CheckedPair, Entry, Run, TargetRun
 from fusionverify.judge.verdict import Verdict
 
@@ -34,6 +35,7 @@ class Recorder:
             self.keep(found)
 
     def keep(self, found: Evidence) -> None:
+        found = with_repro_run(found) if self.out or self.corpus else found
         if self.out:
             save_finding(self.out / "findings", found)
         self.findings[found.finding.id] = found.finding

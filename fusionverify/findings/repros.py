@@ -1,27 +1,30 @@
 """From a finding to the script that shows it."""
 
 from collections.abc import Mapping
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from fusionverify.adapters.arrays import npz
 from fusionverify.adapters.registry import pass_runner, serializer, translator
 from fusionverify.adapters.scripts import ARRAYS, Element, Failure, Script, tolerance
-from fusionverify.findings.bugs import error_of
-from fusionverify.findings.finding import Evidence
+from fusionverify.findings.finding import RECORD, Evidence
+from fusionverify.findings.titles import error_of
+from fusionverify.ir import storage
 from fusionverify.ir.errors import one_line
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.scratch import scratch_folder
 from fusionverify.ir.steps import Scheduled
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
 
-_LONGEST, _IDLE = 30.0, 5.0
+_LONGEST, _UNSHOWN, _CANNOT_RUN = 30.0, "", "?"
+_is_nested = False
 
 
 def script_for(found: Evidence) -> Script | None:
-    finding, before, after, witness = found
+    finding, before, after, witness, _ = found
     if before is None or not finding.rewrite:
         return None
     form, seen = finding.form, finding.difference
@@ -85,28 +88,56 @@ def run_here(script: Script) -> bool | str:
     return False
 
 
-@cache
-def _worker() -> Worker[Script, bool | str]:
-    return Worker(run_here, guarded=True, idle=_IDLE)
+def _run_alone(script: Script) -> bool | str:
+    """A repro may import a script of the user's that starts another search."""
+    global _is_nested
+    _is_nested = True
+    return run_here(script)
 
 
-def _symptom(script: Script, beside: Mapping[str, bytes]) -> str | None:
-    """None unless it fails as a repro should."""
+def _symptom(script: Script, beside: Mapping[str, bytes]) -> str:
+    """How it fails, in a process of its own in which the rewrite has never been called."""
     try:
-        shown = _worker()(script._replace(plainer=(), files={**script.files, **beside}), _LONGEST)
+        with Worker(_run_alone, guarded=True) as worker:
+            shown = worker(script._replace(plainer=(), files={**script.files, **beside}), _LONGEST)
     except WorkerTimedOut:
-        return None
+        return _CANNOT_RUN
     except WorkerDied:
         return "died"
     if isinstance(shown, str):
-        return error_of(shown) if shown.startswith("!") else None
-    return "assertion" if shown else None
+        return error_of(shown) or "error" if shown.startswith("!") else _CANNOT_RUN
+    return "assertion" if shown else _UNSHOWN
 
 
-def plainest(script: Script, beside: Mapping[str, bytes]) -> Script:
-    """The first of its plainer versions that fails in the same way, with these further files beside it."""
-    if not script.plainer:
-        return script
-    if (symptom := _symptom(script, beside)) is None:
-        return script.plainer[-1]
-    return next((each for each in script.plainer if _symptom(each, beside) == symptom), script)
+def _versions(script: Script) -> list[Script]:
+    return [*script.plainer, script]
+
+
+def with_repro_run(found: Evidence) -> Evidence:
+    """With the plainest version of its repro that fails as the fullest does, or with the fact that none fails.
+
+    A hang or a lack of memory takes a whole limit to show, and has recurred in a fresh process already.
+    """
+    finding, script = found.finding, None
+    if found.version is not None or finding.end_to_end or finding.reason in ("hang", "memory") or _is_nested:
+        return found
+    with suppress(Exception):  # Writing the folder meets the same error, and notes it.
+        script = script_for(found)
+    if script is None:
+        return found
+    beside = {RECORD: storage.dumps(finding).encode()}
+    symptom = _symptom(script, beside)
+    is_shown = symptom not in (_UNSHOWN, _CANNOT_RUN)
+    for at, each in enumerate(_versions(script)):
+        own = symptom if each is script else _symptom(each, beside)
+        if own == symptom if is_shown else own not in (_UNSHOWN, _CANNOT_RUN):
+            return found._replace(version=at, finding=replace(finding, has_repro=True))
+    if symptom == _CANNOT_RUN:
+        note = "its repro.py could not be run from here"
+        return found._replace(version=-1, finding=replace(finding, notes=(*finding.notes, note)))
+    return found._replace(version=-1, finding=replace(finding, has_repro=False))
+
+
+def repro_of(found: Evidence) -> Script | None:
+    script = None if found.finding.has_repro is False else script_for(found)
+    return script and _versions(script)[-1 if found.version is None else found.version]

@@ -3,9 +3,10 @@
 import json
 import math
 import tomllib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
@@ -14,6 +15,7 @@ from fusionverify.ir.limits import MAX_TEXT_BYTES, too_deep
 
 FORMAT = 1
 T = TypeVar("T")
+Migration: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def plain(value: object) -> Any:
@@ -64,14 +66,14 @@ def dumps(value: object, indent: int | None = 1) -> str:
     return json.dumps({"format": FORMAT, **plain(value)}, indent=indent) + "\n"
 
 
-def loads(text: str, kind: type[T] | Any, source: object) -> T:
+def loads(text: str, kind: type[T] | Any, source: object, migrated: Migration = dict) -> T:
     try:
         data = json.loads(text, object_hook=_restored)
         if not isinstance(data, dict) or "format" not in data:
             raise UsageError(f"{source}: not a fusionverify file: it has no `format` number")
         if (found := data.pop("format")) != FORMAT:
             raise UsageError(f"{source}: has format {found!r}, and this version reads format {FORMAT}")
-        result: T = msgspec.convert(data, kind, strict=False)
+        result: T = msgspec.convert(migrated(data), kind, strict=False)
     except json.JSONDecodeError as error:
         raise UsageError(f"{source}: not valid JSON at line {error.lineno}: {error.msg}") from None
     except RecursionError:
@@ -103,8 +105,8 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read(path: Path, kind: type[T] | Any) -> T:
-    return loads(read_text(path), kind, path)
+def read(path: Path, kind: type[T] | Any, migrated: Migration = dict) -> T:
+    return loads(read_text(path), kind, path, migrated)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -7,11 +7,19 @@ from functools import cached_property
 
 import numpy as np
 
-from fusionverify.ir.backend import Backend
+from fusionverify.ir.backend import Backend, BackendFailure
+from fusionverify.ir.dtypes import FLOATS, numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Loops
-from fusionverify.ir.programs import Program, check_program, matching_sizes, specialise, symbolic_sizes
+from fusionverify.ir.programs import (
+    Program,
+    check_program,
+    matching_sizes,
+    outline,
+    specialise,
+    symbolic_sizes,
+)
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort, OutOfTime
 from fusionverify.judge.ladder import Ladder
@@ -164,6 +172,8 @@ class Inquiry:
             verdict = found if isinstance(found, Verdict) else self._stepped(found, step)
             if self._open and verdict.reason in (Reason.NEVER_DEFINED, Reason.INSENSITIVE):
                 excuses.append(verdict)
+            elif self._open and verdict.verdict == "invalid" and (failure := self._failure_of_before(sizes)):
+                excuses.append(failure)
             elif verdict.failed or not self._open:
                 return verdict.noting(f"at {at}") if at else verdict
             else:
@@ -179,6 +189,27 @@ class Inquiry:
             raise next(each for each in excuses if isinstance(each, BadBefore))
         verdict = _over_all_sizes(results)
         return self._controlled(verdict, results) if verdict.passed else verdict
+
+    def _failure_of_before(self, sizes: Mapping[str, int]) -> Verdict | None:
+        """Why *before* cannot run at these sizes, as where it reads past the end of an axis."""
+        if self._backend is None or not isinstance(alone := specialise(self._before, sizes), Graph):
+            return None
+        why = ""
+        # An integer is as likely an index as a divisor.
+        for integer in (0, 1):
+            try:
+                ports = outline(alone).inputs
+                self._backend(
+                    "before",
+                    [np.full(p.shape, integer or p.dtype in FLOATS, numpy_type(p.dtype)) for p in ports],
+                )
+            except BackendFailure as failure:
+                why = str(failure) * (failure.stage == "run")
+            except (Malformed, Unsupported):
+                return None
+            else:
+                return None
+        return Verdict("unknown", Reason.NEVER_DEFINED, f"before does not run: {why}") if why else None
 
     def _controlled(self, verdict: Verdict, results: Mapping[str, Verdict]) -> Verdict:
         """With the control of the first size at which it holds. A quick search spares proofs at each size that work."""

@@ -15,6 +15,7 @@ from fusionverify.findings.finding import Finding
 from fusionverify.findings.paths import without_paths
 from fusionverify.findings.run import Entry, Run
 from fusionverify.findings.text import headline, publishable, show_cause
+from fusionverify.findings.titles import condition_of
 from fusionverify.ir.printing import show_element
 from fusionverify.report import answer, html_diff, html_figures, html_repros, html_tensors, html_traits
 from fusionverify.report.model import Report
@@ -37,10 +38,13 @@ class Card(NamedTuple):
     repro_number: int | None
 
     @property
-    def cause(self) -> str:
-        if self.finding and self.finding.cause:
-            return show_cause(self.finding)
-        return " + ".join(self.entry.cause) or self.entry.id.rpartition("/")[2]
+    def summary(self) -> str:
+        """What its program has that matters, or else what goes wrong."""
+        return (
+            condition_of(self.finding) or self.entry.detail
+            if self.finding
+            else self.entry.detail or self.entry.id
+        )
 
 
 def render_html(report: Report) -> str:
@@ -55,7 +59,7 @@ def render_html(report: Report) -> str:
             groups=_by_bug(report.run, cards),
             estimate=ESTIMATE,
             statuses=Counter(card.entry.status for card in cards),
-            causes=sorted({trait for card in cards for trait in card.entry.cause}),
+            classes=dict.fromkeys(bug.grade for bug in report.run.bugs),
             studies=lone_studies(report),
             survey=model_survey(report),
             repros=html_repros.pooled({key: without_paths(text) for key, text in report.repros.items()}),
@@ -132,6 +136,7 @@ def _templates() -> Environment:
         firing_rate=firing_rate,
         headline=headline,
         result_grids=html_tensors.result_grids,
+        show_cause=show_cause,
         show_element=show_element,
         show_value=show_value,
         spectrum=html_figures.spectrum,

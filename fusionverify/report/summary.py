@@ -1,10 +1,13 @@
 """A Markdown summary for a CI job. Text from users appears in code spans only."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from fusionverify.findings.bug_report import code
-from fusionverify.findings.bugs import ESTIMATE
+from fusionverify.findings.bugs import ESTIMATE, Bug
 from fusionverify.findings.finding import folder_name
 from fusionverify.findings.run import Entry, Run, TargetRun
 from fusionverify.linear.records import CheckRecord, Study, Survey
@@ -44,27 +47,33 @@ def render_summary(report: Report) -> str:
 
 def render_index(run: Run) -> str:
     """For a folder that holds the first finding of each bug."""
-    rows = (
-        (
-            _text(bug.target),
-            _text(", ".join(bug.passes)),
-            f"[{_text(bug.title)}](findings/{quote(folder_name(bug.findings[0]))}/report.md)",
-            bug.harm,
-        )
-        for bug in run.bugs
-    )
+
+    def row(bug: Bug) -> tuple[str, ...]:
+        folder = quote(folder_name(bug.findings[0]))
+        known = (_note(replace(each, note="")) for each in run.entries_of(bug) if each.link)
+        return _text(bug.target), f"[{_text(bug.title)}](findings/{folder}/report.md)", next(known, "")
+
+    classes = {grade: list(bugs) for grade, bugs in itertools.groupby(run.bugs, lambda bug: bug.grade)}
     listed = ", ".join(_text(f"{name} {version}") for name, version in run.versions.items())
     bugs, findings = answer.counted(len(run.bugs), "bug"), answer.counted(len(run.entries), "finding")
-    counts = f"{bugs}, the most harmful first, from {findings}. {ESTIMATE}"
-    table = _table(("Compiler", "Pass", "Title", "Class"), rows, len(run.bugs))
-    folders = "Each folder has a report, a `repro.py`, both programs and the input."
-    return f"# Bugs\n\n{counts}\n{folders}\n\n{table}\n\nVersions: {listed}\n"
+    sections = [
+        "# Bugs",
+        f"{bugs}, the most harmful first, from {findings}. {ESTIMATE}\n"
+        "Each folder has a report, a `repro.py`, both programs and the input.",
+        _table(("Class", "Bugs"), ((grade, str(len(own))) for grade, own in classes.items())),
+        *(
+            f"## {grade.capitalize()}\n\n{_table(('Target', 'Title', 'Upstream'), map(row, own), len(own))}"
+            for grade, own in classes.items()
+        ),
+        f"Versions: {listed}",
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
 
 
 def _bugs(run: Run) -> Iterator[str]:
     if run.bugs:
         yield f"### Bugs ({len(run.bugs)})\n\n{ESTIMATE}"
-        rows = ((_text(bug.title), bug.harm, run.status_of(bug), str(len(bug.findings))) for bug in run.bugs)
+        rows = ((_text(bug.title), bug.grade, run.status_of(bug), str(len(bug.findings))) for bug in run.bugs)
         yield _table(("Bug", "Class", "Status", "Findings"), rows)
 
 

@@ -84,11 +84,12 @@ def caveats(target: TargetRun) -> list[str]:
 
 
 def show_bugs(run: Run, findings: Mapping[str, Finding], verbose: bool) -> Iterator[str]:
-    """Two lines for each bug that is not known, and its first finding if there are only a few."""
+    """Each bug that is not known, with its first finding if there are only a few."""
     bugs = [bug for bug in run.bugs if run.status_of(bug) != "known"]
     for bug in bugs:
         entries = [entry for entry in run.entries_of(bug) if entry.status != "known"]
-        yield as_line(f"{bug.harm}: {bug.title}")
+        yield as_line(f"{bug.grade}: {bug.title}")
+        yield from [as_line(f"  {bug.evidence}")] * bool(bug.evidence)
         shown = [e for e in entries if e.id in findings][: None if verbose else len(bugs) <= _FEW_BUGS]
         others = [entry for entry in entries if entry not in shown]
         status = run.status_of(bug)

@@ -49,9 +49,11 @@ class RewriteTrial:
         self._ready |= {id(calls[at].source): (calls[at], answer) for at, answer in answers.items()}
         self._coming = {key: case for key, case in self._coming.items() if answers and key not in self._ready}
 
-    def result(self, program: Program, deadline: float, without: tuple[str, ...] = ()) -> object:
+    def result(
+        self, program: Program, deadline: float, without: tuple[str, ...] = (), step: Step | None = None
+    ) -> object:
         """What the target makes of a program, or how it fails, with nothing judged. None if it declines."""
-        answer = self.sandbox.ask(Rewrite(next(self._numbers), program, without=without), deadline)
+        answer = self.sandbox.ask(Rewrite(next(self._numbers), program, None, step, without), deadline)
         if isinstance(answer, Verdict):
             return answer.reason if answer.failed else None
         return answer.after and answer.after.program
@@ -75,7 +77,7 @@ class RewriteTrial:
             if len(calls) == len(steps) or calls[-1].after is None or not calls[-1].verdict.passed:
                 break
             source = calls[-1].after
-        return Steps(calls)
+        return Steps(calls, len(calls) == len(steps))
 
 
 class _Rewritten:
@@ -146,8 +148,8 @@ class _Rewritten:
 class Steps:
     """The `Attempt` of a rewrite: its one call, or one for each step of a schedule."""
 
-    def __init__(self, calls: Sequence[_Rewritten]) -> None:
-        self._calls = calls
+    def __init__(self, calls: Sequence[_Rewritten], is_whole: bool = True) -> None:
+        self._calls, self._is_whole = calls, is_whole
 
     @property
     def _decisive(self) -> _Rewritten:
@@ -161,6 +163,14 @@ class Steps:
     def programs(self) -> Sequence[Program | LiftFailure]:
         source, after = self._calls[0].request.source, self._calls[-1].after
         return (source.program if isinstance(source, Subject) else source, after.program) if after else ()
+
+    @property
+    def last_call(self) -> Case | None:
+        """The program that the earlier steps made, with the last step, if that gives the verdict."""
+        source, step = self._decisive.request.source, self._decisive.request.step
+        program = source.program if isinstance(source, Subject) else source
+        is_last = self._decisive is self._calls[-1] and self._is_whole
+        return Scheduled(program, (step,)) if is_last and step and isinstance(program, Loops) else None
 
     @property
     def history(self) -> Sequence[Case]:

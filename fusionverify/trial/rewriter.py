@@ -1,5 +1,6 @@
 """What happens in the sandbox: emit a program, call the target on it, and lift the result."""
 
+import inspect
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +11,7 @@ from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.subject import LiftFailure, Subject, capture
 from fusionverify.adapters.target import Target
 from fusionverify.adapters.targets import rewrite_of
-from fusionverify.ir.errors import one_line
+from fusionverify.ir.errors import UsageError, one_line
 from fusionverify.ir.programs import Program
 from fusionverify.ir.reasons import Reason
 from fusionverify.ir.steps import Step
@@ -46,6 +47,7 @@ class Sides(NamedTuple):
 class Rewriter:
     def __init__(self, target: Target, limits: Limits) -> None:
         self._form, self._limits = target.form, limits
+        self._name, self._takes_steps = target.name, bool(target.steps)
         self._tool, self._function = compiler(target.form), rewrite_of(target)
         self._calls: dict[int, tuple[Native, Native]] = {}
 
@@ -84,6 +86,18 @@ class Rewriter:
         )
         return Sides(before, result and capture(self._form, self._native(result, call.number)))
 
+    def _check_call(self, steps: int) -> None:
+        """To call it with the wrong arguments is no crash of the target's."""
+        try:
+            inspect.signature(self._function).bind(*range(1 + steps))
+        except TypeError as error:
+            raise UsageError(
+                f"{self._name} cannot be called with a program{' and a step' * steps}: {error}"
+                + "; `fuzz --from` finds the steps that it can take" * self._takes_steps
+            ) from None
+        except ValueError:  # A built-in function has no signature.
+            return
+
     def _rewrite(self, call: Rewrite, original: Native) -> Sides | Verdict:
         tool = self._tool
         given, steps = tool.copy(original), [msgspec.to_builtins(call.step)] if call.step else []
@@ -92,6 +106,8 @@ class Rewriter:
                 self._function, given, *steps, **({"without": call.without} if call.without else {})
             )
         except BaseException as error:
+            if isinstance(error, TypeError):
+                self._check_call(len(steps))
             return failure_of(
                 error, "the rewrite", self._limits, isinstance(error, Exception) and tool.declines(error)
             )

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fusionverify.ir.errors import UsageError
 from fusionverify.ir.steps import Scheduled
-from fusionverify.strategies.schedules.primitives import build_case
+from fusionverify.strategies.schedules.primitives import build_case, possible_steps
 from fusionverify.strategies.schedules.traits import PRIMITIVE, TRAITS, TRAITS_OF
 from fusionverify.strategies.space import Trait, generator
 
@@ -34,3 +34,6 @@ def schedules(
 
 
 for_primitive = SimpleNamespace(**{name: partial(schedules, name) for name in TRAITS_OF})
+steps_of = SimpleNamespace(
+    **{name: partial(possible_steps, name) for name in (*TRAITS_OF, "fuse_reduction_epilogue")}
+)

@@ -1,10 +1,12 @@
 """The steps that lead up to each primitive, and the primitive itself."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from fusionverify.ir.loops import Loops
+from fusionverify.ir.loops import Block, For, Loops, Stmt
 from fusionverify.ir.steps import Scheduled, Step, loop
+from fusionverify.ir.walk import children, statements
 from fusionverify.strategies.schedules.nest import Nest
 from fusionverify.strategies.schedules.program import build_program
 from fusionverify.strategies.schedules.traits import TRAITS_OF
@@ -93,3 +95,30 @@ def build_case(default: str, chosen: Traits) -> Scheduled:
     traits = {name: variant for name, variant in chosen.items() if name in TRAITS_OF[primitive]}
     program = build_program(traits, staged=primitive.endswith("inline") or "no-producer" in traits)
     return Scheduled(program, tuple(_STEPS[primitive](program, traits)))
+
+
+def _depths(body: Sequence[Stmt], depth: int = 0) -> Iterator[tuple[str, int]]:
+    """Each innermost block, with the number of loops around it."""
+    for stmt in body:
+        if isinstance(stmt, Block) and not any(isinstance(each, Block) for each in statements(stmt.body)):
+            yield stmt.name, depth
+        else:
+            yield from _depths(children(stmt), depth + isinstance(stmt, For))
+
+
+def possible_steps(primitive: str, program: Loops) -> list[Step]:
+    """The primitive with each block and loop of any program. It may well decline most of them."""
+    depths = dict(_depths(program.body))
+    loops = [(host, loop(host, depth)) for host, count in depths.items() for depth in range(count)]
+    arguments: Iterable[tuple[Any, ...]]
+    if primitive.endswith("_at"):
+        arguments = ((block, at) for block in depths for host, at in loops if host != block)
+    elif primitive == "fuse_reduction_epilogue":
+        arguments = itertools.permutations(depths, 2)
+    elif primitive.endswith("inline"):
+        arguments = ((block,) for block in depths)
+    elif primitive == "cache_write":
+        arguments = (_cache(block).args for block in depths)
+    else:
+        arguments = ((at, 0) if primitive == "rfactor" else (host, at) for host, at in loops)
+    return [Step(primitive, each) for each in arguments]

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from sample_reports import hostile, repro, sample, study
 
+from fusionverify.findings.bugs import Bug
 from fusionverify.findings.run import Run
 from fusionverify.linear.records import CheckRecord, FoundChain, Survey
 from fusionverify.report.html import render_html
@@ -67,10 +68,22 @@ def test_filters_combine(show):
     page.select_option("#target", "two")
     expect(visible).to_have_count(4)
     page.select_option("#status", "known")
-    expect(visible).to_contain_text(["trait-6"])
+    expect(visible).to_have_attribute("data-id", "two/trait-6")
     expect(page.locator(".group:visible")).to_have_count(1)
-    page.select_option("#cause", "trait-0")
+    page.fill("#search", "trait-0")
     expect(page.locator("#none")).to_be_visible()
+
+
+def test_a_bug_shows_one_finding_and_folds_the_others(show):
+    report = sample()
+    report.run.bugs = [Bug("one bug", ("one/trait-0", "one/trait-1", "one/trait-2"), evidence="proved for 2")]
+    page = show(report)
+    page.select_option("#class", "wrong values")
+    expect(page.locator(".finding:visible")).to_have_count(1)
+    expect(page.locator(".group:visible")).to_contain_text("Proved for 2.")
+    assert "trait" not in page.locator(".group:visible").inner_text()
+    page.select_option("#status", "known")
+    expect(page.locator(".finding:visible")).to_have_attribute("data-id", "one/trait-2")
 
 
 @pytest.mark.parametrize("clipboard_api", [True, False])
@@ -78,7 +91,7 @@ def test_the_button_copies_the_whole_repro(show, clipboard_api):
     page = show(sample())
     if not clipboard_api:
         page.evaluate("() => { navigator.clipboard.writeText = undefined }")
-    card = page.locator('[data-cause="trait-4"]')
+    card = page.locator('[data-id="two/trait-4"]')
     card.locator("> summary").click()
     card.locator("button").click()
     expect(card.locator("button")).to_have_text("Copied")
@@ -86,7 +99,7 @@ def test_the_button_copies_the_whole_repro(show, clipboard_api):
 
 
 def test_differences_are_marked(show):
-    card = show(sample()).locator('[data-cause="trait-0"]')
+    card = show(sample()).locator('[data-id="one/trait-0"]')
     expect(card.locator(".differs")).to_have_text(["2", "4", "5", "6"])
     expect(card.locator(".named")).to_have_text(["2", "5"])
     expect(card.locator(".diff mark")).to_have_text(["+", "-"])
@@ -111,8 +124,7 @@ def test_user_text_does_not_run(show):
     expect(page.locator(".repro pre")).to_contain_text("</script><img")
     expect(page.locator("img, a")).to_have_count(0)
     assert page.evaluate("() => window.injected") is None
-    for name in ("#target", "#cause"):
-        page.select_option(name, index=1)
+    page.select_option("#target", index=1)
     expect(page.locator(".finding:visible")).to_have_count(1)
 
 

@@ -11,7 +11,7 @@ from helpers import COMMAND, ROOT, eventually, is_gone
 
 RUN = ROOT / "tests/released/format-1/run"
 STALLING = """
-import subprocess, time
+import subprocess, time  # A script for tvm is read through a temporary folder.
 tools = [subprocess.Popen(["sleep", "600"], start_new_session=away) for away in (False, True)]
 print(*(tool.pid for tool in tools), file=open("tools", "w"), flush=True)
 time.sleep(600)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from msgspec.structs import replace
 from onnx import external_data_helper
 
 from fusionverify.adapters.onnx import emit as emitting
@@ -16,12 +17,14 @@ from fusionverify.adapters.onnx import lift as lifting
 from fusionverify.adapters.onnx.ordering import sorted_model
 from fusionverify.adapters.onnx.probing import noise_feed, probed
 from fusionverify.adapters.onnx.running import Session, has_foreign_ports, in_onnxruntime, parse, reference
-from fusionverify.adapters.protocol import Compiler, Feed, Native, Runner
+from fusionverify.adapters.onnx.spellings import DEFAULT_OPSET, SPELLINGS
+from fusionverify.adapters.protocol import Compiler, Feed, Names, Native, Runner
 from fusionverify.adapters.scripts import Failure, Script
+from fusionverify.adapters.spelling import spelt
 from fusionverify.ir.backend import Results
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Unsupported, UsageError, one_line
-from fusionverify.ir.graph import Graph
+from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.limits import MAX_BINARY_BYTES, check_count, check_size
 from fusionverify.ir.ops.schema import Schema
@@ -101,6 +104,12 @@ class Onnx(Compiler):
 
     def schema(self, op: str, graph: Graph) -> Schema | None:
         return habits.schema_of(op, graph.opset)
+
+    def as_written(self, graph: Graph) -> Graph:
+        return replace(spelt(graph, SPELLINGS), opset=graph.opset or DEFAULT_OPSET)
+
+    def names(self, node: Node, graph: Graph) -> Names:
+        return habits.names_of(node, graph.opset)
 
     def spellings(self, program: Program) -> Mapping[str, Mapping[str, Callable[[Any], Any]]]:
         return habits.spellings(_graph(program))

@@ -10,13 +10,23 @@ import onnx
 from msgspec.structs import replace
 
 from fusionverify.adapters.onnx.lift import attribute_value, lift
-from fusionverify.adapters.onnx.spellings import CONSTANT_NODE, DEFAULT_OPSET, MINUS_ONE, SHAPES
+from fusionverify.adapters.onnx.spellings import (
+    ATTRIBUTES,
+    CONSTANT_NODE,
+    DEFAULT_OPSET,
+    MINUS_ONE,
+    PLAIN,
+    SHAPES,
+)
+from fusionverify.adapters.protocol import Names
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Constant, Graph, Node
 from fusionverify.ir.ops.schema import AttributeSchema, Schema
 from fusionverify.ir.walk import fresh
 
 _KINDS = {"INT": "int", "INTS": "ints", "FLOAT": "float", "STRING": "choice"}
+_OPERATORS, _ATTRIBUTES = ({ours: theirs for theirs, ours in each.items()} for each in (PLAIN, ATTRIBUTES))
+_ROLES = {"Pow": ["base", "exponent"]}  # The standard calls them X and Y.
 _OPSETS = (13, 18, 11, 21)
 
 
@@ -41,6 +51,13 @@ def as_example(model: Any) -> Graph:
 def _definition(op: str, opset: int) -> Any:
     name = op.removeprefix("onnx.")
     return onnx.defs.get_schema(name, opset) if name != op and onnx.defs.has(name, opset) else None
+
+
+def names_of(node: Node, opset: int | None) -> Names:
+    name = _OPERATORS.get(node.op) or node.op.partition("@")[0].rpartition(".")[2]
+    found = _definition(f"onnx.{name}", opset or DEFAULT_OPSET)
+    operands = [each.name for each in found.inputs] if found and found.max_input == len(found.inputs) else []
+    return Names(name, _ROLES.get(name, operands), _ATTRIBUTES if node.op in _OPERATORS else {})
 
 
 @cache

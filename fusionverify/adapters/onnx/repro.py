@@ -180,7 +180,7 @@ class _SharedParts:
         run = (_SESSION if self.in_session else _REFERENCE).format(
             names=names, feed=given, parameter=parameter, level=level
         )
-        self.setup = [f"\n{run}\n", self.literals.collection("inputs", feed), "expected = run(before)"]
+        self.setup = [f"{run}\n", self.literals.collection("inputs", feed), "expected = run(before)"]
         self.comparison = scripts.comparison(failure, names)
         self.checks += ["actual = run(after)", self.comparison]
 

@@ -97,6 +97,7 @@ TARGETS = [
         modules=(module,),
         passes=passes,
         examples=_EXAMPLES,
+        is_opt_in=tool.endswith("_opt_in"),
     )
     for tool, (module, summary, passes) in _TOOLS.items()
 ]

@@ -368,11 +368,11 @@ def _annotation(op: str, each: Parameter) -> Any:
 def _signature(op: str) -> inspect.Signature:
     """From which `Operator` reads its schema."""
     make, listed = inspect.Parameter, parameters(op)
-    found = [make("t", make.POSITIONAL_ONLY)]
+    found = [make("_tensors", make.POSITIONAL_ONLY)]
     operands = [each for each in listed or () if each.is_operand and each.name != "out"]
-    for k, each in enumerate(each for each in operands if not each.is_list):
+    for each in (each for each in operands if not each.is_list):
         is_optional = found[-1].default is None or not each.is_required or "Optional" in each.kind
-        found.append(make(f"operand_{k}", make.POSITIONAL_ONLY, default=None if is_optional else make.empty))
+        found.append(make(each.name, make.POSITIONAL_ONLY, default=None if is_optional else make.empty))
     found += [make("more", make.VAR_POSITIONAL)] * any(each.is_list for each in operands)
     for each in (each for each in listed or () if not each.is_operand):
         default = None if each.default in (_REQUIRED, None) else encoded(each.default)

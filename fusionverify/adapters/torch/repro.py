@@ -46,6 +46,8 @@ def _forward(gm: Any) -> str:
     text = gm.graph.python_code("self").src
     text = re.sub(r";  [\w =]+ = None$", "", text, flags=re.MULTILINE).replace(" = ", "=").strip()
     text = re.sub(r"^( +\w+)=", r"\1 = ", text, flags=re.MULTILINE)
+    for name, weight in re.findall(r"^ +(\w+) = (self\.\w+)$", text, flags=re.MULTILINE):
+        text = re.sub(rf"(?<![\w.'\"]){name}\b(?!=)", weight, text.replace(f"    {name} = {weight}\n", ""))
     text = re.sub(r"torch\._C\._nn\.(?=\w)", "torch.nn.functional.", text)
     return re.sub(r"(?<![\w.])device\(type='cpu'\)", "'cpu'", text)
 

@@ -28,6 +28,7 @@ TARGETS = [
         passes=partial(_passes, group),
         examples=f"{__package__}.examples:for_{group}",
         end_to_end="torch.compile" if summary.startswith("Inductor") else "",
+        is_opt_in=group == "freezing",
     )
     for group, summary in _GROUPS.items()
 ]

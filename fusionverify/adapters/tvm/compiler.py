@@ -10,10 +10,11 @@ import tvm
 import tvm_ffi
 from msgspec.structs import replace
 
-from fusionverify.adapters.protocol import Compiler, Native, Runner
+from fusionverify.adapters.protocol import Compiler, Names, Native, Runner
 from fusionverify.adapters.scripts import Failure, Script
+from fusionverify.adapters.spelling import spelt
 from fusionverify.adapters.tvm import repro, running
-from fusionverify.adapters.tvm.emit_relax import emit_relax
+from fusionverify.adapters.tvm.emit_relax import SPELLINGS, emit_relax, names_of
 from fusionverify.adapters.tvm.emit_tir import emit_tir
 from fusionverify.adapters.tvm.fields import unknown
 from fusionverify.adapters.tvm.lift_relax import lift_relax
@@ -24,6 +25,7 @@ from fusionverify.adapters.tvm.spellings import NO_DATAFLOW, ORIGINS
 from fusionverify.adapters.tvm.versions import SBlock
 from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError, one_line
+from fusionverify.ir.graph import Graph, Node
 from fusionverify.ir.interface import Interface, Objection
 from fusionverify.ir.loops import Loops
 from fusionverify.ir.programs import Program, outline, symbolic_sizes
@@ -65,6 +67,12 @@ class Tvm(Compiler):
 
     def form_of(self, native: Native) -> str:
         return "relax" if any(isinstance(f, tvm.relax.Function) for f in native.functions.values()) else "tir"
+
+    def as_written(self, graph: Graph) -> Graph:
+        return spelt(graph, SPELLINGS)
+
+    def names(self, node: Node, graph: Graph) -> Names:
+        return names_of(node)
 
     def emit(self, program: Program) -> Any:
         if not isinstance(program, Loops):

@@ -10,10 +10,19 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from fusionverify.adapters.protocol import Names
 from fusionverify.adapters.spelling import Speller, Spelling, in_others, spelt, take_in_range
 from fusionverify.adapters.tvm.emit_tir import emit_tir
 from fusionverify.adapters.tvm.relax_values import decoded, make_attributes, refuse_foreign_calls, size_expr
-from fusionverify.adapters.tvm.spellings import ARGUMENTS, CALL, NO_DATAFLOW, ORIGINS, PLAIN, REDUCTIONS
+from fusionverify.adapters.tvm.spellings import (
+    ARGUMENTS,
+    CALL,
+    NO_DATAFLOW,
+    ORIGINS,
+    OTHERS,
+    PLAIN,
+    REDUCTIONS,
+)
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Encoded, Graph, Node
 from fusionverify.ir.inference import typing_of
@@ -49,6 +58,13 @@ SPELLINGS: dict[str, Spelling] = {
     "slice": _slice,
     "expand": _expand,
 }
+
+
+def names_of(node: Node) -> Names:
+    name = (PLAIN | REDUCTIONS | OTHERS).get(node.op, node.op.removeprefix("relax."))
+    is_known = f"relax.{name}" in tvm.ir.Op.list_op_names() and name not in ("concat", "einsum")
+    operands = [str(each.name) for each in tvm.ir.Op.get(f"relax.{name}").arguments] if is_known else []
+    return Names(f"R.{name}", operands, {"axes": "axis"} if node.op in REDUCTIONS else {})
 
 
 def constant(values: Any) -> Any:

@@ -120,10 +120,10 @@ class _Composer:
                 'after = tvm.IRModule({"main": after}) if isinstance(after, tvm.ir.BaseFunc) else after\n'
                 'assert isinstance(after, tvm.IRModule), f"the rewrite returns {type(after)}"'
             )
-        if step := _EPILOGUE if name == _EPILOGUE["name"] else failure.step:
-            self.imports.append("from contextlib import suppress")
+        if step := failure.step or (_EPILOGUE if name == _EPILOGUE["name"] else None):
+            self.imports.append("import contextlib")
             return "sch = tvm.s_tir.Schedule(before)", (
-                f"with suppress(tvm.s_tir.ScheduleError):  # To decline is no bug.\n    {_primitive(step)}\n"
+                f"with contextlib.suppress(tvm.s_tir.ScheduleError):  # To decline is no bug.\n    {_primitive(step)}\n"
                 "after = sch.mod"
             )
         definition = scripts.copied(source, name)

@@ -6,9 +6,9 @@ import tvm
 import tvm.relax
 
 
-def fuse_reduction_epilogue(module: Any) -> Any:
+def fuse_reduction_epilogue(module: Any, step: dict[str, Any] | None = None) -> Any:
     schedule = tvm.s_tir.Schedule(module, error_render_level="fast")
-    schedule.fuse_reduction_epilogue("reduce", "epilogue")
+    schedule.fuse_reduction_epilogue(*step["args"] if step else ("reduce", "epilogue"))
     return schedule.mod
 
 

@@ -38,6 +38,13 @@ REDUCTIONS = {
     "reduce_max": "max",
     "reduce_mean": "mean",
 }
+# Those whose attributes differ from ours, which the emitter writes one by one.
+OTHERS = {
+    "transpose": "permute_dims",
+    "cast": "astype",
+    "leaky_relu": "nn.leakyrelu",
+    "softmax": "nn.softmax",
+}
 # The names of the arguments that are not tensors, in order. Any others are numbered.
 ARGUMENTS = {
     "strided_slice": ("axes", "begin", "end", "strides"),

@@ -54,6 +54,7 @@ _SCHEDULE_TARGETS = [
         documented=_DOCUMENTED.get(name, {}),
         native_every=native_every,
         native_traits=1,
+        steps=f"fusionverify.strategies.schedules:steps_of.{name}",
     )
     for name, (summary, native_every) in _PRIMITIVES.items()
 ]
@@ -65,6 +66,7 @@ TARGETS = [
         f"{_REWRITES}:fuse_reduction_epilogue",
         summary="Schedule.fuse_reduction_epilogue",
         documented=_OF_EPILOGUES,
+        steps="fusionverify.strategies.schedules:steps_of.fuse_reduction_epilogue",
     ),
     *(
         Target(

@@ -62,6 +62,13 @@ class Operator:
     same_as: Callable[..., str | None] | None = None
     within: Callable[..., Mapping[int, tuple[int, int]]] | None = None
 
+    @property
+    def operands(self) -> list[str]:
+        """The names of those that have one of their own."""
+        _, *parameters = inspect.signature(self.define).parameters.values()
+        named = (each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+        return [name for name in named if name not in self.schema.attributes]
+
     @cached_property
     def schema(self) -> Schema:
         _, *parameters = inspect.signature(self.define).parameters.values()

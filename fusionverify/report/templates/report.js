@@ -4,12 +4,13 @@ const byId = (id) => document.getElementById(id);
 const repros = JSON.parse(byId("repros").textContent);
 
 function matches(finding) {
-  const [target, cause, status, search] = ["target", "cause", "status", "search"].map((id) => byId(id).value);
+  const group = finding.closest(".group");
+  const [target, harm, status, search] = ["target", "class", "status", "search"].map((id) => byId(id).value);
   return (
     (!target || finding.dataset.target === target) &&
-    (!cause || finding.dataset.cause.split("\n").includes(cause)) &&
+    (!harm || group.dataset.class === harm) &&
     (!status || finding.dataset.status === status) &&
-    (finding.parentElement.querySelector("h3").textContent + finding.querySelector("summary").textContent)
+    (group.querySelector("h3").textContent + finding.querySelector("summary").textContent + finding.dataset.id)
       .toLowerCase()
       .includes(search.trim().toLowerCase())
   );
@@ -23,6 +24,12 @@ function filter() {
     const count = group.querySelectorAll(".finding:not([hidden])").length;
     group.querySelector(".count").textContent = count;
     group.hidden = count === 0;
+    // The others stand in for a first finding that a filter has hidden.
+    const others = group.querySelector(".others");
+    if (others) {
+      others.hidden = !others.querySelector(".finding:not([hidden])");
+      others.open = group.querySelector(".finding").hidden;
+    }
     shown += count;
   }
   byId("shown").textContent = `${shown} of ${findings.length}`;
