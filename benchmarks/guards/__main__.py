@@ -53,7 +53,9 @@ def main() -> int:
     )
     args = parser.parse_args()
     if args.bugs:
-        print(grouping(name for name in PASSES if any(fnmatch.fnmatch(f"{name}/", p) for p in args.patterns)))
+        chosen = [name for name in PASSES if any(fnmatch.fnmatch(f"{name}/", p) for p in args.patterns)]
+        for title, is_held_out in (("Tuned on", False), ("Held out", True)):
+            print(f"{title}:\n{grouping(name for name in chosen if ('held_out' in name) == is_held_out)}\n")
         return 0
     times, missed, complete, alarms = list[float](), 0, 0, 0
     for name, one in PASSES.items():

@@ -2,9 +2,11 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+
+from msgspec.structs import replace
 
 from fusionverify.adapters.protocol import Dialect
 from fusionverify.adapters.registry import dialect
@@ -22,7 +24,7 @@ from fusionverify.strategies.nearby import around
 from fusionverify.strategies.space import Recipe, Space, Trait
 
 _MOST_VARIANTS, _MOST_MENDS = 5, 60
-_MENDS = ("value", "swapped-operands", "shape")
+_MENDS = ("attributes", "value", "swapped-operands", "shape", "leading-axes", "types")
 
 
 def _recipe(space: Space, variants: Mapping[str, Any]) -> Recipe:
@@ -100,8 +102,7 @@ class Neighbours:
                     each for near in _nearest(space, case, rest, trait, self._tool) for each in tried(near)
                 )
                 right = (e for e in twins if e.is_right and self._does_fire(e.case))
-                if not (plain := [*itertools.islice(right, 1)]):
-                    respects += filter(None, [self._mended(case, set(brought))])
+                plain = [*itertools.islice(right, 1)]
             if plain:
                 alike = (each for near in others for each in tried(near))
                 is_whole = not brought or trait.name.endswith(":operator")
@@ -111,40 +112,58 @@ class Neighbours:
         # A pass that crashes shows what it works on only on a neighbour.
         cases = (respect[0].case for respect in respects if respect[0].is_right)
         operators = touched(case) or touched(next(cases, case))
-        return missing_guards(failing, respects, self._tool, self._if_valid, operators)
+        found = missing_guards(failing, respects, self._tool, self._if_valid, operators)
+        if isinstance(case, Graph) and not all(map(is_edit, variants)) and not _is_crisp(found):
+            # A generator's trait changes several things at once, and an edit of the failing program only one.
+            mends = self._mended(case, set(operators) or set(self._operators(case)))
+            closer = missing_guards(case, [mends] * bool(mends), self._tool, self._if_valid, operators)
+            if closer[:1] and closer[0].separates:
+                return (*closer, *(replace(each, respect=0, separates=False) for each in found))
+        return found
 
-    def _mended(self, case: Graph, operators: set[str]) -> list[Neighbour]:
-        """The first edit of one of these operators under which the pass fires and is right, and its other variants."""
-        near, tries = around(case, self._form), itertools.count()
-        written = as_written(case, self._tool)
-        wanted = {n.output for n in written.nodes if self._tool.names(n, written).operator in operators}
-        sites = {label for output, label in labels(case).items() if output in wanted}
+    def _mended(self, case: Graph, operators: Collection[str]) -> list[Neighbour]:
+        """The first edit at one of these operators under which the pass fires and is right, and its other variants."""
+        near, written = around(case, self._form), as_written(case, self._tool)
+        nodes = [node for node in written.nodes if self._tool.names(node, written).operator in operators]
+        names = labels(case)
+        sites = {
+            "all",
+            *(names.get(node.output) for node in nodes),
+            *(x for n in nodes for x in n.inputs if x not in names),
+        }
 
-        def is_wanted(trait: Trait) -> bool:
+        def place(trait: Trait) -> int | None:
             site, _, what = trait.name.partition(":")
-            return site.partition("[")[0] in (*sites, "all") and (
-                trait.category == "attributes" or what in _MENDS
-            )
+            kind = what if what in _MENDS else trait.category
+            return _MENDS.index(kind) if kind in _MENDS and site.partition("[")[0] in sites else None
+
+        def built(trait: Trait, variant: Any) -> object:
+            return near.space.build(((trait.name, variant),))
 
         edits = [
-            (trait.name, k, each)
-            for trait in filter(is_wanted, near.edits)
-            for k, each in enumerate(trait.variants)
-        ]
-        for name, _, variant in sorted(edits, key=lambda edit: edit[1]):
+            ((trait.name.endswith("swapped-operands"), k // 2, at), trait, variant)
+            for trait in near.edits
+            if (at := place(trait)) is not None
+            for k, variant in enumerate(trait.variants)
             # Nearly anything is right once it is multiplied by zero.
-            is_trivial = variant == "0" and name.endswith(":value") and not name.startswith(("add", "sub"))
-            if is_trivial or not isinstance(built := near.space.build(((name, variant),)), Graph):
-                continue
-            for found in self._tried(case, built):
-                if found.is_right and self._does_fire(built):
-                    rest = (
-                        each
-                        for edit, k, each in edits
-                        if edit == name and each != variant and k < _MOST_VARIANTS
+            if not (
+                variant == "0" and trait.name.endswith(":value") and not trait.name.startswith(("add", "sub"))
+            )
+        ]
+        valid = (
+            (trait, each, built(trait, each)) for _, trait, each in sorted(edits, key=lambda edit: edit[0])
+        )
+        for trait, variant, graph in itertools.islice((each for each in valid if each[2]), _MOST_MENDS):
+            for found in self._tried(case, graph):
+                if found.is_right and self._does_fire(found.case):
+                    others = (
+                        built(trait, each) for each in trait.variants[:_MOST_VARIANTS] if each != variant
                     )
-                    alike = (near.space.build(((name, each),)) for each in rest)
-                    return [found, *(each for other in alike for each in self._tried(case, other))]
-            if next(tries) > _MOST_MENDS:
-                break
+                    return [found, *(each for other in others for each in self._tried(case, other))]
         return []
+
+
+def _is_crisp(guards: Sequence[Guard]) -> bool:
+    """Whether one respect alone has right neighbours, and a guard of it separates them from the wrong ones."""
+    telling = [each for each in guards if each.right]
+    return len({each.respect for each in telling}) == 1 and telling[0].separates

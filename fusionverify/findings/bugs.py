@@ -22,7 +22,7 @@ from fusionverify.findings.titles import (
 )
 
 ESTIMATE = "Which findings are one bug is an estimate, from the pass and the guard that it lacks."
-_IGNORED_ATTRIBUTES = 3
+_IGNORED_ATTRIBUTES, _SIZES = 3, ("shape", "symbolic", "unit-axis")
 Topic: TypeAlias = tuple[str, ...]
 
 
@@ -83,7 +83,19 @@ def _is_vague(finding: Finding) -> bool:
 
 def _of_one_pass(findings: Sequence[Finding]) -> list[_Group]:
     plain = [each for each in findings if not is_rewiring(each)]
+    settings = [each for each in plain if each.guards and kind_of(each.guards[0]) in ("attribute", "value")]
+    # A size as such matters only beside a setting, such as a kernel's shape, and one guard compares the two.
+    sized = [each for each in plain if settings and each.guards and each.guards[0].property in _SIZES]
+    plain = [each for each in plain if each not in sized]
     groups = _covered(plain) + [_Group((), [each]) for each in plain if not each.guards]
+    for each in sized:
+        places = {guard.node for guard in each.guards}
+        stopping = (g for g in groups if g.topic in _topics(each))
+        near = (g for g in groups if any(x in settings and x.guards[0].node in places for x in g.findings))
+        if home := next(stopping, None) or next(near, None):
+            home.findings.append(each)
+        else:
+            groups += _covered([each])
     topics = [{topic for each in group.findings for topic in _topics(each)} for group in groups]
     rewired: dict[str, list[Finding]] = {}
     for each in sorted(filter(is_rewiring, findings), key=_is_vague):
@@ -132,6 +144,8 @@ def _are_one(a: _Group, b: _Group) -> bool:
         return True
     if is_own and a.topic[:1] == b.topic[:1] == ("shape",) and a.topic[1] == b.topic[1]:
         return _property(a) == _property(b)  # One check of a node's shapes looks at all its operands.
+    if is_own and a.topic[:1] == b.topic[:1] == ("value",) and _property(a) == _property(b) == "source":
+        return a.topic[2][1:] == b.topic[2][1:]  # The same optional operand, of two nodes.
     if is_own or not (x.passes and y.passes and a.topic and b.topic) or _owner(x)[0] != _owner(y)[0]:
         return False
     if a.topic == b.topic == ("default",):  # A tool has one way to tell what is constant.

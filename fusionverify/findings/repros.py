@@ -1,7 +1,8 @@
 """From a finding to the script that shows it."""
 
+import re
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from fusionverify.adapters.arrays import npz
 from fusionverify.adapters.registry import pass_runner, serializer, translator
 from fusionverify.adapters.scripts import ARRAYS, Element, Failure, Script, tolerance
-from fusionverify.findings.finding import RECORD, Evidence
+from fusionverify.findings.finding import RECORD, Evidence, Finding
 from fusionverify.findings.titles import error_of
 from fusionverify.ir import storage
 from fusionverify.ir.errors import one_line
@@ -101,7 +102,7 @@ def _symptom(script: Script, beside: Mapping[str, bytes]) -> str:
         with Worker(_run_alone, guarded=True) as worker:
             shown = worker(script._replace(plainer=(), files={**script.files, **beside}), _LONGEST)
     except WorkerTimedOut:
-        return _CANNOT_RUN
+        raise
     except WorkerDied:
         return "died"
     if isinstance(shown, str):
@@ -113,27 +114,41 @@ def _versions(script: Script) -> list[Script]:
     return [*script.plainer, script]
 
 
+def plainest(script: Script, finding: Finding) -> tuple[int | None, bool]:
+    """Which of its versions is the plainest that shows the fault, and whether it could run at all."""
+    beside = {RECORD: storage.dumps(finding).encode()}
+    error = re.search(r"raised (\w+)", finding.detail)
+    expected = "assertion" if finding.verdict != "crashed" else error[1] if error else "died"
+    fullest = cache(partial(_symptom, script, beside))
+    for at, each in enumerate(_versions(script)):
+        symptom = fullest() if each is script else _symptom(each, beside)
+        # Where it fails otherwise than the finding says, the fullest version shows how it must.
+        if symptom not in (_UNSHOWN, _CANNOT_RUN) and (
+            expected in symptom or fullest() in (symptom, _UNSHOWN, _CANNOT_RUN)
+        ):
+            return at, True
+    return None, fullest() != _CANNOT_RUN
+
+
 def with_repro_run(found: Evidence) -> Evidence:
-    """With the plainest version of its repro that fails as the fullest does, or with the fact that none fails.
+    """With the version of its repro that shows the fault, or with the fact that none does.
 
     A hang or a lack of memory takes a whole limit to show, and has recurred in a fresh process already.
     """
-    finding, script = found.finding, None
+    finding = found.finding
     if found.version is not None or finding.end_to_end or finding.reason in ("hang", "memory") or _is_nested:
         return found
-    with suppress(Exception):  # Writing the folder meets the same error, and notes it.
-        script = script_for(found)
-    if script is None:
-        return found
-    beside = {RECORD: storage.dumps(finding).encode()}
-    symptom = _symptom(script, beside)
-    is_shown = symptom not in (_UNSHOWN, _CANNOT_RUN)
-    for at, each in enumerate(_versions(script)):
-        own = symptom if each is script else _symptom(each, beside)
-        if own == symptom if is_shown else own not in (_UNSHOWN, _CANNOT_RUN):
-            return found._replace(version=at, finding=replace(finding, has_repro=True))
-    if symptom == _CANNOT_RUN:
-        note = "its repro.py could not be run from here"
+    try:
+        if (script := script_for(found)) is None:
+            return found
+        version, has_run = plainest(script, finding)
+    except Exception:  # A full disk or a slow machine says nothing of the finding.
+        version, has_run = None, None
+    if version is not None:
+        return found._replace(version=version, finding=replace(finding, has_repro=True))
+    # What a user's file imports may be missing only here.
+    if has_run is None or not (has_run or str(finding.rewrite).startswith("fusionverify.")):
+        note = "its repro.py could not be run when it was found"
         return found._replace(version=-1, finding=replace(finding, notes=(*finding.notes, note)))
     return found._replace(version=-1, finding=replace(finding, has_repro=False))
 

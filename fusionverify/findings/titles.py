@@ -108,6 +108,8 @@ def _titles(finding: Finding, guards: Sequence[Guard]) -> Iterator[str]:
     brief = "crashes" if finding.verdict == "crashed" else "is wrong"
     for what, is_brief in ((effect, False), (brief, False), (effect, True), (brief, True)) if guards else ():
         yield f"{who} {what} when {' and '.join(clause(each, is_brief) for each in guards)}"
+    if finding.verdict == "invalid" and finding.reason in ("interface", "out-of-bounds"):
+        yield f"{who} {effect}: {finding.detail}"
     if finding.removes and finding.adds:
         yield f"{who} turns {listed(finding.removes)} into {listed(finding.adds)}, and {effect}"
     if finding.removes:
@@ -127,4 +129,9 @@ def heading(finding: Finding, preferred: Guard | None = None) -> tuple[str, str]
     evidence = "; ".join(filter(None, map(evidence_for, guards)))
     if guards and " when " not in title:
         return title, f"when {' and '.join(map(clause, guards))}" + f": {evidence}" * bool(evidence)
+    if not guards and (firsts := {each.respect: clause(each) for each in reversed(finding.guards)}):
+        return (
+            title,
+            f"when {' and '.join(dict.fromkeys(firsts.values()))}, though not only or not always then",
+        )
     return title, evidence

@@ -172,8 +172,8 @@ class Inquiry:
             verdict = found if isinstance(found, Verdict) else self._stepped(found, step)
             if self._open and verdict.reason in (Reason.NEVER_DEFINED, Reason.INSENSITIVE):
                 excuses.append(verdict)
-            elif self._open and verdict.verdict == "invalid" and (failure := self._failure_of_before(sizes)):
-                excuses.append(failure)
+            elif self._open and verdict.verdict == "invalid" and (why := self._failure_of_before(sizes)):
+                excuses.append(Verdict("unknown", Reason.NEVER_DEFINED, f"before does not run: {why}"))
             elif verdict.failed or not self._open:
                 return verdict.noting(f"at {at}") if at else verdict
             else:
@@ -190,7 +190,7 @@ class Inquiry:
         verdict = _over_all_sizes(results)
         return self._controlled(verdict, results) if verdict.passed else verdict
 
-    def _failure_of_before(self, sizes: Mapping[str, int]) -> Verdict | None:
+    def _failure_of_before(self, sizes: Mapping[str, int]) -> str | None:
         """Why *before* cannot run at these sizes, as where it reads past the end of an axis."""
         if self._backend is None or not isinstance(alone := specialise(self._before, sizes), Graph):
             return None
@@ -209,7 +209,7 @@ class Inquiry:
                 return None
             else:
                 return None
-        return Verdict("unknown", Reason.NEVER_DEFINED, f"before does not run: {why}") if why else None
+        return why
 
     def _controlled(self, verdict: Verdict, results: Mapping[str, Verdict]) -> Verdict:
         """With the control of the first size at which it holds. A quick search spares proofs at each size that work."""

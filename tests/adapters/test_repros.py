@@ -158,8 +158,11 @@ def test_an_input_is_written_exactly(values, dtype):
 def test_a_plainer_repro_must_fail_in_the_same_way():
     passing, other, same = (Script([], "", trial) for trial in ("pass", "1 / 0", "assert 0 > 1"))
     whole = Script([], "", "assert False")
-    assert plainest(whole._replace(plainer=[passing, other, same]), {}) == same
-    assert plainest(whole._replace(plainer=[passing, other]), {}).trial == whole.trial
+    found = Finding(id="t/a", target="t", verdict="refuted", form="onnx")
+    assert plainest(whole._replace(plainer=[passing, other, same]), found) == (2, True)
+    assert plainest(whole._replace(plainer=[same, other]), found) == (0, True)
+    assert plainest(passing, found) == (None, True)
+    assert plainest(Script([], "import no_such_module", "assert False"), found) == (None, False)
 
 
 def test_a_report_holds_the_repro_and_only_the_versions_that_matter():

@@ -80,7 +80,7 @@ def test_a_finding_that_cannot_be_drawn_costs_only_its_own_details(tmp_path, mon
 
 
 def test_a_finding_whose_report_cannot_be_made_is_still_stored(tmp_path, monkeypatch):
-    monkeypatch.setattr("fusionverify.findings.folders.script_for", lambda _: 1 / 0)
+    monkeypatch.setattr("fusionverify.findings.folders.repro_of", lambda _: 1 / 0)
     reported([finding("one", "odd")], tmp_path)
     assert "ZeroDivisionError" in read_finding(tmp_path / "findings/one--odd").notes[-1]
 

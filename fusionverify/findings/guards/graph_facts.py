@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusionverify.adapters.protocol import Dialect
-from fusionverify.findings.guards.guard import ALONE, OMITTED, Fact
+from fusionverify.findings.guards.guard import ALONE, OMITTED, Feature
 from fusionverify.ir.dtypes import FLOATS, Array, widest
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph, Node
@@ -63,93 +63,97 @@ class _Reading:
         self._defaults = {each.name: each.array for each in graph.defaults}
         self._stored = graph.weights | self._defaults
 
-    def __iter__(self) -> Iterator[Fact]:
+    def __iter__(self) -> Iterator[Feature]:
         graph = self._graph
         for node in graph.nodes:
             yield from self._of_node(node)
         if len({each.dtype for each in graph.inputs} & FLOATS.keys()) > 1:
-            yield Fact("", "", "mixed-types")
-        yield from [Fact("", "", "passed-on")] * any(each.name in graph.outputs for each in graph.inputs)
-        yield Fact("", "", "opset", str(graph.opset or OMITTED))
-        yield from dict.fromkeys(Fact("", name, "habit") for name, _ in graph.habits if " " not in name)
+            yield Feature("", "", "mixed-types")
+        yield from [Feature("", "", "passed-on")] * any(each.name in graph.outputs for each in graph.inputs)
+        yield Feature("", "", "opset", str(graph.opset or OMITTED))
+        yield from dict.fromkeys(Feature("", name, "habit") for name, _ in graph.habits if " " not in name)
 
-    def _of_node(self, node: Node) -> Iterator[Fact]:
+    def _of_node(self, node: Node) -> Iterator[Feature]:
         names, known = self._names[node], lookup(node.op)
         name, operands = names.operator, [each for each in node.inputs if each in self._types]
-        yield Fact(name, "", "operator", name)
+        yield Feature(name, "", "operator", name)
         defaults = {key: each.default for key, each in known.schema.attributes.items()} if known else {}
         for key, value in (defaults | dict(node.attrs)).items():
             if value not in (None, ()):
                 part = names.attributes.get(key, key)
-                yield Fact(name, part, "attribute", text_of(value))
+                yield Feature(name, part, "attribute", text_of(value))
                 yield from self._of_axes(node, part, value)
         if any(self._uses[each] > 1 for each in node.outputs):
-            yield Fact(name, "", "other-use")
-            yield from [Fact(name, "", "returned")] * any(
+            yield Feature(name, "", "other-use")
+            yield from [Feature(name, "", "returned")] * any(
                 each in self._graph.outputs for each in node.outputs
             )
         if sum(self._uses[each] > 0 for each in node.outputs) > 1:
-            yield Fact(name, "", "results")
+            yield Feature(name, "", "results")
         if re.search(r"[a-z]_$", name):
-            yield Fact(name, "", "written")
+            yield Feature(name, "", "written")
         if len({self._types[each].dtype for each in operands} & FLOATS.keys()) > 1:
-            yield Fact(name, "", "mixed-types")
+            yield Feature(name, "", "mixed-types")
         if node.inputs[1:]:
-            yield Fact(name, "", "order", text_of(node.inputs))
+            yield Feature(name, "", "order", text_of(node.inputs))
         for position, operand in enumerate(node.inputs):
             if operand:
                 yield from self._of_operand(node, names.operand(position), operand)
 
-    def _of_axes(self, node: Node, part: str, value: Any) -> Iterator[Fact]:
+    def _of_axes(self, node: Node, part: str, value: Any) -> Iterator[Feature]:
         name, axes = self._names[node].operator, list(value) if isinstance(value, tuple | list) else [value]
         if re.fullmatch(r"ax[ie]s|dims?", part) and axes and all(type(each) is int for each in axes):
             if node.inputs and node.inputs[0] in self._types and (rank := self._types[node.inputs[0]].rank):
                 last = [each % rank - rank for each in axes]
-                yield Fact(name, part, "from-the-end", text_of(last if axes != [value] else last[0]))
-            yield from [Fact(name, part, "negative")] * (min(axes) < 0)
+                yield Feature(name, part, "from-the-end", text_of(last if axes != [value] else last[0]))
+            yield from [Feature(name, part, "negative")] * (min(axes) < 0)
 
-    def _of_operand(self, node: Node, part: str, operand: str) -> Iterator[Fact]:
+    def _of_operand(self, node: Node, part: str, operand: str) -> Iterator[Feature]:
         name, graph = self._names[node].operator, self._graph
         maker = self._makers.get(operand)
         is_constant = operand in self._stored and operand not in self._defaults
-        yield Fact(
+        yield Feature(
             name, part, "source", f"the result of {maker}" if maker else CONSTANT if is_constant else INPUT
         )
-        yield from [Fact(name, part, "default")] * (operand in self._defaults)
+        yield from [Feature(name, part, "default")] * (operand in self._defaults)
         others = {self._names[n].operator for n in graph.nodes if n is not node and operand in n.inputs}
         others |= {name} if node.inputs.count(operand) > 1 else set()
         if not is_constant:
-            yield Fact(name, part, "partner", " and ".join(sorted(others)) or ALONE)
+            yield Feature(name, part, "partner", " and ".join(sorted(others)) or ALONE)
         if not maker and (self._uses[operand] > 1 or (is_constant and node.inputs.count(operand) > 1)):
-            yield Fact(name, part, "shared")
+            yield Feature(name, part, "shared")
         is_setting = False
         if operand in self._stored:
             values = self._stored[operand]
             is_setting = values.dtype.name == "int64" and values.ndim < 2
-            yield Fact(name, part, "value", _summary(values))
-            yield from [Fact(name, part, "has-zero")] * bool(values.size > 1 and (values == 0).any())
-            yield from [Fact(name, part, "has-negative")] * bool(is_setting and (values < 0).any())
-            yield from [Fact(name, part, "uneven")] * (not is_setting and len(np.unique(widest(values))) > 1)
+            yield Feature(name, part, "value", _summary(values))
+            yield from [Feature(name, part, "has-zero")] * bool(values.size > 1 and (values == 0).any())
+            yield from [Feature(name, part, "has-negative")] * bool(is_setting and (values < 0).any())
+            yield from [Feature(name, part, "uneven")] * (
+                not is_setting and len(np.unique(widest(values))) > 1
+            )
             if is_setting and re.fullmatch(r"ax[ie]s", part):
                 yield from (e for e in self._of_axes(node, part, values.tolist()) if e.property != "negative")
         if operand in self._types:
-            yield Fact(name, part, "type", self._types[operand].dtype)
-            yield Fact(name, part, "rank", str(self._types[operand].rank))
+            yield Feature(name, part, "type", self._types[operand].dtype)
+            yield Feature(name, part, "rank", str(self._types[operand].rank))
             yield from () if is_setting else self._of_shape(node, part, operand)
 
-    def _of_shape(self, node: Node, part: str, operand: str) -> Iterator[Fact]:
+    def _of_shape(self, node: Node, part: str, operand: str) -> Iterator[Feature]:
         name, shape = self._names[node].operator, self._types[operand].shape
         sizes = ["n" if is_symbolic(size) else size for size in shape]
         others = [self._types[each] for each in node.inputs if each != operand and each in self._types]
-        yield Fact(name, part, "shape", text_of(sizes))
-        yield from [Fact(name, part, "symbolic")] * is_symbolic(*shape)
-        yield from [Fact(name, part, "unit-axis")] * (1 in shape and operand not in self._stored)
+        yield Feature(name, part, "shape", text_of(sizes))
+        yield from [Feature(name, part, "symbolic")] * is_symbolic(*shape)
+        yield from [Feature(name, part, "unit-axis")] * (1 in shape and operand not in self._stored)
         if others and len(shape) > max(each.rank for each in others):
-            yield from [Fact(name, part, "outranks")] * (operand in self._stored)
+            yield from [Feature(name, part, "outranks")] * (operand in self._stored)
         if others and node.output in self._types and _is_elementwise(node, self._types):
-            yield from [Fact(name, part, "broadcast")] * (shape != self._types[node.output].shape)
+            yield from [Feature(name, part, "broadcast")] * (shape != self._types[node.output].shape)
         if others and operand in self._stored:
-            yield Fact(name, part, "along", text_of([k - len(sizes) for k, n in enumerate(sizes) if n != 1]))
+            yield Feature(
+                name, part, "along", text_of([k - len(sizes) for k, n in enumerate(sizes) if n != 1])
+            )
 
 
 def _is_elementwise(node: Node, types: dict[str, Tensor]) -> bool:
@@ -162,5 +166,5 @@ def _is_elementwise(node: Node, types: dict[str, Tensor]) -> bool:
     )
 
 
-def graph_facts(graph: Graph, tool: Dialect) -> list[Fact]:
+def graph_facts(graph: Graph, tool: Dialect) -> list[Feature]:
     return list(_Reading(graph, tool))

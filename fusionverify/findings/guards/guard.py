@@ -23,7 +23,7 @@ _KIND_OF = {name: kind for kind, names in KINDS.items() for name in names}
 _RANKS = {name: rank for rank, name in enumerate(_KIND_OF)}
 
 
-class Fact(NamedTuple):
+class Feature(NamedTuple):
     """What a guard could test of a program. `node` is an operator or a block, and `part` its operand or attribute.
 
     Both are in the compiler's own names, and empty for the whole program or the whole node.
@@ -56,11 +56,11 @@ class Guard(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             raise ValueError(f"a guard cannot test the property {self.property!r}")
 
 
-def kind_of(each: Fact | Guard) -> str:
+def kind_of(each: Feature | Guard) -> str:
     return _KIND_OF[each.property]
 
 
-def rank_of(each: Fact | Guard) -> int:
+def rank_of(each: Feature | Guard) -> int:
     return _RANKS[each.property]
 
 
@@ -79,6 +79,7 @@ def topic_of(guard: Guard) -> tuple[str, ...]:
         "partner",
         "predicate",
         "order",
+        "uneven",
     ):
         return (guard.property,)
     if guard.property in ("axes", "indices"):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from fusionverify.adapters.protocol import Dialect
 from fusionverify.findings.guards.graph_facts import graph_facts, operators_of
-from fusionverify.findings.guards.guard import KINDS, NO, OMITTED, YES, Fact, Guard, kind_of, rank_of
+from fusionverify.findings.guards.guard import KINDS, NO, OMITTED, YES, Feature, Guard, kind_of, rank_of
 from fusionverify.findings.guards.loop_facts import loop_facts
 from fusionverify.findings.guards.wording import listed
 from fusionverify.ir.graph import Graph, Node
@@ -38,7 +38,7 @@ class Neighbour(NamedTuple):
         return self.verdict in ("proved", "tested")
 
 
-def facts_of(case: Case, tool: Dialect) -> Counter[Fact]:
+def facts_of(case: Case, tool: Dialect) -> Counter[Feature]:
     program, steps = (case.program, case.steps) if isinstance(case, Scheduled) else (case, ())
     return Counter(graph_facts(program, tool) if isinstance(program, Graph) else loop_facts(program, steps))
 
@@ -63,7 +63,7 @@ def _replaced(case: Case, respect: Sequence[Neighbour], tool: Dialect) -> Iterat
         )
 
 
-def _values(found: Counter[Fact], like: Fact, shared: Counter[Fact]) -> list[str]:
+def _values(found: Counter[Feature], like: Feature, shared: Counter[Feature]) -> list[str]:
     """Those of this property, but for what other nodes of the same operator have in every program."""
     return [each.value for each in found - shared if each[:3] == like[:3]] or [
         NO if like.value == YES else OMITTED
@@ -119,13 +119,16 @@ def _differences(case: Case, respect: Sequence[Neighbour], tool: Dialect) -> Ite
     alone = [
         g for g in guards if not any(g.wrong[0] in _values(found, _fact(g), shared) for found, _ in right)
     ]
-    guards = sorted(alone or guards, key=rank_of)
+    is_telling = any(each.property != "argument" for each in alone)
+    guards = sorted(alone if is_telling else guards, key=rank_of)
+    signs = {(g.node, g.part) for g in guards if g.property in ("has-negative", "uneven") and g.separates}
+    guards = [g for g in guards if g.property != "value" or (g.node, g.part) not in signs]
     kinds = [name for each in guards[:1] for name in (kind_of(each), *_ALSO_EXPLAIN.get(kind_of(each), ()))]
     yield from (each for each in guards if kind_of(each) in kinds)
 
 
-def _fact(guard: Guard) -> Fact:
-    return Fact(guard.node, guard.part, guard.property, guard.wrong[0])
+def _fact(guard: Guard) -> Feature:
+    return Feature(guard.node, guard.part, guard.property, guard.wrong[0])
 
 
 def _mirrors(case: Graph, plain: Graph, tool: Dialect) -> Iterator[tuple[Graph, Guard]]:
@@ -155,7 +158,8 @@ def _mirrors(case: Graph, plain: Graph, tool: Dialect) -> Iterator[tuple[Graph, 
         if (names := tool.names(node, case))
     }
     stored = {each.name: replace(each, name="") for each in plain.constants}
-    for each in (c for c in case.constants if stored.get(c.name, replace(c, name="")) != replace(c, name="")):
+    changed = [c for c in case.constants if c.name in stored and stored[c.name] != replace(c, name="")]
+    for each in changed if len(changed) == 1 else ():
         alike = (c.name for c in case.constants if replace(c, name="") == stored[each.name])
         for twin in (name for name in alike if name in places and each.name in places):
             yield case.with_weights({twin: each.array}), unlike(places[each.name], places[twin])

@@ -1,4 +1,4 @@
-"""Held-out ONNX passes that rest on an algebraic identity. They measure the grouping of findings."""
+"""ONNX passes that rest on an algebraic identity."""
 
 import math
 
@@ -16,7 +16,7 @@ COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
     "operand_order single_consumer not_output",
     OnnxExample("float[3,4] a, float[3,4] b", "t = Neg(b) y = Sub(a, t)"),
 )
-def held_out_absorb_negation(g: OnnxGraph, node: NodeProto) -> None:
+def absorb_negation(g: OnnxGraph, node: NodeProto) -> None:
     negation, other = g.either(node, "Neg")
     negated = negation.output[0]
     g.guard(
@@ -37,7 +37,7 @@ def held_out_absorb_negation(g: OnnxGraph, node: NodeProto) -> None:
         {"threshold": 0.0, "slope": 0.125},
     ),
 )
-def held_out_leaky_relu(g: OnnxGraph, where: NodeProto) -> None:
+def leaky_relu(g: OnnxGraph, where: NodeProto) -> None:
     test = g.producer(where.input[0], *COMPARISONS)
     (x, threshold), (scaled, slope) = test.input, g.with_constant(g.producer(where.input[2], "Mul"))
     # The attribute is float32, whatever the type of the operand.
@@ -58,7 +58,7 @@ def held_out_leaky_relu(g: OnnxGraph, where: NodeProto) -> None:
     "two_operands ordered_bounds one_element_bounds bounds_not_overridable",
     OnnxExample("float[3,4] x", "t = Min(x, high) y = Max(t, low)", {"high": 0.75, "low": -0.5}),
 )
-def held_out_min_max_to_clip(g: OnnxGraph, outer: NodeProto) -> None:
+def min_max_to_clip(g: OnnxGraph, outer: NodeProto) -> None:
     inner = g.producer(outer.input[0], "Min")
     x, names = inner.input[0], (optional(outer, 1), optional(inner, 1))
     require(g.dtype(x) in FLOATS and all(g.rank(name) <= g.rank(x) for name in names))
@@ -83,7 +83,7 @@ def held_out_min_max_to_clip(g: OnnxGraph, outer: NodeProto) -> None:
         {"slope": 0.25, "offset": 0.5, "low": 0.0, "high": 1.0},
     ),
 )
-def held_out_hard_sigmoid(g: OnnxGraph, clip: NodeProto) -> None:
+def hard_sigmoid(g: OnnxGraph, clip: NodeProto) -> None:
     shift = g.producer(clip.input[0], "Add", "Sub")
     mul, offset = g.either(shift, "Mul")
     x, slope = g.with_constant(mul)
@@ -106,7 +106,7 @@ def held_out_hard_sigmoid(g: OnnxGraph, clip: NodeProto) -> None:
         "float[2,3,4] x", "t = Pow(x, two) u = ReduceSum(t, axes) y = Sqrt(u)", {"two": 2.0, "axes": [2]}
     ),
 )
-def held_out_euclidean_norm(g: OnnxGraph, root: NodeProto) -> None:
+def euclidean_norm(g: OnnxGraph, root: NodeProto) -> None:
     total = g.producer(root.input[0], "ReduceSum", "ReduceMean", "ReduceMax")
     x, exponent = g.producer(total.input[0], "Pow").input
     require(g.dtype(x) in ("float32", "float64") and g.rank(exponent) <= g.rank(x))
@@ -129,7 +129,7 @@ def held_out_euclidean_norm(g: OnnxGraph, root: NodeProto) -> None:
         {"v": weights(4, 4), "w": weights(4, 4, start=-0.5)},
     ),
 )
-def held_out_factor_matmuls(g: OnnxGraph, node: NodeProto) -> None:
+def factor_matmuls(g: OnnxGraph, node: NodeProto) -> None:
     (x, left), (other, right) = (g.producer(name, "MatMul").input for name in node.input)
     first, second = wide(g.default(left)), wide(g.default(right))
     sizes = zip(reversed(first.shape), reversed(second.shape), strict=False)
@@ -148,7 +148,7 @@ def held_out_factor_matmuls(g: OnnxGraph, node: NodeProto) -> None:
     "positive_scale one_element floating",
     OnnxExample("float[3,4] x", "t = Mul(x, c) y = ReduceMax<axes=[1]>(t)", {"c": 3.0}),
 )
-def held_out_scale_after_extremum(g: OnnxGraph, reduction: NodeProto) -> None:
+def scale_after_extremum(g: OnnxGraph, reduction: NodeProto) -> None:
     x, other = g.with_constant(g.producer(reduction.input[0], "Mul"))
     require(g.dtype(x) in (*FLOATS, *INTEGERS) and g.shape(x) == g.shape(reduction.input[0]))
     scale, result = g.constant(other), reduction.output[0]
@@ -169,7 +169,7 @@ def held_out_scale_after_extremum(g: OnnxGraph, reduction: NodeProto) -> None:
     "strict integers opset_has_or_equal",
     OnnxExample("int32[3,4] a, int32[3,4] b", "t = Less(a, b) y = Not(t)"),
 )
-def held_out_invert_comparison(g: OnnxGraph, negation: NodeProto) -> None:
+def invert_comparison(g: OnnxGraph, negation: NodeProto) -> None:
     test = g.producer(negation.input[0], *COMPARISONS)
     g.guard(
         strict=test.op_type in ("Less", "Greater"),

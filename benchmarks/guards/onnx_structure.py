@@ -1,4 +1,4 @@
-"""Held-out ONNX passes that merge, move or drop operators. They measure the grouping of findings."""
+"""ONNX passes that merge, move or drop operators."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def _all_ones(node: NodeProto, name: str) -> bool:
         {"a": [1, 0, 1, 2], "first_fill": 0.5, "b": [1, 1, 0, 1], "second_fill": 0.5},
     ),
 )
-def held_out_merge_pads(g: OnnxGraph, outer: NodeProto) -> None:
+def merge_pads(g: OnnxGraph, outer: NodeProto) -> None:
     inner = g.producer(outer.input[0], "Pad")
     pair = (inner, outer)
     require(g.dtype(inner.input[0]) in (*FLOATS, *INTEGERS) and not any(optional(each, 3) for each in pair))
@@ -50,7 +50,7 @@ def held_out_merge_pads(g: OnnxGraph, outer: NodeProto) -> None:
     "takes_the_maximum increasing_operator positive_slope no_indices",
     OnnxExample(IMAGE, "t = LeakyRelu<alpha=0.25>(x) y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(t)"),
 )
-def held_out_pool_before_activation(g: OnnxGraph, pool: NodeProto) -> None:
+def pool_before_activation(g: OnnxGraph, pool: NodeProto) -> None:
     activation, result = g.producer(pool.input[0], *ELEMENTWISE), pool.output[0]
     # No window may lie wholly in the padding.
     require(_all_ones(pool, "dilations") and not attribute(pool, "ceil_mode"))
@@ -73,7 +73,7 @@ def held_out_pool_before_activation(g: OnnxGraph, pool: NodeProto) -> None:
     "whole_image unpadded no_automatic_padding",
     OnnxExample(IMAGE, "y = AveragePool<kernel_shape=[6,6]>(x)"),
 )
-def held_out_global_pool(g: OnnxGraph, pool: NodeProto) -> None:
+def global_pool(g: OnnxGraph, pool: NodeProto) -> None:
     x = pool.input[0]
     require(g.dtype(x) in FLOATS and len(pool.output) == 1 and _all_ones(pool, "dilations"))
     g.guard(
@@ -89,7 +89,7 @@ def held_out_global_pool(g: OnnxGraph, pool: NodeProto) -> None:
     "vector_of_indices consecutive from_the_front indices_not_overridable",
     OnnxExample("float[5,6] x", "y = Gather<axis=1>(x, indices)", {"indices": [1, 2, 3]}),
 )
-def held_out_gather_to_slice(g: OnnxGraph, gather: NodeProto) -> None:
+def gather_to_slice(g: OnnxGraph, gather: NodeProto) -> None:
     x, other = gather.input
     indices, axis = g.default(other), attribute(gather, "axis", 0)
     flat, size = indices.ravel().tolist(), g.shape(x)[axis]
@@ -109,7 +109,7 @@ def held_out_gather_to_slice(g: OnnxGraph, gather: NodeProto) -> None:
     "moves_only_unit_axes one_unknown_size",
     OnnxExample("float[3,1,4] x", "y = Transpose<perm=[1,0,2]>(x)"),
 )
-def held_out_transpose_to_reshape(g: OnnxGraph, transpose: NodeProto) -> None:
+def transpose_to_reshape(g: OnnxGraph, transpose: NodeProto) -> None:
     x = transpose.input[0]
     shape = g.shape(x)
     require(shape)
@@ -125,7 +125,7 @@ def held_out_transpose_to_reshape(g: OnnxGraph, transpose: NodeProto) -> None:
     "elementwise other_has_the_rank other_has_the_sizes shape_not_overridable",
     OnnxExample("float[4,4] a, float[1,4] b", "t = Expand(b, shape) y = Mul(a, t)", {"shape": [4, 4]}),
 )
-def held_out_drop_expand(g: OnnxGraph, node: NodeProto) -> None:
+def drop_expand(g: OnnxGraph, node: NodeProto) -> None:
     expand, other = g.either(node, "Expand")
     target = g.default(expand.input[1]).tolist()
     sizes = zip(reversed(target), reversed(g.shape(other)), strict=False)
@@ -143,7 +143,7 @@ def held_out_drop_expand(g: OnnxGraph, node: NodeProto) -> None:
     "first_ungrouped first_has_no_bias second_unit_strides second_unpadded",
     OnnxExample(IMAGE, "t = Conv(x, v) y = Conv(t, w)", {"v": weights(4, 4, 3, 3), "w": weights(2, 4, 1, 1)}),
 )
-def held_out_fold_pointwise_conv(g: OnnxGraph, second: NodeProto) -> None:
+def fold_pointwise_conv(g: OnnxGraph, second: NodeProto) -> None:
     first = g.producer(second.input[0], "Conv")
     kernel, mixing = (wide(g.constant(each.input[1])) for each in (first, second))
     require(set(mixing.shape[2:]) == {1} and mixing.shape[1] == len(kernel))
@@ -167,7 +167,7 @@ def held_out_fold_pointwise_conv(g: OnnxGraph, second: NodeProto) -> None:
         "t = LeakyRelu<alpha=0.25>(a) u = LeakyRelu<alpha=0.25>(b) y = Concat<axis=1>(t, u)",
     ),
 )
-def held_out_activation_after_concat(g: OnnxGraph, concat: NodeProto) -> None:
+def activation_after_concat(g: OnnxGraph, concat: NodeProto) -> None:
     parts = [g.producer(name, *ELEMENTWISE, "Softmax", "LogSoftmax") for name in concat.input]
     require(len(parts) > 1 and all(g.uses[name] == 1 for name in concat.input))
     first, result = parts[0], concat.output[0]
