@@ -2,9 +2,8 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,99 +13,104 @@ from benchmarks.guards.registry import Pass
 from benchmarks.measure import table
 from fusionverify.adapters.registry import compiler
 from fusionverify.adapters.subject import capture
+from fusionverify.adapters.target import Target
+from fusionverify.campaign.neighbours import Neighbours
+from fusionverify.campaign.source import Source
 from fusionverify.findings.bugs import grouped
 from fusionverify.findings.finding import Finding
-from fusionverify.findings.guards.inference import Neighbour, missing_guards
+from fusionverify.findings.guards.inference import Neighbour
 from fusionverify.ir.errors import one_line
 from fusionverify.ir.programs import Program
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.verdict import Verdict
-from fusionverify.strategies.edits.gate import accepted
-from fusionverify.strategies.nearby import around, example_of
+from fusionverify.strategies.nearby import example_of, near
 from fusionverify.trial.comparison import Comparison
 
-_SECONDS, _NEIGHBOURS = 0.5, 7
+_SECONDS = 0.5
 
 
-def _verdicts(one: Pass, program: Program) -> dict[str, Verdict]:
-    """Without each guard. Only a result that differs from that of the complete pass is judged."""
-    tool, found = compiler(one.form), {}
+def _verdict(one: Pass, removed: frozenset[str], program: Program) -> Verdict:
+    """Only a result that differs from that of the complete pass is judged."""
+    tool = compiler(one.form)
     before = tool.emit(program)
 
-    def result(*removed: str) -> Any:
-        made = one.rewrite(before, frozenset(removed))
+    def result(without: frozenset[str]) -> Any:
+        made = one.rewrite(before, without)
         return before if made is None else made
 
-    right = result()
-    for guard in one.guards:
-        try:
-            after = result(guard)
-        except Exception as error:
-            found[guard] = Verdict("crashed", Reason.EXCEPTION, f"the rewrite raised {one_line(error)}")
-            continue
-        if tool.same(after, right):
-            found[guard] = Verdict("declined" if tool.same(before, right) else "proved")
-            continue
-        sides = (
-            capture(one.form, before, False),
-            replace(capture(one.form, after, False), objection=tool.objection(after)),
-        )
-        found[guard] = Comparison(
-            *sides, None, Effort(patient=False, deadline=time.monotonic() + _SECONDS)
-        ).decide()
-    return found
+    try:
+        right = result(frozenset())
+    except Exception:
+        return Verdict("unknown")
+    try:
+        after = result(removed)
+    except Exception as error:
+        return Verdict("crashed", Reason.EXCEPTION, f"the rewrite raised {one_line(error)}")
+    if tool.same(after, right):
+        return Verdict("declined" if tool.same(before, right) else "proved")
+    sides = (
+        capture(one.form, before, False),
+        replace(capture(one.form, after, False), objection=tool.objection(after)),
+    )
+    return Comparison(*sides, None, Effort(patient=False, deadline=time.monotonic() + _SECONDS)).decide()
 
 
-def _neighbour(one: Pass, guard: str, case: Any) -> Neighbour:
-    with suppress(Exception):  # The complete pass may raise too.
-        if (program := accepted(one.form, case)) is not None:
-            verdict = _verdicts(one, program)[guard]
+class Removals:
+    """One pass, with every single edit of its example."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._one = name, PASSES[name]
+        self._example = example_of(self._one.example())
+        self._source = Source(Target(name, self._one.form, "", near(self._example)))
+        space = self._source.near[""].space
+        self._edits = {
+            edit.name: [
+                (each, built) for each in edit.variants if (built := space.build(((edit.name, each),)))
+            ]
+            for edit in space.traits
+        }
+        self._verdict = cache(partial(_verdict, self._one))
+
+    def _failing(self, removed: Collection[str]) -> Iterator[tuple[str, Any, Any, Verdict]]:
+        """The first variant of each edit on which the pass is wrong without one of these guards."""
+        for name, variants in self._edits.items():
+            for variant, program in variants:
+                verdicts = (self._verdict(frozenset({guard}), program) for guard in removed)
+                if (verdict := next((each for each in verdicts if each.failed), None)) is not None:
+                    yield name, variant, program, verdict
+                    break
+
+    def shows(self, guard: str) -> bool:
+        return any(self._failing([guard]))
+
+    def findings(self, removed: Collection[str]) -> Iterator[Finding]:
+        def judged(case: Any) -> Neighbour:
+            verdict = self._verdict(frozenset(removed), case)
             return Neighbour(case, "wrong" if verdict.failed else verdict.verdict)
-    return Neighbour(case, "unknown")
 
-
-def findings(name: str) -> Iterator[tuple[str, Finding]]:
-    """For each removed guard, one finding for each single edit on which the pass is then wrong."""
-    one = PASSES[name]
-    near = around(example := example_of(one.example()).program, one.form)
-    for edit in near.edits:
-        tried = []
-        for variant in edit.variants:
-            with suppress(Exception):  # The complete pass may raise too.
-                if (program := near.space.build(((edit.name, variant),))) is not None:
-                    tried.append((variant, program, _verdicts(one, program)))
-        for guard in one.guards:
-            for variant, program, verdicts in [each for each in tried if each[2][guard].failed][:1]:
-                others = ((p, v[guard]) for _, p, v in tried[:_NEIGHBOURS] if p is not program)
-                neighbours = (Neighbour(p, "wrong" if v.failed else v.verdict) for p, v in others)
-                yield (
-                    guard,
-                    Finding(
-                        id=f"{name}/{guard}.{edit.name}",
-                        target=name,
-                        verdict=verdicts[guard].verdict,
-                        reason=verdicts[guard].reason,
-                        detail=verdicts[guard].detail,
-                        cause=(edit.name,),
-                        variants={edit.name: str(variant)},
-                        form=one.form,
-                        guards=missing_guards(
-                            program,
-                            [[Neighbour(example, "proved"), *neighbours]],
-                            compiler(one.form),
-                            partial(_neighbour, one, guard),
-                        ),
-                    ),
-                )
+        neighbours, known = Neighbours(self._source, self._one.form, judged, lambda _: True), list[str]()
+        for name, variant, program, verdict in self._failing(removed):
+            yield Finding(
+                id=f"{self._name}/{name}",
+                target=self._name,
+                verdict=verdict.verdict,
+                reason=verdict.reason,
+                detail=verdict.detail,
+                cause=(name,),
+                variants={name: str(variant)},
+                form=self._one.form,
+                guards=neighbours.guards(program, {name: variant}, lambda _: (), known),
+            )
+            known.append(name)
 
 
 def grouping(names: Iterable[str]) -> str:
     counts: dict[int, list[int]] = {1: [], 2: []}
     for name in names:
-        found = list(findings(name))
+        removals = Removals(name)
+        guards = list(filter(removals.shows, PASSES[name].guards))
         for size, bugs in counts.items():
-            for removed in itertools.combinations(dict.fromkeys(guard for guard, _ in found), size):
-                bugs.append(len(grouped(each for guard, each in found if guard in removed)))
+            bugs += (len(grouped(removals.findings(each))) for each in itertools.combinations(guards, size))
     rows = [(k, len(b), b.count(k), sum(n < k for n in b), sum(n > k for n in b)) for k, b in counts.items()]
     return table(("guards removed", "cases", "as many bugs", "fewer", "more"), rows)

@@ -114,7 +114,10 @@ class Confirmer:
             )
             near = Neighbours(self._source, target.form, judged, partial(runner.fires, passes))
             guards = near.guards(
-                case, variants, lambda each: removes if each is case else self._change(each, passes)[0]
+                case,
+                variants,
+                lambda each: removes if each is case else self._change(each, passes)[0],
+                self._known.edits_failing_in(passes),
             )
             found = found._replace(finding=replace(found.finding, guards=guards, removes=removes, adds=adds))
         if (kept := tried_end_to_end(target, found, runner.deadline + GRACE)) is None:

@@ -31,6 +31,10 @@ class KnownCauses:
         related = self._related(recipe, self._modes)
         return tuple(sorted({name for cause in related for name in self._modes[cause].passes}))
 
+    def edits_failing_in(self, passes: tuple[str, ...]) -> list[str]:
+        """Those that fail on their own."""
+        return [cause[0] for cause, mode in self._modes.items() if len(cause) == 1 and mode.passes == passes]
+
     def _related(self, recipe: Recipe, causes: Iterable[Cause]) -> list[Cause]:
         """Those of the causes that include one which the recipe holds."""
         held = [set(cause) for cause in self._causes if cause_within(recipe, [cause]) is not None]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from fusionverify.adapters.registry import dialect
 from fusionverify.campaign.source import Source
 from fusionverify.findings.guards.graph_facts import as_written, operators_of
 from fusionverify.findings.guards.guard import Guard
-from fusionverify.findings.guards.inference import Neighbour, facts_of, missing_guards
+from fusionverify.findings.guards.inference import Neighbour, facts_of, missing_guards, with_amends
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.steps import Case, Scheduled
 from fusionverify.judge.effort import OutOfTime
@@ -23,7 +23,7 @@ from fusionverify.strategies.edits.graphs import labels
 from fusionverify.strategies.nearby import around
 from fusionverify.strategies.space import Recipe, Space, Trait
 
-_MOST_VARIANTS, _MOST_MENDS = 5, 60
+_MOST_VARIANTS, _MOST_MENDS, _MOST_AMENDS = 5, 60, 4
 _MENDS = ("attributes", "value", "swapped-operands", "shape", "leading-axes", "types")
 
 
@@ -77,9 +77,16 @@ class Neighbours:
         return False
 
     def guards(
-        self, case: object, variants: Mapping[str, Any], touched: Callable[[Case], Collection[str]]
+        self,
+        case: object,
+        variants: Mapping[str, Any],
+        touched: Callable[[Case], Collection[str]],
+        known: Iterable[str],
     ) -> tuple[Guard, ...]:
-        """Each part of the cause is dropped in turn, and tried in its other variants."""
+        """Each part of the cause is dropped in turn, and tried in its other variants.
+
+        `touched` gives the operators that the pass changes in a program. The `known` edits fail in the same pass.
+        """
         source = self._source
         if not isinstance(case, Case) or not variants or not (source.space or source.near):
             return ()
@@ -119,7 +126,23 @@ class Neighbours:
             closer = missing_guards(case, [mends] * bool(mends), self._tool, self._if_valid, operators)
             if closer[:1] and closer[0].separates:
                 return (*closer, *(replace(each, respect=0, separates=False) for each in found))
+        if isinstance(case, Graph) and found and len(variants) == 1 and all(map(is_edit, variants)):
+            return with_amends(found, case, self._amends(case, variants, known), self._tool)
         return found
+
+    def _amends(self, case: Case, variants: Mapping[str, Any], known: Iterable[str]) -> Iterator[Case]:
+        """For each of the edits that are `known` to fail too, a variant that makes the failing program right."""
+        space = self._source.home(tuple(variants.items()))
+        recipe, names = _recipe(space, variants), set(known) - set(variants)
+        for trait in [each for each in space.traits if each.name in names and _is_setting(each)][
+            :_MOST_AMENDS
+        ]:
+            for variant in trait.variants[: 2 * _MOST_VARIANTS]:
+                if not _is_trivial(trait, variant):
+                    found = next(self._tried(case, space.build((*recipe, (trait.name, variant)))), None)
+                    if found and found.is_right and self._does_fire(found.case):
+                        yield found.case
+                        break
 
     def _mended(self, case: Graph, operators: Collection[str]) -> list[Neighbour]:
         """The first edit at one of these operators under which the pass fires and is right, and its other variants."""
@@ -145,10 +168,7 @@ class Neighbours:
             for trait in near.edits
             if (at := place(trait)) is not None
             for k, variant in enumerate(trait.variants)
-            # Nearly anything is right once it is multiplied by zero.
-            if not (
-                variant == "0" and trait.name.endswith(":value") and not trait.name.startswith(("add", "sub"))
-            )
+            if not _is_trivial(trait, variant)
         ]
         valid = (
             (trait, each, built(trait, each)) for _, trait, each in sorted(edits, key=lambda edit: edit[0])
@@ -161,6 +181,17 @@ class Neighbours:
                     )
                     return [found, *(each for other in others for each in self._tried(case, other))]
         return []
+
+
+def _is_trivial(trait: Trait, variant: object) -> bool:
+    """Nearly anything is right once it is multiplied by zero."""
+    site, _, what = trait.name.rpartition(".")[2].partition(":")
+    return (what, variant) == ("value", "0") and not site.startswith(("add", "sub"))
+
+
+def _is_setting(trait: Trait) -> bool:
+    """Whether it edits an attribute, a size, or the value or shape of an operand."""
+    return trait.category in ("attributes", "sizes") or trait.name.endswith((":value", ":shape"))
 
 
 def _is_crisp(guards: Sequence[Guard]) -> bool:

@@ -22,7 +22,7 @@ from fusionverify.findings.titles import (
 )
 
 ESTIMATE = "Which findings are one bug is an estimate, from the pass and the guard that it lacks."
-_IGNORED_ATTRIBUTES, _SIZES = 3, ("shape", "symbolic", "unit-axis")
+_IGNORED_ATTRIBUTES, _SIZES = 3, ("shape", "unit-axis")
 Topic: TypeAlias = tuple[str, ...]
 
 

@@ -7,7 +7,7 @@ from helpers import ROOT, sides, varying
 from msgspec.structs import replace
 
 import fusionverify as fv
-from benchmarks.guards.grouping import findings
+from benchmarks.guards.grouping import Removals
 from fusionverify.adapters.registry import dialect
 from fusionverify.findings.baseline import entries_for
 from fusionverify.findings.bugs import grouped
@@ -79,14 +79,12 @@ def test_a_new_finding_of_a_known_bug_fails_unless_the_whole_bug_is_accepted(cli
 
 
 def test_each_removed_guard_is_one_bug():
-    bugs = grouped(finding for _, finding in findings("onnx.merge_casts"))
+    bugs = grouped(Removals("onnx.merge_casts").findings(["lossless", "single_consumer"]))
     assert sorted(bug.checks[0].property for bug in bugs) == ["attribute", "other-use"]
 
 
 def test_a_guard_that_compares_two_nodes_is_one_bug():
-    (bug,) = grouped(
-        finding for guard, finding in findings("onnx.cancel_requantize") if guard == "same_scale"
-    )
+    (bug,) = grouped(Removals("onnx.cancel_requantize").findings(["same_scale"]))
     assert bug.guard == "`x_scale` of DequantizeLinear and `y_scale` of QuantizeLinear differ"
 
 

@@ -96,6 +96,9 @@ def _differences(case: Case, respect: Sequence[Neighbour], tool: Dialect) -> Ite
         (each.node, *sorted(each.value[1:-1].split(", "))) for each in usual - own if each.property == "order"
     }
     new = [e for e in new if e.property != "order" or (e.node, *sorted(e.value[1:-1].split(", "))) in orders]
+    # An axis is also counted otherwise from the end once a rank has changed.
+    edited = {each[:2] for each in new if each.property in ("attribute", "value")}
+    new = [each for each in new if each.property != "from-the-end" or each[:2] in edited]
     overridden = {each[:2] for each in new if each.property == "default"}
     new = [each for each in new if each[:2] not in overridden or each.property not in ("source", "partner")]
     reshaped = {each[:2] for each in new if each.property == "shape"}
@@ -196,3 +199,14 @@ def missing_guards(
         return list(KINDS).index(kind_of(guard)), is_aside, rank_of(guard)
 
     return tuple(sorted(dict.fromkeys(found), key=likelihood)[:_MOST_GUARDS])
+
+
+def with_amends(
+    guards: Sequence[Guard], case: Case, amends: Iterable[Case], tool: Dialect
+) -> tuple[Guard, ...]:
+    """The `amends` are right, although they keep the failing edit, since they have one more at another place.
+
+    So the missing guard compares the two places, and one at the other place would stop this program too.
+    """
+    others = (next(_differences(case, [Neighbour(each, "tested")], tool), None) for each in amends)
+    return (*guards, *(replace(each, separates=False, right=()) for each in others if each and guards))
