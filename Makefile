@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 REPORT_TIME ?= 10m
+REPORTING := --time $(REPORT_TIME) --seed 1 --baseline reports/baseline.toml --exit-zero
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
@@ -51,12 +52,12 @@ bench: $(READY)  ## BENCH names sections, such as "pairs scaling".
 
 reports: $(READY) $(VENV)-torch/.ready  ## Regenerate the bugs in real compilers and the baseline.
 	rm -rf build/runs build/reports
-	$(BIN)/fusionverify fuzz 'tvm.*' --time $(REPORT_TIME) --seed 1 --out build/runs/tvm --exit-zero
-	$(BIN)/fusionverify fuzz 'onnx.*' --time $(REPORT_TIME) --seed 1 --out build/runs/onnx --exit-zero
-	$(VENV)-torch/bin/fusionverify fuzz 'torch.*' --time $(REPORT_TIME) --seed 1 --out build/runs/torch --exit-zero
-	$(BIN)/fusionverify report build/runs --out build/reports --bugs
+	$(BIN)/fusionverify fuzz 'tvm.*' $(REPORTING) --out build/runs/tvm
+	$(BIN)/fusionverify fuzz 'onnx.*' $(REPORTING) --out build/runs/onnx
+	$(VENV)-torch/bin/fusionverify fuzz 'torch.*' $(REPORTING) --out build/runs/torch
+	$(BIN)/fusionverify accept build/runs --baseline reports/baseline.toml --bugs --prune
+	$(BIN)/fusionverify report build/runs --out build/reports --bugs --baseline reports/baseline.toml
 	rm -rf reports/findings && mv build/reports/findings build/reports/README.md reports/ && rm -rf build/reports
-	$(BIN)/fusionverify accept build/runs --baseline reports/baseline.toml --bugs
 
 format: $(READY)
 	$(BIN)/ruff format .

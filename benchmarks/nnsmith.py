@@ -27,6 +27,7 @@ from fusionverify.campaign.batch import Job, kind_of_failure
 from fusionverify.campaign.cutting import with_small_examples
 from fusionverify.campaign.executors import Pool
 from fusionverify.campaign.fuzzing import Fuzzing
+from fusionverify.campaign.source import EDITS
 from fusionverify.campaign.trials import check_target, reduce_failure
 from fusionverify.findings.bugs import Bug, grouped
 from fusionverify.findings.finding import Finding, evidence
@@ -38,7 +39,7 @@ from fusionverify.trial.isolated import isolated
 from fusionverify.trial.outcome import Limits, Outcome
 from fusionverify.trial.supplied import Supplied
 
-_TARGET, _FACTOR, _CHECK_SECONDS = "onnx.onnxruntime", 5, 20.0
+_TARGET, _CHECK_SECONDS = "onnx.onnxruntime", 20.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _OURS_TOO, _ITS_ALONE = (
     "a fault of the optimiser",
@@ -145,11 +146,14 @@ class _Rationed(Pool):
 
 
 def ours(out: Path, seconds: float, seed: int) -> Side:
-    """What the last batch finds after the time is up is written to `out`, but does not count."""
+    """From the examples and their edits alone, since some of the generator's traits were written after known bugs.
+
+    What the last batch finds after the time is up is written to `out`, but does not count.
+    """
     started, in_time = cpu_seconds(), dict[str, Finding]()
     with claimed(out):
         target = with_small_examples(resolve_one(_TARGET, None), Limits())
-        job = Job((target,), seed, seconds=100 * seconds)
+        job = Job((target,), seed, seconds=100 * seconds, only=(EDITS,))
         fuzzing = Fuzzing(job, Recorder(out))
 
         def on_progress() -> None:
@@ -170,16 +174,12 @@ def ours(out: Path, seconds: float, seed: int) -> Side:
 
 
 def without_guards(findings: Iterable[Finding]) -> list[Bug]:
-    """One bug for each pass and error, or pass and kind of failure. Only our own search names guards."""
+    """One bug for each pass and error, or pass and kind of failure. Both sides are counted by this rule."""
     kept = {
         each.id if each.verdict == "crashed" else (each.passes[-1:], kind_of_failure(each)): each
         for each in findings
     }
     return grouped(replace(each, guards=(), category="checked", cause=()) for each in kept.values())
-
-
-def _ratio(own: int, other: int) -> str:
-    return f"{own} and {other}" + (f": {own / other:.1f}×" if other else "")
 
 
 def main() -> None:
@@ -200,17 +200,11 @@ def main() -> None:
             parser.error(f"{folder} exists, and holds no finished run of NNSmith")
         own = ours(given.out or Path(scratch, "ours"), given.seconds, given.seed)
         other = theirs(folder)
-    own_bugs, other_bugs = grouped(own.findings), without_guards(other.findings)
+    own_bugs, other_bugs = without_guards(own.findings), without_guards(other.findings)
     for name, side, bugs in (("fusionverify", own, own_bugs), ("NNSmith", other, other_bugs)):
         _say(f"{name}: {side.summary}" + "".join(f"\n  {bug.harm}: {bug.title}" for bug in bugs))
-    counts = len(own_bugs), len(without_guards(own.findings))
-    row = (
-        f"Distinct bugs in onnxruntime in {given.seconds:g} CPU-seconds, beside NNSmith",
-        f"{_ratio(counts[0], len(other_bugs))}; by pass and kind alone, {_ratio(counts[1], len(other_bugs))}",
-        f"{_FACTOR}× or more",
-        "yes" if min(counts) >= _FACTOR * max(len(other_bugs), 1) else "**no**",
-    )
-    print(table(("measure", "figure", "target", "met"), [row]))
+    rows = [("fusionverify", len(own_bugs)), ("NNSmith", len(other_bugs))]
+    print(table((f"in {given.seconds:g} CPU-seconds on onnxruntime", "distinct bugs"), rows))
 
 
 if __name__ == "__main__":
