@@ -51,16 +51,22 @@ class LayerOutline(ABC):
         """A new model of the same kind, or a file's content, with the layers that `graph` has changed."""
 
 
+ONLY_CALLABLES_VARY = "vary needs two PyTorch callables, each given as (callable, inputs)"
+
+
 class Pairing(NamedTuple):
     """Two programs to judge. `label` says how they differ from the pair as it was given.
 
     With `is_step`, they are the two sides of a step inside *after*, whose interface is the compiler's own affair.
+    With `is_required`, they are as much the pair as the first are, and with `is_suspect`, a plain run has told them apart.
     """
 
     before: Native
     after: Native
     label: str = ""
     is_step: bool = False
+    is_required: bool = False
+    is_suspect: bool = False
 
 
 class Translator(ABC):
@@ -88,9 +94,18 @@ class Translator(ABC):
         """As `adopt`, but for `check` alone, which can do with a program that is no graph. It must run nothing."""
         return self.adopt(value)
 
-    def pairings(self, before: Native, after: Native) -> Iterator[Pairing]:
-        """The pair as it is to be judged, and then any variations, which only a failure of can change the verdict."""
+    def pairings(self, before: Native, after: Native, vary: int, deadline: float) -> Iterator[Pairing | str]:
+        """The pair as it is to be judged, and then any variations and notes. It may raise `Malformed` for one of them.
+
+        `vary` asks for that many with other shapes.
+        """
+        if vary:
+            raise UsageError(ONLY_CALLABLES_VARY)
         yield Pairing(before, after)
+
+    def on_its_backend(self, native: Native) -> Native | None:
+        """For a program of which we evaluate a part ourselves: the same, with that part left to its compiler."""
+        return None
 
     def form_of(self, native: Native) -> str | None:
         """For an adapter with several forms."""
@@ -179,7 +194,9 @@ class Runtime(ABC):
 
 
 class PassRunner:
-    """Calling a rewrite in the compiler's own way, here and in a repro."""
+    """Calling a rewrite in the compiler's own way, here and in a repro. With `scripts_pairs`, a repro needs no rewrite."""
+
+    scripts_pairs = False
 
     def rewrite(self, function: Callable[..., Any], native: Native, *args: Any, **keywords: Any) -> Any:
         return function(native, *args, **keywords)

@@ -16,6 +16,7 @@ from fusionverify.ir.printing import show_number
 
 _LONGEST_LITERAL, _FEW, _WIDTH = 400, 3, 110
 ARRAYS = "arrays.npz"
+_KEYS = {"fusion": "fusion", "before": "before_source", "after": "after_source"}
 
 
 class Element(NamedTuple):
@@ -33,6 +34,7 @@ class Failure(NamedTuple):
     With `end_to_end`, the failure shows through the compiler's usual entry point, which the repro then calls.
     If the element lies in an input that is written to, `written` is the position of that.
     `after` is the result that was seen, for a compiler with a checker. With `fusion`, the rewrite is an analyzer.
+    Where there is no rewrite, `sources` say where the two sides are defined.
     """
 
     before: Any
@@ -50,6 +52,7 @@ class Failure(NamedTuple):
     after: Any = None
     fusion: str | None = None
     form: str = ""
+    sources: Sequence[str] = ()
 
 
 class Script(NamedTuple):
@@ -197,7 +200,7 @@ def users_rewrite(spec: str, variable: str = "rewrite") -> tuple[list[str], str]
     if re.fullmatch(r"fusionverify(\.\w+)*:\w+", spec) and not source.endswith(".py"):
         return [f"import {source}"], f"{variable} = {source}.{name}"
     if source.endswith(".py"):
-        prelude, load = _users_file(Path(source), "fusion" if variable == "fusion" else "rewrite")
+        prelude, load = _users_file(Path(source), _KEYS.get(variable, "rewrite"))
     else:
         prelude, load = "sys.path.insert(0, os.getcwd())", f"importlib.import_module({source!r})"
     is_plain = all(part.isidentifier() for part in name.split("."))

@@ -52,7 +52,7 @@ def pair_in(folder: Path) -> tuple[Path, Path]:
     return found[0], found[1]
 
 
-def _names_an_object(source: object) -> bool:
+def names_an_object(source: object) -> bool:
     """As `file.py:name` does. TVMScript may lack its imports, so its adapter reads such a file."""
     if not isinstance(source, str | os.PathLike):
         return False
@@ -61,12 +61,12 @@ def _names_an_object(source: object) -> bool:
 
 
 def _resolved(source: object) -> object:
-    return load_object(str(source)) if _names_an_object(source) else source
+    return load_object(str(source)) if names_an_object(source) else source
 
 
 def likely_forms(source: object) -> list[str]:
     """Its form, if that shows without running a file of the user's. Otherwise those of the compilers in use."""
-    if not _names_an_object(source):
+    if not names_an_object(source):
         return [form_of(source)]
     in_use = (each for each in adapters() if sys.modules.keys() & set(each.packages) and not each.failure())
     return [next(iter(each.forms)) for each in in_use]

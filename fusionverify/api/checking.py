@@ -25,14 +25,18 @@ def check(
     by_position: bool = False,
     shapes: Mapping[str, int | Sequence[int]] | None = None,
     inputs: Mapping[str, Any] | None = None,
+    vary: int = 0,
 ) -> Verdict:
     """Judge two programs, each a path, a compiler's object or one of our own.
 
     `shapes` fixes the shapes of inputs or single symbolic sizes, and `inputs` are run before any that are drawn.
     With `by_position`, inputs and outputs are matched by their order even where they have names.
+    With `vary`, two PyTorch callables are also called on that many other shapes and layouts.
     """
     if not timeout > 0:
         raise UsageError(f"timeout must be a positive number of seconds, and is {timeout!r}")
+    if not (isinstance(vary, int) and vary >= 0):
+        raise UsageError(f"vary must be a number of calls, and is {vary!r}")
     given = Supplied(
         {
             name: (shape,) if isinstance(shape, int) else tuple(shape)
@@ -49,6 +53,7 @@ def check(
             strict_stability=strict_stability,
             by_position=by_position,
             supplied=given,
+            vary=vary,
         ),
     ).verdict
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from fusionverify.adapters.sources import names_an_object, split_entry
 from fusionverify.adapters.target import Target
 from fusionverify.findings.baseline import Baseline
 from fusionverify.findings.bugs import grouped
@@ -85,14 +86,21 @@ def record_check(
     shown: Outcome,
     target: Target,
     passes: tuple[str, ...] = (),
+    sources: Sequence[str] = (),
 ) -> Finding | None:
-    """Count one checked pair. If it failed, its finding is `shown`, which may be a smaller pair."""
+    """Count one checked pair. If it failed, its finding is `shown`, which may be a smaller pair.
+
+    `sources` are what the user gave for the two sides.
+    """
     found = None
     recorder.pairs.append(CheckedPair(name, verdict.verdict, verdict.detail, verdict.notes, verdict.regions))
     if verdict.failed and shown.before:
         name = fresh(name, {finding.cause[0] for finding in recorder.findings.values()})
         target = replace_fields(target, form=target.form or shown.before.form)
         found = evidence(target, shown.before, shown, {name: True}, "checked", passes)
+        if sources and all(map(names_an_object, sources)):
+            old, new = (f"{path.resolve()}:{entry}" for path, entry in map(split_entry, sources))
+            found = found._replace(finding=replace(found.finding, before_source=old, after_source=new))
     recorder.record(target.name, verdict, found)
     return found and found.finding
 

@@ -28,7 +28,7 @@ from fusionverify.trial.attempt import RewriteTrial
 from fusionverify.trial.outcome import Outcome
 
 _REPEATS = 4
-_OF_MEMORY = (Reason.OUT_OF_BOUNDS, Reason.UNWRITTEN, Reason.REGIONS)
+_OF_MEMORY = (Reason.OUT_OF_BOUNDS, Reason.UNWRITTEN, Reason.RACE, Reason.REGIONS)
 _MEMORY_ONCE = (
     "the rewrite ran out of memory once, and not in a fresh process: earlier calls may have leaked it"
 )

@@ -34,6 +34,9 @@ def check(
         Path | None,
         Option(metavar="FILE", help="Inputs to run first, by name (.npz, .npy, .safetensors, .json)."),
     ] = None,
+    vary: Annotated[
+        int, Option(min=0, metavar="N", help="Also call two PyTorch callables on N other shapes and layouts.")
+    ] = 0,
     timeout: Timeout = "60s",
     strict_ieee: StrictIeee = False,
     strict_stability: StrictStability = True,
@@ -60,7 +63,7 @@ def check(
     from fusionverify.trial.supplied import Supplied
 
     if adapter is not None:
-        refuse_beside_adapter(target=target, form=form, shape=shape, inputs=inputs, out=out)
+        refuse_beside_adapter(target=target, form=form, shape=shape, inputs=inputs, out=out, vary=vary)
         refuse_beside_adapter(
             strict_ieee=strict_ieee, no_strict_stability=not strict_stability, by_position=by_position
         )
@@ -74,7 +77,10 @@ def check(
         strict_stability,
         by_position=by_position,
         supplied=supplied,
+        vary=vary,
     )
+    if vary and target is not None:
+        raise UsageError("--vary needs two PyTorch callables, and cannot go with --target")
     context.with_resource(claimed(out))
     two_files = target is None and len(paths) == 2 and not any(Path(path).is_dir() for path in paths)
     verdicts, bad_input, recorder = [], False, Recorder(out)
@@ -114,7 +120,13 @@ def check(
                 else (outcome, ())
             )
             found = record_check(
-                recorder, name, outcome.verdict, small, chosen or Target("check", "", ""), passes
+                recorder,
+                name,
+                outcome.verdict,
+                small,
+                chosen or Target("check", "", ""),
+                passes,
+                paths * two_files,
             )
             if found and not json and (passes or small is not outcome):
                 say(f"reduced: {show_finding(found)}\n{indent(harmless(found.before))}")

@@ -22,6 +22,7 @@ _WRONG = {
     "ill-formed": "The rewritten program is not well formed.",
     "does-not-load": "The original program loads, and the rewritten one does not.",
     "out-of-bounds": "The rewritten program accesses memory outside a buffer.",
+    "race": "Two programs or threads of the rewritten program touch one address in no order.",
     "unwritten": "The result of the rewritten program depends on memory that was never written.",
     "regions": "A block of the rewritten program accesses memory that it does not declare.",
 }

@@ -74,6 +74,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     difference: Difference | None = None
     signature: float | None = None
     replayed: bool = False
+    before_source: str | None = None
+    after_source: str | None = None
     notes: tuple[str, ...] = ()
     before: str = ""
     after: str | None = None

@@ -26,13 +26,16 @@ _is_nested = False
 
 def script_for(found: Evidence) -> Script | None:
     finding, before, after, witness, _ = found
-    if before is None or not finding.rewrite:
-        return None
     form, seen = finding.form, finding.difference
+    sources = tuple(filter(None, (finding.before_source, finding.after_source)))
+    if before is None or not (
+        finding.rewrite or (sources and after and after.form == form and pass_runner(form).scripts_pairs)
+    ):
+        return None
     return pass_runner(form).script(
         Failure(
             serializer(form).thaw(before.frozen),
-            finding.rewrite,
+            finding.rewrite or "",
             finding.verdict,
             finding.reason,
             witness or {},
@@ -48,10 +51,11 @@ def script_for(found: Evidence) -> Script | None:
             finding.end_to_end,
             _written(found),
             serializer(form).thaw(after.frozen)
-            if after and after.frozen and translator(form).has_checker
+            if after and after.frozen and (sources or translator(form).has_checker)
             else None,
             finding.fusion,
             form,
+            sources,
         )
     )
 

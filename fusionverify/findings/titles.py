@@ -18,6 +18,7 @@ _EFFECTS = {
     "interface": "changes the interface",
     "out-of-bounds": "reads out of bounds",
     "unwritten": "reads unwritten memory",
+    "race": "has a race",
     "regions": "declares wrong regions",
     "undefined": "gives no finite result",
     "precision": "loses precision",
@@ -72,7 +73,8 @@ def culprit(finding: Finding) -> str:
     if finding.passes:
         return finding.passes[-1].removesuffix(" (opt-in)")
     family, _, name = finding.target.partition(".")
-    return name if family.isidentifier() and name.isidentifier() else finding.target
+    is_built_in = family.isidentifier() and name.isidentifier()
+    return name if is_built_in else re.sub(r"^.*[/\\](?=[^/\\]*\.py:)", "", finding.target)
 
 
 def _named(finding: Finding, preferred: Guard | None) -> Sequence[Guard]:

@@ -19,6 +19,7 @@ class Reason(StrEnum):
     # invalid
     OUT_OF_BOUNDS = "out-of-bounds"
     UNWRITTEN = "unwritten"
+    RACE = "race"
     REGIONS = "regions"
     INTERFACE = "interface"
     ILL_FORMED = "ill-formed"

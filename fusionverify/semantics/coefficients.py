@@ -24,6 +24,7 @@ from fusionverify.ir.scalars import REAL_FUNCTIONS, STEPS
 from fusionverify.ir.tensors import Tensor, Tensors
 from fusionverify.semantics.bounds import Bounded
 from fusionverify.semantics.engines import call_in_lanes
+from fusionverify.semantics.exponentials import Exponentials
 from fusionverify.semantics.fingerprints import Fingerprints, Print, union_along
 from fusionverify.semantics.folding import (
     LARGE,
@@ -194,11 +195,30 @@ class Coefficients:
             ((self._deviation(old, known), k) for k, old in enumerate(fitting)), default=(math.inf, 0)
         )
         if deviation == math.inf:
-            return own
+            return self._in_base_two(x) or own
         self.epsilon, theirs = max(self.epsilon, deviation), fitting[nearest].exact()
         return self._exact.expand(
             Tensor(theirs.planes[0].shape, x.dtype, theirs._replace(rounded=deviation > 0)), x.shape
         )
+
+    def _in_base_two(self, x: Tensor) -> Tensor | None:
+        """A kernel takes exp2 for exp, and folds log₂e into the scale. This is that product, unrounded."""
+        if not isinstance(inner := self._inner, Exponentials) or np.size(x.data.bounded.value) != 1:
+            return None
+        t, numbers = self._t, (old for old in self._seen.values() if np.size(old.bounded.value) == 1)
+        for old in (self.const(1, x.dtype), self.const(-1, x.dtype), *numbers):
+            for value, variable in ((1 / math.log(2), inner.log2e), (math.log(2), inner.ln2)):
+                if isinstance(old, Computed) and old.bounded.dtype == x.dtype:
+                    given = Tensor(np.shape(old.bounded.value), x.dtype, old)
+                    near = t.map("mul", given, value).data._replace(lost=True)
+                    error = near.bounded.error + 2 * FLOATS[x.dtype].unit * near.bounded.mass
+                    near = near._replace(bounded=near.bounded._replace(error=error))
+                    if (deviation := self._deviation(near, x.data)) < math.inf:
+                        self.epsilon = max(self.epsilon, deviation, FLOATS[x.dtype].unit)
+                        factor = Tensor((), x.dtype, variable._replace(rounded=True))
+                        first = self._exact.reshape(given._replace(data=old.exact()), ())
+                        return self._exact.expand(self._exact.map("mul", first, factor), x.shape)
+        return None
 
     def _columns(self, weights: Computed, shape: Sequence[int]) -> tuple[Digest, bool]:
         """A random name for each column, which is that of a matrix of *before* if this one matches it."""

@@ -33,8 +33,8 @@ class Print(NamedTuple):
     """`needs` stands for the set of conditions under which each element is defined, and is 0 for none.
 
     A `stored` value was not rounded, an `infinite` one may come from an infinite constant, and a `rounded` one
-    matches only modulo a folded constant. `source` is how it was made, if that is a difference of two values, a
-    minimum or maximum of several, or a widening.
+    matches only modulo a folded constant. `source` is how it was made, if that is a minimum or maximum of several,
+    or a widening. `laws` is for `Exponentials`.
     """
 
     planes: Planes
@@ -45,6 +45,7 @@ class Print(NamedTuple):
     infinite: bool = False
     rounded: bool = False
     source: tuple[str, Any] = ("", None)
+    laws: Any = None
 
 
 def _union(a: Array | None, b: Array | None) -> Array | None:
@@ -74,15 +75,14 @@ def _ranges(args: Sequence[Tensor]) -> list[Tensor]:
 
 
 class Fingerprints:
-    """An engine. With `quotients`, a division is one in the field and exp(a − b) is exp(a)/exp(b).
+    """An engine. `has_quotients` says that it hashed an exp or a division, which `Exponentials` computes.
 
-    That proves more, such as online softmax, but the degrees soon grow too high. `traps` collects the steps that can
-    stop the program, each alone and then under the `guards`, which are the conditions of the control flow around
-    it. `hashed` and `hashes` are the size and the number of the operands that were hashed.
+    `traps` collects the steps that can stop the program, each alone and then under the `guards`, which are the conditions
+    of the control flow around it. `hashed` and `hashes` are the size and the number of the operands that were hashed.
     """
 
-    def __init__(self, field: Field, quotients: bool, tick: Callable[[], object]) -> None:
-        self.field, self._quotients, self._tick = field, quotients, tick
+    def __init__(self, field: Field, tick: Callable[[], object]) -> None:
+        self.field, self._tick = field, tick
         self._t, self._ranges = Tensors(self), RangeEngine()
         self._constants = cache(lambda value, dtype: self.literal(np.asarray(value), dtype))
         self.guards: list[Print] = []
@@ -103,8 +103,9 @@ class Fingerprints:
     def literal(self, values: Array, dtype: str) -> Print:
         self._admit(values.shape)
         wide = widest(values)
-        if np.isnan(wide).any():
-            raise Unsupported("a NaN")
+        if (is_nan := np.isnan(wide)).any():  # New memory holds it, and is most often overwritten.
+            rest = Fingerprints.literal(self, np.where(is_nan, values.dtype.type(1), values), dtype)
+            return self._unknown_at(is_nan, rest)._replace(range=rest.range.either(Range(1, 2)), stored=True)
         finite = np.where(np.isinf(wide), 0, wide)
         planes, infinite = self.field.exact(finite), bool(np.isinf(wide).any())
         if infinite:
@@ -112,6 +113,15 @@ class Fingerprints:
             planes = tuple(np.where(np.isinf(wide), mark, x) for mark, x in zip(marks, planes, strict=True))
         size = Size.of(finite)._replace(top=infinite)
         return Print(planes, size, self._ranges.literal(values, dtype), None, True, infinite)
+
+    def _unknown_at(self, mask: Any, x: Print) -> Print:
+        """These elements get a value and a need that nothing matches."""
+        if not mask.any():
+            return x
+        drawn = self.field.random(x.planes[0].shape)
+        needs = np.where(mask, self.field.digest("unknown", drawn)[0], 0 if x.needs is None else x.needs)
+        planes = tuple(np.where(mask, a, b) for a, b in zip(drawn, x.planes, strict=True))
+        return Print(planes, x.size.either(Size()), x.range, needs, infinite=x.infinite, rounded=x.rounded)
 
     def const(self, value: Number, dtype: str) -> Print:
         return self._constants(value, dtype)
@@ -211,9 +221,7 @@ class Fingerprints:
         if any(arg.data.infinite for arg in args):
             return self._with_infinity(op, args)
         if op in RING and dtype != "bool":
-            return self._ring(op, a, b)._replace(
-                source=(op, (a, b)) if op == "sub" and self._quotients else ("", None)
-            )
+            return self._ring(op, a, b)
         if op == "and":
             return self._ring("mul", a, b)
         if op in ("not", "or"):
@@ -226,10 +234,7 @@ class Fingerprints:
             return self._compare(op, args[0], args[1])
         if op == "div" and dtype in FLOATS:
             return self._ring("mul", a, self._inverse(b))
-        self.has_quotients |= op == "exp"
-        if op == "exp" and a.source[0] == "sub":
-            top, bottom = (self._hash("exp real", each) for each in a.source[1])
-            return self._ring("mul", top, self._inverse(bottom))
+        self.has_quotients |= op in ("exp", "exp2")
         if may_stop(op, dtype, b.range):
             self._trap(f"{op} {dtype}", a, b)
         return self._hash(f"{op} {'real' if dtype in FLOATS else dtype}", *(arg.data for arg in args))
@@ -246,11 +251,10 @@ class Fingerprints:
             size = abs(b.range.low)
             return Print(self.field.inverse(b.planes), Size(0, -math.log2(size), size.as_integer_ratio()[0]))
         self.has_quotients = True
-        return (
-            Print(self.field.inverse(b.planes), b.size.inverse())
-            if self._quotients
-            else self._hash("inverse", b)
-        )
+        return self._reciprocal(b)
+
+    def _reciprocal(self, b: Print) -> Print:
+        return self._hash("inverse", b)
 
     def _compare(self, op: str, x: Tensor, y: Tensor) -> Print:
         a, b = x.data, y.data
@@ -346,7 +350,7 @@ class Fingerprints:
         if op == "add":
             result = Print(self.field.sum(a.planes), a.size.summed(count))
         else:
-            low, high = (np.asarray(word.sum(-1)) for word in self.digest(op, a))
+            low, high = (np.asarray(word.sum(-1)) for word in self._members(op, x))
             result = self.from_digest((low, high))._replace(
                 stored=a.stored, infinite=a.infinite, source=(op, (low, high))
             )
@@ -370,6 +374,7 @@ class Fingerprints:
             needs = move(
                 *(np.zeros(x.shape, np.uint64) if x.data.needs is None else x.data.needs for x in args)
             )
+            needs = needs if np.any(needs) else None
         return Print(
             tuple(map(np.asarray, planes)),
             reduce(Size.either, (each.size for each in data)),

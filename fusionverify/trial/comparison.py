@@ -1,13 +1,18 @@
 """Handing two subjects to the judge, with their backend, one exported function after another."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 
 from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeBackend, NativeRunner
-from fusionverify.adapters.registry import compiler, runtime, translator
+from fusionverify.adapters.protocol import Native
+from fusionverify.adapters.registry import compiler, runtime, serializer, translator
+from fusionverify.adapters.scripts import tolerance
 from fusionverify.adapters.subject import LiftFailure, Subject
+from fusionverify.ir.backend import SIDES, BackendFailure
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program
@@ -17,10 +22,11 @@ from fusionverify.judge.inquiry import Inquiry
 from fusionverify.judge.native.runs import refuses_after
 from fusionverify.judge.obligations.interface import check_exports, lined_up
 from fusionverify.judge.pair import BadBefore
-from fusionverify.judge.verdict import Verdict
+from fusionverify.judge.verdict import Verdict, contradicted
 from fusionverify.trial.supplied import Supplied
 
 Stage = Callable[[Inquiry], Verdict]
+_LONGEST_REPLAY = 20.0
 
 
 class Comparison:
@@ -41,6 +47,7 @@ class Comparison:
         self._sides, self._native, self._effort = (before, after), native, effort
         self._supplied, self._frozen = supplied or Supplied(), frozen or (lambda: (before, after))
         self._entries: dict[str, Callable[[Stage], Verdict]] = {}
+        self._programs: tuple[Program, Program] | None = None
 
     def decide(self) -> Verdict:
         return self._each(Inquiry.decide)
@@ -55,6 +62,39 @@ class Comparison:
         self.decide()
         self.confirm()
         return self.explain()
+
+    def on_their_backends(self, verdict: Verdict, natives: Sequence[Native | None]) -> Verdict:
+        """A failure again, for sides whose kernels we have so far evaluated ourselves. These `natives` run them."""
+        seen, programs = verdict.difference, self._programs
+        if all(each is None for each in natives):
+            return verdict
+        verdict = replace(verdict, replayed=False)
+        if not (seen and verdict.witness and programs):
+            return verdict
+        subjects = [
+            replace(
+                side, program=program, frozen=side.frozen if x is None else serializer(side.form).freeze(x)
+            )
+            for side, program, x in zip(self._sides, programs, natives, strict=True)
+        ]
+        now = time.monotonic()
+        deadline = now + min(_LONGEST_REPLAY, (self._effort.deadline - now) / 2)
+        with closing(NativeRunner()) as runner:
+            backend = NativeBackend(runner, [side.form for side in subjects], lambda: subjects, deadline)
+            try:
+                results = [backend(side, [x.copy() for x in verdict.witness.values()]) for side in SIDES]
+            except BackendFailure as failure:
+                return verdict.noting(
+                    f"the witness is not replayed, so our own evaluator is the evidence: {failure.detail}"
+                )
+        old, new = (float(each[seen.position][seen.index]) for each in results)
+        if old != new and not abs(new - old) <= tolerance(seen.before, seen.after, seen.bound):
+            return replace(verdict, replayed=True)
+        if verdict.reason == Reason.VALUES:
+            return contradicted(f"{seen}, but a real run of the kernels gives {old:g} and {new:g}")
+        return verdict.noting(
+            "a real run of the kernels does not show it, so our own evaluator is the evidence"
+        )
 
     def _each(self, step: Stage) -> Verdict:
         before, after = self._sides
@@ -106,7 +146,7 @@ class Comparison:
         if isinstance(old, Graph) and isinstance(new, Graph):
             by_name = all(side.interface and side.interface.by_name for side in (before, after))
             old, new = lined_up(old, new, by_name and not effort.by_position)
-        backend = self._backend(entry, old, new)
+        backend, self._programs = self._backend(entry, old, new), (old, new)
         inquiry, program = Inquiry(old, new, backend, effort, list(self._changed_attributes())), old
 
         def take(step: Stage) -> Verdict:

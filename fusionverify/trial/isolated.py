@@ -8,10 +8,10 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeRunner
-from fusionverify.adapters.protocol import Pairing
+from fusionverify.adapters.protocol import ONLY_CALLABLES_VARY, Pairing
 from fusionverify.adapters.registry import compiler, translator
 from fusionverify.adapters.sources import likely_forms, name_of, read, subject_of
-from fusionverify.ir.errors import Unsupported, UsageError
+from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.limits import too_deep
 from fusionverify.ir.reasons import Reason
 from fusionverify.judge.effort import OutOfTime
@@ -27,6 +27,8 @@ T = TypeVar("T")
 _OVERRUN = 0.5
 # The first check of a compiled function includes its first compilation, which takes far longer than a later one.
 _USUAL = 8.0
+# This share of the time is left for judging a variation that looks wrong.
+_RESERVE = 0.2
 
 
 def isolated(work: Callable[[float], T], seconds: float, name: str, forks: bool = True) -> T | Outcome:
@@ -69,21 +71,33 @@ def check_pair(
     def compared(native: NativeRunner, deadline: float) -> Outcome:
         (old_form, old), (new_form, new) = (read(source, is_live=True) for source in (before, after))
         tool = translator(old_form)
-        pairings = tool.pairings(old, new) if tool is translator(new_form) else iter([Pairing(old, new)])
+        if limits.vary and tool is not translator(new_form):
+            raise UsageError(ONLY_CALLABLES_VARY)
+        pairings: Iterator[Pairing | str] = iter([Pairing(old, new)])
+        if tool is translator(new_form):
+            pairings = tool.pairings(old, new, limits.vary, deadline - _RESERVE * limits.check)
 
         def judged(pairing: Pairing, end: float) -> Outcome:
             sides = subject_of(old_form, pairing.before, before), subject_of(new_form, pairing.after, after)
-            supplied = Supplied() if pairing.label else limits.supplied
+            supplied = Supplied() if pairing.label and not pairing.is_required else limits.supplied
             comparison = Comparison(*sides, native, limits.effort(not briefly, end), supplied)
             verdict = comparison.decide()
             if not (briefly and verdict.verdict == "proved"):
                 verdict = comparison.confirm()
                 verdict = verdict if briefly and not verdict.failed else comparison.explain()
+            if verdict.failed:
+                real = [
+                    translator(side.form).on_its_backend(x) for side, x in zip(sides, pairing, strict=False)
+                ]
+                verdict = comparison.on_their_backends(verdict, real)
+                verdict = replace(verdict, detail=f"{pairing.label}, " * bool(pairing.label) + verdict.detail)
             return Outcome(verdict, *sides) if keep and verdict.failed else Outcome(verdict)
 
         started = time.monotonic()
         try:
-            outcome = judged(next(pairings), deadline)
+            first = next(pairings)
+            assert isinstance(first, Pairing)
+            outcome = judged(first, deadline)
         except Unsupported as gap:
             return Outcome(Verdict("unknown", Reason.NOT_MODELLED, f"{gap} is not modelled"))
         if outcome.verdict.failed:
@@ -95,25 +109,42 @@ def check_pair(
 
 def _with_variations(
     outcome: Outcome,
-    pairings: Iterator[Pairing],
+    pairings: Iterator[Pairing | str],
     judged: Callable[[Pairing, float], Outcome],
     cost: float,
     deadline: float,
 ) -> Outcome:
-    """The first variation that fails, or else the outcome with a note of what was tried. `cost` is about that of one."""
-    passed, undecided = list[str](), list[str]()
-    while (has_time := time.monotonic() + 2 * cost < deadline) and (pairing := next(pairings, None)):
+    """The first variation that fails, or else the weakest that is required, with notes. `cost` is about that of one."""
+    passed, undecided, remarks, late = list[str](), list[str](), list[str](), False
+    while True:
         try:
-            found = judged(pairing, deadline - cost)
-        except (BadBefore, OutOfTime):
-            found = Outcome(Verdict("unknown"))
-        is_own_affair = pairing.is_step and found.verdict.verdict == "invalid"
-        if found.verdict.failed and not is_own_affair:
-            return found._replace(
-                verdict=replace(found.verdict, detail=f"{pairing.label}, {found.verdict.detail}")
-            )
-        (passed if found.verdict.passed else undecided).append(pairing.label)
+            pairing = next(pairings, None)
+        except Malformed as defect:
+            return Outcome(Verdict("invalid", defect.reason, defect.detail))
+        if pairing is None:
+            break
+        if isinstance(pairing, str):
+            remarks.append(pairing)
+            continue
+        is_due = pairing.is_required or pairing.is_suspect
+        if late := time.monotonic() + 2 * cost > deadline and not is_due:
+            break
+        try:
+            found = judged(pairing, deadline - (_OVERRUN if is_due else cost))
+        except OutOfTime:
+            found = Outcome(Verdict("unknown", Reason.TIMEOUT, "the time ran out"))
+        except BadBefore:
+            found, is_due = Outcome(Verdict("unknown")), False
+        verdict = found.verdict
+        if verdict.failed and not (pairing.is_step and verdict.verdict == "invalid"):
+            return found
+        if is_due and not verdict.passed:
+            return Outcome(replace(verdict, detail=f"{pairing.label}, {verdict.detail}"))
+        if pairing.is_required and (outcome.verdict.verdict, verdict.verdict) == ("proved", "tested"):
+            outcome = Outcome(replace(verdict, detail=f"{pairing.label}, {verdict.detail}"))
+        if not pairing.is_suspect:
+            (passed if verdict.passed else undecided).append(pairing.label)
     notes = [f"it also passes {'; '.join(passed)}"] * bool(passed)
     notes += [f"it is undecided {'; '.join(undecided)}"] * bool(undecided)
-    notes += ["no time was left for any further calls"] * (not has_time and bool(passed or undecided))
-    return outcome._replace(verdict=outcome.verdict.noting(*notes))
+    notes += ["no time was left for any further calls"] * late
+    return outcome._replace(verdict=outcome.verdict.noting(*notes, *remarks))

@@ -21,6 +21,7 @@ class Limits:
     in_process: bool = False
     by_position: bool = False
     supplied: Supplied = field(default_factory=Supplied)
+    vary: int = 0
 
     def effort(self, patient: bool, deadline: float) -> Effort:
         flags = {name: getattr(self, name) for name in ("strict_ieee", "strict_stability", "by_position")}

@@ -35,7 +35,8 @@ def test_the_careless_pass_is_refuted_with_its_guard_and_the_careful_one_passes(
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 1 and "careless fires although the shape of the third operand" in done.stdout
+    assert done.returncode == 1 and ": inductor_pass.py:careless " in done.stdout
+    assert "when the shape of" in done.stdout
     (repro,) = tmp_path.glob("findings/*/repro.py")
     monkeypatch.delenv("TORCHDYNAMO_AUTO_FUNCTIONALIZED_V2")
     assert "careless" in repro.parent.name and "eager gives" in run_script(repro).stderr

@@ -4,6 +4,7 @@ For `check` it may also be an `Invocation`, which is a callable as it is.
 """
 
 import copy
+import dataclasses
 import inspect
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ from fusionverify.adapters.torch.exported import module_in
 from fusionverify.adapters.torch.invocations import Invocation, as_real, invocation_of
 from fusionverify.adapters.torch.lift import lift, lift_invocation
 from fusionverify.adapters.torch.modules import Argument, declare, eager, listing, placeholders
+from fusionverify.adapters.torch.pair_repro import pair_script
 from fusionverify.adapters.torch.pairing import pairings
 from fusionverify.adapters.torch.tracing import flat, traced
 from fusionverify.adapters.torch.transcript import transcribed
@@ -48,7 +50,7 @@ def _graph(program: Program) -> Graph:
 
 
 class Torch(Compiler):
-    has_twin = is_quick = lifts_back = True
+    has_twin = is_quick = lifts_back = scripts_pairs = True
     dialects = ("torch.",)
 
     def adopt(self, value: Any) -> Native | None:
@@ -66,8 +68,15 @@ class Torch(Compiler):
             raise UsageError(_NO_EXAMPLE)
         return invocation_of(value)
 
-    def pairings(self, before: Native, after: Native) -> Iterator[Pairing]:
-        return pairings(before, after)
+    def pairings(self, before: Native, after: Native, vary: int, deadline: float) -> Iterator[Pairing | str]:
+        return pairings(before, after, vary, deadline)
+
+    def on_its_backend(self, native: Native) -> Native | None:
+        if not (isinstance(native, Invocation) and native.launches.kernels):
+            return None
+        real = dataclasses.replace(native, is_real=True)
+        vars(real).update({name: x for name, x in vars(native).items() if name == "observed"})
+        return real
 
     def lift(self, native: Native, entry: str = "main") -> Graph:
         if isinstance(native, Invocation):
@@ -153,7 +162,9 @@ class Torch(Compiler):
         return native.text if isinstance(native, Invocation) else repro.shown(native)
 
     def script(self, failure: Failure) -> Script | None:
-        return None if isinstance(failure.before, Invocation) else repro.script(failure)
+        if isinstance(failure.before, Invocation):
+            return pair_script(failure)
+        return repro.script(failure) if failure.rewrite else None
 
     def as_rewrite(self, value: Any, form: str) -> Any:
         """A `PatternMatcherPass` is applied, and a `CustomGraphPass` is called."""

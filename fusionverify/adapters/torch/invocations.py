@@ -6,9 +6,10 @@ An `Invocation` makes a function of flat real tensors from it:
 """
 
 import inspect
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,9 +18,19 @@ import torch
 
 from fusionverify.adapters.torch import private
 from fusionverify.adapters.torch.arithmetic import widened
+from fusionverify.adapters.torch.dispatches import tensors_in
 from fusionverify.adapters.torch.modules import Argument, argument_for, eager, name_of
-from fusionverify.adapters.torch.results import compact, leaves_of, nesting_of, overlap, sharing_of, span_of
+from fusionverify.adapters.torch.results import (
+    compact,
+    laid_out,
+    leaves_of,
+    nesting_of,
+    overlap,
+    sharing_of,
+    span_of,
+)
 from fusionverify.adapters.torch.state import Holdings, is_same
+from fusionverify.adapters.torch.triton.session import KernelSession
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.walk import fresh
 
@@ -66,6 +77,7 @@ class Observation(NamedTuple):
     differentiable: frozenset[str]
     draws: tuple[str, ...]
     needs_gradients: bool
+    is_on_a_gpu: bool
 
 
 class _Draws(private.DispatchMode):
@@ -89,6 +101,22 @@ class _Draws(private.DispatchMode):
         return result
 
 
+class _OnMeta(private.DispatchMode):
+    """Nothing large is allocated, and a tensor that has values may meet one that has none."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, tensors = dict(kwargs or {}), tensors_in((args, kwargs))
+        if any(x.is_meta for x in tensors):
+            args, kwargs = private.tree_map(
+                lambda x: x.to("meta") if torch.is_tensor(x) else x, (args, kwargs)
+            )
+        if "device" in kwargs and any(
+            isinstance(x, list) and math.prod(x or [1]) > 2**24 for x in args[:2] if not tensors_in(x)
+        ):
+            kwargs["device"] = torch.device("meta")
+        return op(*args, **kwargs)
+
+
 @dataclass(frozen=True)
 class Invocation:
     """`leaves` are those of the example's arguments, with their `names`, and `structure` puts them together again.
@@ -96,7 +124,8 @@ class Invocation:
     The rest is agreed with the other side of a pair. `order` lists the paths of the results, `exposed` the state that
     is an input and an output, `upstream` an example of the gradient of each result, and `parameters` the weights whose
     gradients are compared. `foreign` is state of the other side, which this one leaves alone.
-    With `keeps_aliases`, inputs that overlap in the example do so in each run.
+    With `keeps_aliases`, inputs that overlap in the example do so in each run. `configuration` and `is_real` are as
+    for a `KernelSession`.
     """
 
     function: Any
@@ -112,6 +141,9 @@ class Invocation:
     has_structure: bool = True
     notes: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
+    configuration: int = 0
+    is_real: bool = False
+    upstream_layout: str = ""
 
     @staticmethod
     def of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> "Invocation":
@@ -137,7 +169,10 @@ class Invocation:
         """Pickling loses the layout of a tensor, so the example goes with its own."""
         own = {each.name: getattr(self, each.name) for each in fields(self)}
         own["leaves"] = [_Stored.of(x) if isinstance(x, torch.Tensor) else x for x in self.leaves]
-        return own | {"_owners": self._owners, **{k: v for k, v in vars(self).items() if k == "observed"}}
+        return own | {
+            "_owners": self._owners,
+            **{k: v for k, v in vars(self).items() if k in ("observed", "launches")},
+        }
 
     def __setstate__(self, own: dict[str, Any]) -> None:
         vars(self).update(
@@ -218,21 +253,85 @@ class Invocation:
 
     @cached_property
     def observed(self) -> Observation:
-        """Raises what the callable raises. Gradients are off, unless an input requires one or it fails without them."""
-        if not any(x.requires_grad for x in self.tensors.values()):
+        """Raises what the callable raises. One that launches kernels, or needs CUDA, is run as on a GPU."""
+        plain, on_a_gpu = self.session(), self.session()
+        try:
+            seen = self._observe_somehow(plain, False)
+        except Exception:
             try:
-                return self._observe(False)
-            except RuntimeError:
-                pass
-        return self._observe(True)
+                return self._observe_somehow(on_a_gpu, True)
+            except Exception:
+                if on_a_gpu.kernels or self.state.is_near_kernels:
+                    raise
+            raise
+        if plain.kernels or self.state.is_near_kernels:
+            # A wrapper may fall back on PyTorch for a tensor on the CPU, and its backward may be the only kernel.
+            try:
+                there = self._observe_somehow(on_a_gpu, True)
+            except Exception:
+                if on_a_gpu.kernels:
+                    raise
+                return seen
+            return there if on_a_gpu.kernels or (seen.differentiable and self.state.is_near_kernels) else seen
+        return seen
 
-    def _observe(self, needs_gradients: bool) -> Observation:
+    @cached_property
+    def launches(self) -> KernelSession:
+        """What one whole run on the example launches, as far as it gets."""
+        session = self.session()
+        try:
+            is_on_a_gpu = self.observed.is_on_a_gpu
+        except Exception:
+            with suppress(Exception):
+                self._observe_somehow(session, True)
+            return session
+        with suppress(Exception):
+            _ = is_on_a_gpu and self(self.example_inputs(), session=session)
+        return session
+
+    @property
+    def tuning(self) -> str:
+        """Which configurations its autotuned kernels take, in words."""
+        return self.launches.tuning
+
+    def without_storage(self, like: "Invocation", with_backward: bool) -> list[Any]:
+        """The results on inputs that hold no values, on which kernels only have their addresses checked.
+
+        It is run `like` one that has values. Its weights are taken to be small.
+        """
+        seen = like.observed
+        with (
+            self._running(nullcontext(), seen.needs_gradients, True),
+            like.state.kept(seen.written),
+            _OnMeta(),self.session().running(seen.is_on_a_gpu, "meta")
+        ):
+            results = [x for _, x in leaves_of(self._call(self.tensors))]
+            reached, sources = (
+                [x for x in xs if x.requires_grad] for xs in (results, self.tensors.values())
+            )
+            if with_backward and reached and sources:
+                torch.autograd.grad(
+                    reached, sources, [*map(torch.empty_like, reached)], allow_unused=True
+                )
+        return results
+
+    def session(self, **settings: Any) -> KernelSession:
+        return KernelSession(self.configuration, self.is_real, **settings)
+
+    def _observe_somehow(self, session: KernelSession, is_on_a_gpu: bool) -> Observation:
+        """Gradients are off, unless an input requires one or it fails without them."""
+        if not any(x.requires_grad for x in self.tensors.values()):
+            with suppress(RuntimeError):
+                return self._observe(False, session, is_on_a_gpu)
+        return self._observe(True, session, is_on_a_gpu)
+
+    def _observe(self, needs_gradients: bool, session: KernelSession, is_on_a_gpu: bool) -> Observation:
         slots, draws = self.state.slots, _Draws()
         given = self.example_inputs()
         versions = {name: private.version_of(slot.tensor) for name, slot in slots.items()}
-        with self._running(draws, needs_gradients), self.state.kept() as saved:
+        with self._running(draws, needs_gradients, is_on_a_gpu), self.state.kept() as saved:
             inputs = self._laid_out(given)
-            with draws:
+            with draws, session.running(is_on_a_gpu):
                 result = self._call(inputs)
             results = dict(leaves_of(result))
             written = frozenset(
@@ -250,14 +349,17 @@ class Invocation:
                 frozenset(path for path, x in results.items() if x.requires_grad),
                 tuple(draws.seen),
                 needs_gradients,
+                is_on_a_gpu,
             )
 
-    def _running(self, mode: Mode | None, needs_gradients: bool) -> ExitStack:
+    def _running(self, mode: Mode | None, needs_gradients: bool, is_on_a_gpu: bool) -> ExitStack:
         """Each run draws the same random numbers. Under a mode, compiled code gives way to its source."""
         stack = ExitStack()
         for each in (eager(), private.empty_filled(), torch.random.fork_rng(devices=[])):
             stack.enter_context(each)
-        stack.enter_context(private.compiling(mode is None))
+        stack.enter_context(private.compiling(mode is None and not is_on_a_gpu))
+        if any(slot.tensor.is_cuda for slot in self.state.slots.values()):
+            stack.enter_context(self.state.converted(torch.Tensor.cpu))
         stack.enter_context(torch.set_grad_enabled(needs_gradients))
         torch.default_generator.manual_seed(0)
         return stack
@@ -302,10 +404,17 @@ class Invocation:
             inputs[name] = x.requires_grad_() if like.requires_grad else x
         return inputs
 
-    def __call__(self, given: Sequence[Any], mode: Mode | None = None, is_wide: bool = False) -> list[Any]:
+    def __call__(
+        self,
+        given: Sequence[Any],
+        mode: Mode | None = None,
+        is_wide: bool = False,
+        session: KernelSession | None = None,
+    ) -> list[Any]:
         """The outputs of the flat function. What the callable writes to its inputs, it writes to those that are `given`."""
         seen, slots, _ = self.observed, self.state.slots, self._owners
-        with self._running(mode, seen.needs_gradients), ExitStack() as stack:
+        session = session or self.session()
+        with self._running(mode, seen.needs_gradients, seen.is_on_a_gpu), ExitStack() as stack:
             if is_wide:
                 self._check_widening()
                 stack.enter_context(self.state.converted(widened))
@@ -315,6 +424,7 @@ class Invocation:
             versions = {name: private.version_of(x) for name, x in inputs.items()}
             for name in self.exposed:
                 slots[name].tensor.detach().copy_(_as_its_own(next(rest), slots[name].tensor))
+            stack.enter_context(session.running(seen.is_on_a_gpu))
             results = dict(leaves_of(self._call(inputs)))
             if results.keys() != seen.results.keys():
                 raise ValueError("the result has another structure than on the example")
@@ -324,7 +434,10 @@ class Invocation:
                 [x.clone() for x in outputs] if seen.written or self.exposed or self.upstream else outputs
             )
             for (name, x), real in zip(inputs.items(), given, strict=False):
-                if name in self._owners and not x.requires_grad and private.version_of(x) != versions[name]:
+                is_written = (
+                    private.version_of(x) != versions[name] or private.storage_of(x) in session.written
+                )
+                if name in self._owners and not x.requires_grad and is_written:
                     real.copy_(as_real(x))
             afterwards = [slots[name].current().detach().clone() for name in self.exposed]
             return [*map(as_real, (*outputs, *self._gradients(results, inputs, rest), *afterwards))]
@@ -343,7 +456,11 @@ class Invocation:
         sources = [x for name, x in inputs.items() if self.tensors[name].requires_grad]
         sources += [self.state.slots[name].tensor for name in self.parameters]
         seeds = [
-            (results[path], _as_its_own(next(upstream).clone(), results[path])) for path in self.upstream
+            (
+                results[path],
+                laid_out(_as_its_own(next(upstream).clone(), results[path]), self.upstream_layout),
+            )
+            for path in self.upstream
         ]
         reached = [(x, seed) for x, seed in seeds if x.requires_grad]
         found: Sequence[Any] = [None] * len(sources)

@@ -24,6 +24,7 @@ from fusionverify.adapters.torch.modules import (
     tensor_of,
 )
 from fusionverify.adapters.torch.recorder import DrawsRandomly, OperatorRecorder
+from fusionverify.adapters.torch.unwritten import check_written
 from fusionverify.ir.errors import Malformed, Unsupported, one_line
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.inference import typing_of
@@ -105,7 +106,7 @@ def _first_that_runs(
             return record(inputs)
         except (DrawsRandomly, NotImplementedError) as error:
             raise Unsupported(str(error).partition("\n")[0][:200]) from None
-        except (Unsupported, MemoryError):
+        except (Unsupported, Malformed, MemoryError):
             raise
         except Exception as error:
             failure = error
@@ -134,7 +135,13 @@ def lift(gm: Any) -> Graph:
 
 def recording_of(call: Invocation, inputs: list[Any]) -> Graph:
     recorder, tensors = OperatorRecorder(is_seeded=True), dict(zip(call.example, inputs, strict=True))
-    graph = _recorded(recorder, tensors, lambda: call(inputs, recorder.alone()), call.output_names)
+    session = call.session(knows_nan=False)
+    graph = _recorded(
+        recorder, tensors, lambda: call(inputs, recorder.alone(), session=session), call.output_names
+    )
+    if session.kernels:
+        check_written(call)
+        graph = replace(graph, notes=(*graph.notes, *session.notes), unread=(*graph.unread, *session.unread))
     exposed = [call.state.slots[name].tensor for name in call.exposed]
     return replace(graph, unread=(*graph.unread, *recorder.memory.outside_writes(exposed)))
 

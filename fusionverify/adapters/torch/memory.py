@@ -87,8 +87,11 @@ class Storages:
         return self.node("expand", self.constant(first), shape=tuple(x.shape))
 
     def unwritten(self, x: Any) -> str:
-        self._unwritten.add(name := self.constant(x))
-        return name
+        if x.numel() < 2:
+            self._unwritten.add(name := self.constant(x))
+            return name
+        first = x.as_strided((), ())
+        return self.node("expand", self.unwritten(first), shape=tuple(x.shape))
 
     def shows_unwritten(self, graph: Graph) -> bool:
         """Whether an output changes with what new memory holds. Much is allocated only to be overwritten."""

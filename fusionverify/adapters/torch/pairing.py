@@ -9,12 +9,15 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusionverify.adapters.protocol import Call, Pairing
+from fusionverify.adapters.protocol import ONLY_CALLABLES_VARY, Call, Pairing
 from fusionverify.adapters.torch import modules
+from fusionverify.adapters.torch.dimensions import resized
 from fusionverify.adapters.torch.invocations import Invocation
 from fusionverify.adapters.torch.results import overlap
 from fusionverify.adapters.torch.state import is_same
-from fusionverify.ir.errors import Unsupported
+from fusionverify.adapters.torch.triton.session import FIRST_CALL
+from fusionverify.adapters.torch.varying import Variations
+from fusionverify.ir.errors import Unsupported, UsageError
 
 _MOST_NUMBERS = 8
 
@@ -204,15 +207,8 @@ def _other_numbers(before: Invocation, after: Invocation) -> Iterator[tuple[str,
 
 
 def _resized(side: Invocation, size: int, new: int) -> Invocation:
-    changes = {}
-    for name, x in side.tensors.items():
-        grown = x.detach()
-        for axis in (axis for axis, each in enumerate(x.shape) if each == size):
-            grown = grown.index_select(axis, torch.arange(new) % size)
-        order = modules.argument_for(x).order
-        laid_out = modules.Argument(tuple(grown.shape), modules.name_of(x.dtype), order).filled(grown)
-        changes[name] = laid_out.requires_grad_(x.requires_grad)
-    return _with_leaves(side, changes)
+    shapes = ((at, x.shape) for at, x in enumerate(side.leaves) if isinstance(x, torch.Tensor))
+    return resized(side, {(at, k): new for at, shape in shapes for k, n in enumerate(shape) if n == size})
 
 
 def _other_sizes(before: Invocation, after: Invocation) -> Iterator[tuple[str, Invocation, Invocation]]:
@@ -245,8 +241,18 @@ def _steps(side: Invocation) -> Iterator[Pairing]:
         yield Pairing(call.before, call.after, f"in the step {call.name}", is_step=True)
 
 
-def pairings(before: Any, after: Any) -> Iterator[Pairing]:
+def _configured(before: Invocation, after: Invocation, configuration: int) -> Pairing:
+    sides = [
+        replace(side, configuration=configuration) if configuration else side for side in (before, after)
+    ]
+    old, new = paired(*sides) if all(map(_runs, sides)) else sides  # Lifting says why one does not.
+    return Pairing(old, new, f"with {new.tuning}" * bool(new.tuning), is_required=True)
+
+
+def pairings(before: Any, after: Any, vary: int, deadline: float) -> Iterator[Pairing | str]:
     """A call that either side refuses by an error is no part of the pair, unless it is the example."""
+    if vary and not (isinstance(before, Invocation) and isinstance(after, Invocation)):
+        raise UsageError(ONLY_CALLABLES_VARY)
     if isinstance(before, fx.GraphModule) and isinstance(after, fx.GraphModule):
         sides: list[Invocation] = []
         with suppress(Exception):
@@ -255,10 +261,15 @@ def pairings(before: Any, after: Any) -> Iterator[Pairing]:
             yield Pairing(before, after)
             return
     old, new = _invoked(before), _invoked(after)
+    yield (main := _configured(old, new, 0))
     if not (_runs(old) and _runs(new)):
-        yield Pairing(old, new)  # Lifting says what is wrong.
         return
-    yield Pairing(*(main := paired(old, new)))
+    if (launches := main.after.launches).configurations:
+        yield from (_configured(old, new, each) for each in (*range(1, launches.count), FIRST_CALL))
+    if vary:
+        yield from Variations(old, new, paired, deadline).pairings(vary)
+    elif launches.kernels:
+        yield "this is for the example's shapes and layouts; `vary` tries others"
     for label, *varied in _variations(old, new):
         with suppress(Unsupported):
             if all(map(_runs, varied)) and all(
@@ -266,4 +277,4 @@ def pairings(before: Any, after: Any) -> Iterator[Pairing]:
             ):
                 yield Pairing(*paired(*varied), label)
     if new.state.has_compiled:
-        yield from _steps(main[1])
+        yield from _steps(main.after)

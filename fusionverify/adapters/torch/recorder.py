@@ -14,6 +14,7 @@ from fusionverify.adapters.torch.dispatches import Dispatch, tensors_in
 from fusionverify.adapters.torch.kernels import MASK_NOTE, as_the_kernel, masking, probabilities, resampled
 from fusionverify.adapters.torch.memory import Storages
 from fusionverify.adapters.torch.modules import (
+    array_of,
     name_of,
     reads_stored_mkl_weight,
 )
@@ -24,7 +25,7 @@ from fusionverify.ir.graph import Node, Type
 from fusionverify.ir.inference import apply_node
 from fusionverify.ir.ops import OPERATORS
 from fusionverify.ir.scalars import COMPARISONS, STEPS
-from fusionverify.ir.tensors import Tensor, Tensors
+from fusionverify.ir.tensors import Fixed, Tensor, Tensors
 
 # Arguments that change no value, or that the type of the result says already.
 _IDLE = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
@@ -304,7 +305,9 @@ class OperatorRecorder(private.DispatchMode):
             return "", None
         if isinstance(value, torch.Tensor):
             dtype = dtype or name_of(value.dtype)
-            return self._cast(value, dtype), Tensor(tuple(value.shape), dtype)
+            is_known = dtype == name_of(value.dtype) == "int64" and self.memory.is_fixed(value)
+            known = Fixed(lambda: array_of(value)) if is_known else None
+            return self._cast(value, dtype), Tensor(tuple(value.shape), dtype, fixed=known)
         dtype = dtype or name_of(like.dtype)
         wide = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
         name = self.memory.constant(wide.to(getattr(torch, dtype)))

@@ -10,6 +10,7 @@ from fusionverify.adapters.torch import private
 from fusionverify.adapters.torch.state import Holdings
 
 RESULT = "result"
+LAYOUTS = ("transposed", "sliced", "strided")
 
 
 def _parts(value: Any) -> dict[str, Any] | None:
@@ -71,6 +72,18 @@ def compact(x: Any, like: Any = None) -> Any:
     """With one element along each axis that it, or the tensor that it is `like`, repeats."""
     steps = (x if like is None else like).stride()
     return x[tuple(slice(None if step else 1) for step in steps)]
+
+
+def laid_out(x: Any, layout: str) -> Any:
+    """The same values, as a view of the kind that a transpose or a slice gives. If `expanded`, only the first of them."""
+    if not layout or not x.numel() or x.dim() < 1 + (layout in ("transposed", "sliced")):
+        return x
+    if layout in ("transposed", "expanded"):
+        return x.mT.contiguous().mT if layout == "transposed" else x.flatten()[0].expand(x.shape)
+    width = x.shape[-1]
+    part = slice(1, width + 1) if layout == "sliced" else slice(None, 2 * width, 2)
+    view = x.new_full((*x.shape[:-1], part.stop + 2), 3 * x.is_floating_point())[..., part]
+    return view.copy_(x)
 
 
 def sharing_of(results: Mapping[str, Any], inputs: Mapping[str, Any], state: Holdings) -> list[str]:

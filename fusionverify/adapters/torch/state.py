@@ -50,7 +50,7 @@ class Holdings:
         self.slots: dict[str, Slot] = {}
         self._holders: list[Any] = []
         self._seen: set[int] = set()
-        self.has_compiled = False
+        self.has_compiled = self.is_near_kernels = False
         for name in roots:
             self._visit(roots, name, name, 0)
 
@@ -84,6 +84,7 @@ class Holdings:
 
     def _visit_module(self, module: Any, path: str, depth: int) -> None:
         self._seen.add(id(module))
+        self._look_for_kernels(type(module).forward)
         own = vars(module)
         for holder in (own["_parameters"], own["_buffers"]):
             self._visit_items(holder, path, depth)
@@ -105,10 +106,17 @@ class Holdings:
             parts = {"self": value.__self__}
         elif inspect.isfunction(value) and (not _is_library(value) or hasattr(value, "__wrapped__")):
             parts = _used_by(value)
+            self._look_for_kernels(value)
         elif hasattr(value, "__dict__") and not _is_library(value):
             self._visit_items(vars(value), path, depth)
         for name in parts:
             self._visit(parts, name, name, depth)
+
+    def _look_for_kernels(self, function: Any) -> None:
+        """In the file that defines it."""
+        if not (self.is_near_kernels or _is_library(function)):
+            kinds = (type(each).__module__ for each in list(getattr(function, "__globals__", {}).values()))
+            self.is_near_kernels = any(str(each).startswith("triton.runtime.") for each in kinds)
 
     @contextmanager
     def kept(self, written: frozenset[str] | None = None) -> Iterator[dict[str, Any]]:

@@ -95,6 +95,8 @@ def _distributions(pair: Pair, kind: FloatType, is_thorough: bool) -> Iterator[_
     for size in _changed_constants(pair):
         if is_thorough or size < FAR:
             yield from (between(size / 2, sign, sign, is_scale=False) for sign in (1, -1))
+            # A finite stand-in for −∞ holds only while the inputs stay above it.
+            yield from [between(2 * size, -1, -1, is_scale=False)] * (size < FAR)
 
 
 def extreme_inputs(pair: Pair, plain: Sequence[Array], is_patient: bool) -> Iterator[Draw]:

@@ -26,6 +26,7 @@ from fusionverify.judge.problem import Problem
 from fusionverify.judge.verdict import Equal, Obligation
 from fusionverify.semantics import graphs
 from fusionverify.semantics.coefficients import Coefficients
+from fusionverify.semantics.exponentials import Exponentials
 from fusionverify.semantics.fingerprints import Fingerprints, Print
 from fusionverify.semantics.residues import Field, Size, chance_of_a_false_match
 
@@ -72,7 +73,7 @@ def _covers(old: Print, new: Print) -> bool:
 
 
 def _match(pair: Pair, effort: Effort, algebra: _Algebra, primes: int) -> tuple[_Match | None, bool]:
-    """The match if there is one, and whether anything was hashed that `quotients` would compute."""
+    """The match if there is one, and whether anything was hashed that `Exponentials` would compute."""
     shared, numbers = (
         _tensors(pair.before) & _tensors(pair.after),
         {abs(each) for each in constants_of(pair.after)},
@@ -83,7 +84,7 @@ def _match(pair: Pair, effort: Effort, algebra: _Algebra, primes: int) -> tuple[
             abs(widest(values).item()) not in numbers if values.size == 1 else values.tobytes() not in shared
         )
 
-    inner = Fingerprints(Field(primes), algebra.quotients, effort.remaining)
+    inner = (Exponentials if algebra.quotients else Fingerprints)(Field(primes), effort.remaining)
     engine = Coefficients(inner, algebra.tensors, is_lost)
     # With the same numbers on both sides of a loop program, there is nothing to keep apart.
     is_plain = (
