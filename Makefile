@@ -26,7 +26,7 @@ test-torch: $(VENV)-torch/.ready
 
 $(VENV)-torch/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)-torch
-	$(VENV)-torch/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt torch==2.13.0 pytest-xdist peft onnx onnxruntime --editable '.[lora]'
+	$(VENV)-torch/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt torch==2.13.0 pytest-xdist peft onnx onnxruntime --editable '.[lora,triton]'
 	$(VENV)-torch/bin/python -m compileall -q fusionverify strategies
 	touch $@
 

@@ -91,11 +91,15 @@ def _versions(finding: Finding, repro: str) -> str:
     return ", ".join(filter(None, [*listed, finding.versions.get("platform")]))
 
 
+def _spelled_out(evidence: str) -> str:
+    return re.sub(r"\bproved\b", "proved right", evidence)
+
+
 def bug_report(finding: Finding, repro: str | None = None, script: Script | None = None) -> str:
     """Ready to paste into a bug tracker. `repro` is the text of the `script`."""
     language = adapter_of(finding.form).language
     title, evidence = heading(finding)
-    neighbours = [_heading(f"On programs that differ only in this, the rewrite is {evidence}.")]
+    neighbours = [_heading(f"On programs that differ only in this, the result is {_spelled_out(evidence)}.")]
     shown = [_heading(f"It happens {evidence}.")] if evidence.startswith("when ") else neighbours
     sections = [f"# {_heading(title)}", *shown * bool(evidence), _problem(finding), _facts(finding)]
     if finding.documented:

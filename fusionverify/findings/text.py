@@ -27,7 +27,7 @@ def as_line(text: str) -> str:
 
 def publishable(text: str) -> str:
     """For the reports, which people upload and paste."""
-    return harmless(without_paths(text))
+    return harmless(re.sub(r" at 0x[0-9a-f]{8,}(?=>)", "", without_paths(text)))
 
 
 def indent(text: str, prefix: str = "    ") -> str:

@@ -1,6 +1,7 @@
 """What a finding is called, and how much harm it does."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from fusionverify.findings.finding import Finding
@@ -98,6 +99,8 @@ def _effect(finding: Finding) -> str:
             each.partition("[")[0] for each in finding.detail.split(" changes from ")[1].split(" to ")[:2]
         )
         return f"gives a wrong {'shape' if old == new else 'type'}"
+    if finding.reason == "interface" and "memory" in finding.detail:
+        return "changes which tensors share memory"
     otherwise = "crashes" if finding.verdict == "crashed" else "gives wrong values"
     return _EFFECTS.get(finding.reason or "", otherwise)
 
@@ -116,8 +119,15 @@ def _titles(finding: Finding, guards: Sequence[Guard]) -> Iterator[str]:
         yield f"{who} turns {listed(finding.removes)} into {listed(finding.adds)}, and {effect}"
     if finding.removes:
         yield f"{who} removes {listed(finding.removes)}, and {effect}"
-    if finding.verdict == "crashed" and (message := finding.detail.partition(": ")[2].strip()):
-        yield f"{who} {effect}: {message}"
+    if finding.verdict == "crashed":
+        # Each layer of a tool puts its own words before the message of the layer below.
+        clauses = re.sub(r" \(in \S+, \S+\)$", "", finding.detail).split(": ")[1:]
+        tails = [": ".join(clauses[k:]).strip() for k in range(len(clauses))]
+        tails = [each for each in tails if len(each.split()) > 2] or tails[:1]
+        yield from (f"{who} {effect}: {each}" for each in tails)
+        yield from (
+            textwrap.shorten(f"{who} {effect}: {each}", LONGEST_TITLE, placeholder="…") for each in tails[-1:]
+        )
     yield f"{who} {effect}"
 
 

@@ -147,7 +147,7 @@ class Exponentials(Fingerprints):
         left, right = _lowest(a), _lowest(b)
         either = np.broadcast_to(left | right, made.planes[0].shape)
         is_defined = np.True_ if made.needs is None else made.needs == 0
-        lowest = known = np.False_
+        lowest = known = np.zeros_like(either)
         if op in ("add", "min") or (op == "cast" and dtype in FLOATS.keys() - SMALL_FLOATS):
             lowest = either
         elif op == "sub" or (op in ("mul", "div") and b.range.is_positive):

@@ -63,7 +63,7 @@ class Broadcasts(private.DispatchMode):
 
 
 def _axes(side: Invocation) -> dict[Axis, int]:
-    sizes = {}
+    sizes: dict[Axis, int] = {}
     for at, x in enumerate(side.leaves):
         sizes |= {(at, k): n for k, n in enumerate(x.shape)} if isinstance(x, torch.Tensor) else {}
     # Such a number may be a size that only one side reads.

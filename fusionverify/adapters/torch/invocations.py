@@ -303,16 +303,13 @@ class Invocation:
         with (
             self._running(nullcontext(), seen.needs_gradients, True),
             like.state.kept(seen.written),
-            _OnMeta(),self.session().running(seen.is_on_a_gpu, "meta")
+            _OnMeta(),
+            self.session().running(seen.is_on_a_gpu, "meta"),
         ):
             results = [x for _, x in leaves_of(self._call(self.tensors))]
-            reached, sources = (
-                [x for x in xs if x.requires_grad] for xs in (results, self.tensors.values())
-            )
+            reached, sources = ([x for x in xs if x.requires_grad] for xs in (results, self.tensors.values()))
             if with_backward and reached and sources:
-                torch.autograd.grad(
-                    reached, sources, [*map(torch.empty_like, reached)], allow_unused=True
-                )
+                torch.autograd.grad(reached, sources, [*map(torch.empty_like, reached)], allow_unused=True)
         return results
 
     def session(self, **settings: Any) -> KernelSession:

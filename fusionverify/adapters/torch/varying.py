@@ -187,7 +187,7 @@ class Variations:
         with suppress(Exception):  # Lifting says why one does not run.
             sides = self._pair(*sides)
         label = self._label(variation, sides[1]) + f" and {sides[1].tuning}" * bool(sides[1].tuning)
-        return Pairing(*sides, label, is_suspect=True)
+        return Pairing(sides[0], sides[1], label, is_suspect=True)
 
     def _huge(self) -> Iterator[Variation]:
         """Each dimension in turn is as long as it may be. Another, or all others, then fill the largest input."""
@@ -204,7 +204,8 @@ class Variations:
             for k in (k for k in sorted(growing, key=sizes.__getitem__) if 2 * sizes[k] <= longest[k]):
                 yield [*sizes[:k], 2 * sizes[k], *sizes[k + 1 :]]
 
-        for plan in [*plans[:12], [range(count)]]:
+        plans[12:] = [[range(count)]]
+        for plan in plans:
             sizes = list(example.sizes)
             for growing in plan:
                 while (grown := next(filter(self._fits, doubled(sizes, growing)), None)) is not None:

@@ -114,7 +114,7 @@ def evidence_for(guard: Guard) -> str:
     if not guard.right:
         return ""
     if guard.wrong == (YES,) or guard.property in (*_CLAUSES, "partner"):
-        return f"{how} where that is not so"
+        return f"{how} otherwise"
     right, wrong = (listed(_quoted(each, guard)) for each in (guard.right, guard.wrong))
     counted = ", counting axes from the end" * (guard.property == "from-the-end")
     return f"{how} for {right}, wrong for {wrong}{counted}"

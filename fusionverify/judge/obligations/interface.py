@@ -78,9 +78,7 @@ def _check_names(word: str, old: Sequence[str], new: Sequence[str]) -> None:
         raise _changed(f"{len(old)} {word}s become {len(new)}")
     if gone := [name for name in old if name not in new]:
         others = ", ".join([name for name in new if name not in old][:3])
-        raise _changed(
-            f"the {word} {gone[0]} is gone" + f", and {others} is new (see --by-position)" * bool(others)
-        )
+        raise _changed(f"the {word} {gone[0]} is gone" + f", and {others} is new" * bool(others))
 
 
 def _check_defaults(before: Graph, after: Graph) -> None:

@@ -189,7 +189,7 @@ class Launch(NamedTuple):
         def convert(value: Any, plain: Any = interpreter._implicit_cvt) -> Any:
             return tl.full([], value, tl.float32) if type(value) is float else plain(value)
 
-        calls = {
+        calls: dict[str, Any] = {
             "__call__": lambda f, *args, **keywords: rewritten(f)(*args, **keywords),
             "__get__": lambda f, x, _: functools.partial(f, x),
         }

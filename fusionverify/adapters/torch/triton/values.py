@@ -28,7 +28,7 @@ class Pointer(NamedTuple):
 
     @property
     def buffer(self) -> Array:
-        return (self.address + (1 << BUFFER_BITS - 1)) >> BUFFER_BITS
+        return np.asarray((self.address + (1 << BUFFER_BITS - 1)) >> BUFFER_BITS)
 
 
 class LaneMask(NamedTuple):
