@@ -2,11 +2,15 @@
 
 from fusionverify.strategies.onnx_models.draft import ModelDraft
 
+_NOT_MODELLED = (("ReduceProd", "int32"), ("ReduceMean", "int64"))
+
 
 def reductions(d: ModelDraft, value: str) -> str:
     if not d.has("reduction", "stacked-reductions", "keepdims", "empty-axes") or not d.rank(value):
         return value
     op, kept = "Reduce" + d.traits.get("reduction", "Sum"), d.traits.get("keepdims")
+    if (op, d.dtype) in _NOT_MODELLED:
+        op = "ReduceSum"
     second, empty = d.traits.get("stacked-reductions"), d.traits.get("empty-axes")
     if empty:
         no_op = 1 if empty == "no-op" and d.takes_axes(op) else None

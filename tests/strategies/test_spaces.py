@@ -17,3 +17,12 @@ def test_any_traits_together_give_a_valid_program(target):
         check_program(getattr(case, "program", case))
         built.add(repr(case))
     assert len(built) > 50
+
+
+def test_each_reduction_is_drawn_in_each_integer_type():
+    space = space_of(strategy_of(resolve(["onnx.onnxsim"])[0]))
+    variants = {trait.name: trait.variants for trait in space.traits}
+    for dtype in variants["integer-type"]:
+        for kind in variants["reduction"]:
+            graph = space.build((("integer-type", dtype), ("reduction", kind)))
+            assert any(node.op.startswith("onnx.Reduce") for node in graph.nodes)

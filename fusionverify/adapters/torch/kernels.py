@@ -11,6 +11,7 @@ from fusionverify.adapters.torch.memory import Storages
 from fusionverify.adapters.torch.state import is_same
 
 MASK_NOTE = "a mask of the least float is read as −∞, which it is for scores under 1e30"
+_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 
 
 def _in_common_type(op: Any, a: Any, b: Any) -> Any:
@@ -31,9 +32,42 @@ def _with_statistics(given: Mapping[str, Any]) -> Any:
     return made
 
 
-def as_the_kernel(call: Dispatch) -> Callable[..., Any] | None:
+def _attention_gradients(given: Mapping[str, Any]) -> tuple[Any, ...]:
+    dtype, group = given["query"].dtype, given["query"].shape[1] // given["key"].shape[1]
+    wide = torch.promote_types(dtype, torch.float32)
+    seed, q, k, v = (given[name].to(wide) for name in ("grad_out", "query", "key", "value"))
+    k, v = (x[:, :, None].expand(-1, -1, group, -1, -1).flatten(1, 2) for x in (k, v))
+    scale = 1 / math.sqrt(q.shape[-1]) if given["scale"] is None else given["scale"]
+    scores = q @ k.mT * scale
+    scores = scores if given["attn_mask"] is None else scores + given["attn_mask"]
+    if given["is_causal"]:
+        scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
+    shares = (torch.softmax if given["attn_mask"] is None else torch.ops.aten._safe_softmax)(scores, -1)
+    of_shares = seed @ v.mT
+    of_scores = shares * (of_shares - (shares * of_shares).sum(-1, keepdim=True)) * scale
+    shared = (x.unflatten(1, (-1, group)).sum(2) for x in (of_scores.mT @ q, shares.mT @ seed))
+    return tuple(x.to(dtype) for x in (of_scores @ k, *shared))
+
+
+def _follows_its_forward(memory: Storages, call: Dispatch) -> bool:
+    """Whether the backward of attention is given what the same attention gave, so that we may compute that again."""
+    given, names = call.given, [memory.read(call.given[name]) for name in ("out", "logsumexp")]
+    makers = {name: node for node in memory.parts.nodes for name in node.outputs if name in names}
+    operands = [memory.read(x) for name in ("query", "key", "value", "attn_mask") if (x := given[name]) is not None]
+    if len(makers) < 2 or not all(node.op.startswith(f"aten.{_ATTENTION}") for node in makers.values()):
+        return False
+    attrs = dict(makers[names[0]].attrs)
+    is_alike = (attrs.get("is_causal", False), attrs.get("scale")) == (given["is_causal"], given["scale"])
+    return is_alike and all([*filter(None, node.inputs)] == operands for node in makers.values())
+
+
+def as_the_kernel(memory: Storages, call: Dispatch) -> Callable[..., Any] | None:
     """None for any call that is as it seems."""
     name, op, given = call.name, call.op, call.given
+    if name == f"{_ATTENTION}_backward" and not given["dropout_p"] and _follows_its_forward(memory, call):
+        return lambda *args, **kwargs: _attention_gradients(given)
+    if name == "sgn" and "out" not in given and not given["self"].is_complex():
+        return torch.sign
     is_logical = name in ("logical_and", "logical_or", "logical_xor") and "out" not in given
     if is_logical and given["self"].dtype != given["other"].dtype:
         return lambda a, b: _in_common_type(op, a, b)

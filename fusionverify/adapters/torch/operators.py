@@ -106,6 +106,8 @@ def expm1(t: Tensors, x: Tensor) -> Tensor:
 @aten("pow")
 def power(t: Tensors, x: Tensor, exponent: Tensor) -> Tensor:
     (n,) = numbers(exponent) if exponent.fixed and not exponent.rank else (None,)
+    if n == 0:
+        return t.expand(t.const(1, x.dtype), x.shape)
     if n in (1, 2, 3, 4):
         return reduce(partial(t.map, "mul"), [x] * int(n))
     return t.map("sqrt" if n > 0 else "rsqrt", x) if n in (0.5, -0.5) else t.map("pow", x, exponent)

@@ -140,7 +140,7 @@ class OperatorRecorder(private.DispatchMode):
         if users := self._users_code(call):
             with _RawReads(self), self:
                 return users(*call.args, **call.kwargs)
-        if inner := private.composite(call.op) or as_the_kernel(call):
+        if inner := private.composite(call.op) or as_the_kernel(self.memory, call):
             with self:
                 return inner(*call.args, **call.kwargs)
         if call.is_random:

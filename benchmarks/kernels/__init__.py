@@ -1,0 +1,1 @@
+"""Triton kernels of Liger-Kernel beside references in plain PyTorch, and mutants of those kernels."""
