@@ -2,7 +2,8 @@
 
     fusionverify check benchmarks/kernels/liger.py:BEFORE.rms_norm benchmarks/kernels/liger.py:AFTER.rms_norm --vary 40
 
-Some of them overwrite an input, as their documentation says. Those get a copy.
+Some of them overwrite an input, as their documentation says. Those get a copy. A reference asserts what the
+documentation asks of the shapes, where its own formula would take more.
 """
 
 from types import SimpleNamespace
@@ -88,6 +89,7 @@ def liger_mrope(q, k, cos, sin):
 
 
 def plain_llama4_rope(q, k, turns):
+    assert len(q) == len(k)
     cos, sin = turns[:, None, :, 0], turns[:, None, :, 1]
     pairs = (x.unflatten(-1, (turns.shape[1], turns.shape[2])).unbind(-1) for x in (q, k))
     return tuple(torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2) for a, b in pairs)
@@ -121,8 +123,14 @@ def plain_multi_token(scores, weight):
 
 
 def plain_neighbourhood(q, k, v):
+    assert q.shape == k.shape == v.shape
     at = torch.arange(q.shape[2])
     return F.scaled_dot_product_attention(q, k, v, attn_mask=(at[:, None] - at).abs() <= 1)
+
+
+def plain_mhc_post(x, f, post, mix):
+    assert mix.shape[-2] == mix.shape[-1]
+    return mix @ x + post[..., None] * f[..., None, :]
 
 
 def plain_ce_tvd(student, teacher, target):
@@ -271,7 +279,7 @@ operator(
 )
 operator(
     "mhc_post",
-    lambda x, f, post, mix: mix @ x + post[..., None] * f[..., None, :],
+    plain_mhc_post,
     mhc.LigerMHCPostResFunction.apply,
     *(trained(3, 4, WIDTH), trained(3, WIDTH), trained(3, 4), trained(3, 4, 4)),
 )

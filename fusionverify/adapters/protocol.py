@@ -176,9 +176,10 @@ class Runtime(ABC):
     With `shows_values`, its runners honour the `wanted` and `shaken` of a `Feed`.
     With `has_twin`, they honour the `wide` and the `seed` of its `arithmetic`.
     With `is_quick`, building and running a small program takes milliseconds.
+    With `reports_faults`, what `on_its_backend` gives is safe to run with a fault of memory, and raises an error for it.
     """
 
-    shows_values = has_twin = is_quick = False
+    shows_values = has_twin = is_quick = reports_faults = False
 
     @abstractmethod
     def build(self, native: Native, entry: str = "main") -> Runner:

@@ -105,6 +105,13 @@ class Block(Data, frozen=True, tag="block"):
 
 
 Stmt: TypeAlias = Store | For | If | Block
+BARRIER = Block("barrier", (), (), annotations=(("barrier", "shared"),))
+"""Here each thread of a GPU block waits for the others."""
+
+
+def is_bound(stmt: Stmt) -> bool:
+    """Whether it is a loop whose iterations are GPU threads, or blocks of them."""
+    return isinstance(stmt, For) and stmt.kind not in ("serial", "unrolled", "parallel", "vectorized")
 
 
 class Loops(Data, frozen=True, tag="loops"):

@@ -1,4 +1,4 @@
-"""Symbolic sizes, for the types of a graph that has not been given its sizes. No proof rests on them."""
+"""Symbolic sizes, for the types of a graph that has not been given its sizes. No proof rests on their comparisons."""
 
 from __future__ import annotations
 
@@ -47,15 +47,17 @@ class Symbolic:
         raise Unsupported(f"this use of the symbolic size {self}")
 
     def __add__(self, other: Size) -> Size:
-        total = Counter(_terms(self))
-        total.update(_terms(other))
-        return _size(total)
+        total = Counter(terms_of(self))
+        total.update(terms_of(other))
+        return size_of_terms(total)
 
     def __mul__(self, other: Size) -> Size:
         total: Counter[tuple[str, ...]] = Counter()
         for names, factor in self.terms:
-            total.update({tuple(sorted(names + more)): factor * each for more, each in _terms(other).items()})
-        return _size(total)
+            total.update(
+                {tuple(sorted(names + more)): factor * each for more, each in terms_of(other).items()}
+            )
+        return size_of_terms(total)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -69,12 +71,12 @@ class Symbolic:
         return -self + other
 
     def __floordiv__(self, other: Size) -> Size:
-        (below, divisor), *rest = _terms(other).items()
+        (below, divisor), *rest = terms_of(other).items()
         if rest or any(
             Counter(below) - Counter(names) or (factor % divisor and names) for names, factor in self.terms
         ):
             return 1 if self == other else Symbolic.named(f"({self})//({other})")
-        return _size(
+        return size_of_terms(
             {tuple((Counter(names) - Counter(below)).elements()): n // divisor for names, n in self.terms}
         )
 
@@ -97,11 +99,11 @@ class Symbolic:
         return not self < other
 
 
-def _terms(size: Size) -> _Terms:
+def terms_of(size: Size) -> _Terms:
     return dict(size.terms) if isinstance(size, Symbolic) else {(): int(size)}
 
 
-def _size(terms: _Terms) -> Size:
+def size_of_terms(terms: _Terms) -> Size:
     kept = sorted(((names, n) for names, n in terms.items() if n), key=lambda term: (-len(term[0]), term[0]))
     return Symbolic(tuple(kept)) if any(names for names, _ in kept) else sum(n for _, n in kept)
 

@@ -162,6 +162,8 @@ class Tensors:
     `opset` and `outputs` belong to the node that is being applied: its graph's opset, and how many results it has.
     """
 
+    broadcast: Callable[..., Shape] = staticmethod(broadcast)
+
     def __init__(self, engine: Engine | None = None) -> None:
         self._engine = engine
         self.work = 0
@@ -187,6 +189,10 @@ class Tensors:
     def sizes(self, sizes: Sequence[int]) -> Tensor:
         return self.literal(np.array(sizes, object if is_symbolic(*sizes) else np.int64), "int64")
 
+    def positions(self, first: Any, last: Any, step: Any, dtype: str) -> Tensor:
+        """From `first` up to `last`, of which one is an open size."""
+        raise Unsupported("a range whose length depends on a symbolic size")
+
     def const(self, value: Number, dtype: str) -> Tensor:
         if is_symbolic(value):
             return Tensor((), dtype)
@@ -203,7 +209,10 @@ class Tensors:
         check_operands(op, [arg.dtype for arg in args], result)
         if op == "select" and self._engine and (known := args[0].fixed):
             return self.merge(known(), args[1], args[2])
-        shape, fixed = broadcast(*(arg.shape for arg in args)), _fixed(partial(_on_fixed, op, result), args)
+        shape, fixed = (
+            self.broadcast(*(arg.shape for arg in args)),
+            _fixed(partial(_on_fixed, op, result), args),
+        )
         return self._result(shape, result, math.prod(shape), lambda e: e.map(op, result, args), fixed)
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
@@ -215,7 +224,7 @@ class Tensors:
         check_operands("add", [a.dtype, b.dtype], a.dtype)
         if not may_equal(a.shape[-1], b.shape[-2]):
             raise bad_shape(f"the shapes {a.shape} and {b.shape} cannot be multiplied")
-        shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        shape = (*self.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         if not a.shape[-1]:
             return self.expand(self.const(0, a.dtype), shape)
         return self._result(shape, a.dtype, 2 * math.prod(shape) * a.shape[-1], lambda e: e.matmul(a, b))
@@ -258,7 +267,7 @@ class Tensors:
     def expand(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
         if min(sizes, default=0) < 0:
             raise bad_shape(f"{x.shape} cannot be expanded to {tuple(sizes)}")
-        shape = broadcast(x.shape, tuple(sizes))
+        shape = self.broadcast(x.shape, tuple(sizes))
         return x if shape == x.shape else self._moved(Broadcast(shape, x.shape), x)
 
     def slice(self, x: Tensor, axis: int, part: slice) -> Tensor:
@@ -268,7 +277,7 @@ class Tensors:
 
     def merge(self, mask: Array, a: Tensor, b: Tensor) -> Tensor:
         """`a` where a fixed mask holds, and `b` elsewhere."""
-        shape = broadcast(mask.shape, a.shape, b.shape)
+        shape = self.broadcast(mask.shape, a.shape, b.shape)
         if mask.all() or not mask.any():
             return self.expand(a if mask.all() else b, shape)
         return self._moved(Where(shape, IndexTable(mask), (a.shape, b.shape)), a, b)

@@ -179,3 +179,28 @@ def fresh(name: str, taken: Iterable[str]) -> str:
         count += 1
         candidate = f"{name}_{count}"
     return candidate
+
+
+def without_temporaries(body: tuple[Stmt, ...]) -> tuple[Stmt, ...]:
+    """A reduction with several results names each new value, and then stores them all. This stores them directly."""
+    values, rest = dict[Expr, Expr](), body
+    while (
+        len(rest) == 1
+        and isinstance(block := rest[0], Block)
+        and not (block.axes or block.where or block.init)
+    ):
+        match block.allocs, block.body:
+            case (Buffer(name, (), dtype),), (Store(first, (), value), *others) if first == name:
+                values[Load(name, (), dtype)], rest = value, tuple(others)
+            case _:
+                return body
+    stores = [
+        Store(x.buffer, x.indices, values[x.value])
+        for x in rest
+        if isinstance(x, Store) and x.value in values
+    ]
+    named = {each.buffer for each in values if isinstance(each, Load)}
+    is_apart = all(
+        buffers_read(stores[k:]).isdisjoint(named | buffers_written(stores[:k])) for k in range(len(stores))
+    )
+    return tuple(stores) if len(stores) == len(rest) == len(values) > 0 and is_apart else body

@@ -30,6 +30,8 @@ _NO_EXP_OVERFLOWS = 256
 # In float32, the product of two such numbers has no digits after the point.
 _HUGE = 2.0**12
 
+RELIES_ON_ROUNDING = "on ordinary inputs before's result comes from its rounding, and after gives another"
+
 
 class Suspicions(NamedTuple):
     """With `is_coarser`, *after* has a narrower type or a quantisation that *before* lacks, which excuses nothing.
@@ -145,8 +147,7 @@ class Diagnosis:
         gross = gross_errors(run.old, draw.purpose)
         if not (excess := accuracy.excess(gross)):
             if draw.purpose == Purpose.ORDINARY and self._relies_on_rounding(run, accuracy):
-                why = "on ordinary inputs before's result comes from its rounding, and after gives another"
-                self.doubt = Undecided(why, Reason.NOT_SHOWN)
+                self.doubt = Undecided(RELIES_ON_ROUNDING, Reason.NOT_SHOWN)
             return None
         if not (is_usual or (accuracy.is_before_accurate and self._has_headroom(draw, accuracy))):
             return None

@@ -26,7 +26,7 @@ from fusionverify.judge.obligations.memory import check_concurrency, check_memor
 from fusionverify.judge.problem import Answer, Answers, Problem, Undecided
 from fusionverify.judge.regions import as_one_region
 from fusionverify.judge.run_comparison import RunComparison
-from fusionverify.judge.rungs import cases, extents, fingerprint, forms, graphs, search, smaller
+from fusionverify.judge.rungs import cases, extents, fingerprint, forms, graphs, indexed, search, smaller
 from fusionverify.judge.verdict import Equal, Obligation, Verdict, contradicted, otherwise, proved
 
 
@@ -73,6 +73,7 @@ RUNGS = (
     Rung("screen", graphs.by_screening, graphs.is_worth_screening, Graph),
     Rung("regions", graphs.by_regions, graphs.is_worth_cutting, Graph),
     Rung("induction", extents.by_induction, _is_large, Loops),
+    Rung("terms", indexed.by_terms, _is_large, Loops),
     Rung("small extents", smaller.at_small_extents, lambda p: _is_large(p) and p.effort.patient, Loops),
     Rung("fingerprint", fingerprint.by_fingerprint, fingerprint.is_worth_before_forms),
     Rung("screen", graphs.by_screening, graphs.is_dear_to_expand, Graph),

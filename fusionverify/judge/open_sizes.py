@@ -1,17 +1,19 @@
 """The values at which symbolic sizes are tried."""
 
+import bisect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
-from fusionverify.ir.dtypes import INTEGERS
+from fusionverify.ir.dtypes import FLOATS, INTEGERS
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.loops import Const
-from fusionverify.ir.programs import Program, outline, specialise
-from fusionverify.ir.walk import expressions, statements, subexpressions
+from fusionverify.ir.programs import Program, dtypes_in, outline, specialise
+from fusionverify.ir.walk import all_buffers, expressions, statements, subexpressions
 
 _PAST_A_TILE = 65
-_LARGEST = 5000
+_LARGEST, _LARGEST_AIMED, _COUNTED = 70_000, 2**17, 9
 _MOST_RELATED, _MOST_MISSES = 4, 2
 
 
@@ -19,7 +21,7 @@ def label(sizes: Mapping[str, int]) -> str:
     return ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
-def settings(names: Sequence[str], programs: Sequence[Program], patient: bool) -> Iterator[Mapping[str, int]]:
+def settings(names: Sequence[str], patient: bool) -> Iterator[Mapping[str, int]]:
     """Distinct small sizes, all ones, equal sizes, each in turn past a tile, and then realistic ones.
 
     The first size is usually the batch. A model of images may run only at the last settings.
@@ -30,8 +32,47 @@ def settings(names: Sequence[str], programs: Sequence[Program], patient: bool) -
         yield from ({**dict.fromkeys(names, 3), name: size} for name in names[:4])
     if patient and names:
         yield from ({**dict.fromkeys(names, size), names[0]: 1} for size in (64, 224) if names[1:])
-        for limit in sorted({each for program in programs for each in _limits(program)})[:3]:
-            yield from ({**dict.fromkeys(names, 1), name: 2 * limit + 3} for name in names[:4])
+
+
+def aimed(names: Sequence[str], programs: Sequence[Program], patient: bool) -> Iterator[Mapping[str, int]]:
+    """From the least up: 0, the numbers in the programs with their neighbours and multiples, and the limits of types."""
+    old, new = ({each for each in _integers(program) if 1 < each <= _LARGEST} for program in programs)
+    numbers = [*sorted(new - old), *sorted(old - new), *sorted(old & new, reverse=True)][
+        : 8 if patient else 2
+    ]
+    sizes = {n + step for n in numbers for step in (0, 1, -1, n, n + 1)[: 5 if patient else 2]}
+    if patient:
+        sizes |= {0, 2, 5, 6, 7, 8, 16, 32, 64, 128, 129, 1025}
+        sizes |= {a * b + 1 for a, b in itertools.combinations(numbers[:4], 2)}
+        with suppress(Malformed):
+            sizes |= {limit + step for limit in map(_last_exact, dtypes_in(programs[1])) for step in (1, 2)}
+    for size in sorted(each for each in sizes if each <= (_LARGEST_AIMED if patient else 2 * _PAST_A_TILE)):
+        yield from (
+            {**dict.fromkeys(names, 2 if size < 2 * _PAST_A_TILE else 1), name: size} for name in names[:4]
+        )
+
+
+def _last_exact(dtype: str) -> int:
+    """Up to here, the type holds every whole number."""
+    return INTEGERS[dtype][1] if dtype in INTEGERS else 2 ** FLOATS[dtype].precision if dtype in FLOATS else 0
+
+
+def least(
+    sizes: Mapping[str, int], names: Sequence[str], fails: Callable[[Mapping[str, int]], bool]
+) -> dict[str, int]:
+    """Each size in turn is counted up from 1 while that is cheap, and then found by halving."""
+    found = dict(sizes)
+    for name in names:
+
+        def fails_at(size: int, name: str = name) -> bool:
+            return fails({**found, name: size})
+
+        few = next(filter(fails_at, range(1, min(found[name], _COUNTED))), None)
+        if few is not None:
+            found[name] = few
+        elif found[name] > _COUNTED and fails_at(found[name] - 1):
+            found[name] = bisect.bisect_left(range(found[name] - 1), True, _COUNTED, key=fails_at)
+    return found
 
 
 def runnable(
@@ -70,7 +111,7 @@ def _related(sizes: Mapping[str, int], names: Sequence[str]) -> Iterator[dict[st
         yield from ({**sizes, name: value} for value in dict.fromkeys(near) if 1 < value <= _LARGEST)
 
 
-def _limits(program: Program) -> Iterator[int]:
+def _integers(program: Program) -> Iterator[int]:
     """Numbers in the program past which a size may be treated differently."""
     if isinstance(program, Graph):
         small = (
@@ -79,6 +120,14 @@ def _limits(program: Program) -> Iterator[int]:
             if each.dtype in INTEGERS and each.size <= 8
         )
         found = [value for values in small for value in values]
+        for node in program.nodes:
+            found += [
+                x
+                for _, value in node.attrs
+                for x in (value if isinstance(value, tuple) else [value])
+                if type(x) is int
+            ]
+            found += _integers(node.program) if node.program else ()
     else:
         parts = [
             part
@@ -87,5 +136,7 @@ def _limits(program: Program) -> Iterator[int]:
             for part in subexpressions(expr)
         ]
         found = [int(part.value) for part in parts if isinstance(part, Const) and part.dtype in INTEGERS]
-        found += [INTEGERS[part.dtype][1] for part in parts if part.dtype in INTEGERS]
-    return (abs(value) for value in found if _PAST_A_TILE <= abs(value) <= _LARGEST)
+        found += [
+            size for each in all_buffers(program).values() for size in each.shape if isinstance(size, int)
+        ]
+    return map(abs, found)

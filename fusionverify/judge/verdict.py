@@ -121,6 +121,7 @@ class Equal(Struct, frozen=True):
     epsilon: float = 0.0
     generalised: tuple[str, str] | None = None
     regions: tuple[RegionVerdict, ...] = ()
+    is_for_all_sizes: bool = False
 
 
 def proved(equal: Equal, met: Collection[Obligation]) -> Verdict | None:
@@ -130,7 +131,7 @@ def proved(equal: Equal, met: Collection[Obligation]) -> Verdict | None:
     return Verdict(
         "proved",
         detail=equal.method,
-        scope="all-extents" if equal.generalised else "shape",
+        scope="all-extents" if equal.generalised or equal.is_for_all_sizes else "shape",
         modulo="constant-rounding" if equal.epsilon else None,
         epsilon=equal.epsilon or None,
         generalised=equal.generalised,

@@ -118,7 +118,7 @@ def _operands(expr: Expr, op: str) -> Iterator[Expr]:
         yield expr
 
 
-def _update(store: Store) -> tuple[str, list[Expr]] | None:
+def as_update(store: Store) -> tuple[str, list[Expr]] | None:
     """For `X[i] = X[i] + a + b` and its like: the operator, and the other operands."""
     if not isinstance(store.value, Op) or store.value.op not in ("add", "mul", "min", "max"):
         return None
@@ -147,7 +147,10 @@ class _LaneRun:
         self._loops: list[_Running] = []
         self._spans: dict[int, int] = {}
         self._is_static = lru_cache(None)(lambda expr: not loads(expr))
-        self._update, self._latest = lru_cache(None)(_update), dict[Hashable, tuple[Sequence[object], Any]]()
+        self._update, self._latest = (
+            lru_cache(None)(as_update),
+            dict[Hashable, tuple[Sequence[object], Any]](),
+        )
         self._variables = lru_cache(None)(
             lambda name, indices: [f"copy of {name}", *set().union(*map(variables, indices))]
         )

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
+import numpy as np
 from msgspec.structs import replace
 
 from fusionverify.adapters.native import NativeBackend, NativeRunner
@@ -13,6 +14,7 @@ from fusionverify.adapters.registry import compiler, runtime, serializer, transl
 from fusionverify.adapters.scripts import tolerance
 from fusionverify.adapters.subject import LiftFailure, Subject
 from fusionverify.ir.backend import SIDES, BackendFailure
+from fusionverify.ir.dtypes import Array, numpy_type
 from fusionverify.ir.errors import Malformed
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.programs import Program
@@ -47,6 +49,7 @@ class Comparison:
         self._sides, self._native, self._effort = (before, after), native, effort
         self._supplied, self._frozen = supplied or Supplied(), frozen or (lambda: (before, after))
         self._entries: dict[str, Callable[[Stage], Verdict]] = {}
+        self._inquiries: list[Inquiry] = []
         self._programs: tuple[Program, Program] | None = None
 
     def decide(self) -> Verdict:
@@ -69,7 +72,8 @@ class Comparison:
         if all(each is None for each in natives):
             return verdict
         verdict = replace(verdict, replayed=False)
-        if not (seen and verdict.witness and programs):
+        is_watched = verdict.verdict == "invalid" and runtime(self._sides[1].form).reports_faults
+        if not (programs and (is_watched or (seen and verdict.witness))):
             return verdict
         subjects = [
             replace(
@@ -77,16 +81,23 @@ class Comparison:
             )
             for side, program, x in zip(self._sides, programs, natives, strict=True)
         ]
+        inputs = list(verdict.witness.values()) if verdict.witness else self._ones
         now = time.monotonic()
         deadline = now + min(_LONGEST_REPLAY, (self._effort.deadline - now) / 2)
         with closing(NativeRunner()) as runner:
             backend = NativeBackend(runner, [side.form for side in subjects], lambda: subjects, deadline)
             try:
-                results = [backend(side, [x.copy() for x in verdict.witness.values()]) for side in SIDES]
+                results = [backend(side, [x.copy() for x in inputs]) for side in SIDES[is_watched:]]
             except BackendFailure as failure:
+                if is_watched and failure.stage == "run":
+                    return replace(verdict, replayed=True).noting(
+                        failure.detail.removeprefix("AssertionError: ")
+                    )
                 return verdict.noting(
                     f"the witness is not replayed, so our own evaluator is the evidence: {failure.detail}"
                 )
+        if is_watched or not seen:
+            return verdict
         old, new = (float(each[seen.position][seen.index]) for each in results)
         if old != new and not abs(new - old) <= tolerance(seen.before, seen.after, seen.bound):
             return replace(verdict, replayed=True)
@@ -95,6 +106,12 @@ class Comparison:
         return verdict.noting(
             "a real run of the kernels does not show it, so our own evaluator is the evidence"
         )
+
+    @property
+    def _ones(self) -> list[Array]:
+        """Inputs of the sizes at which the pair has failed."""
+        ports = next((each.failing_inputs for each in reversed(self._inquiries) if each.failing_inputs), ())
+        return [np.ones(port.shape, numpy_type(port.dtype)) for port in ports]
 
     def _each(self, step: Stage) -> Verdict:
         before, after = self._sides
@@ -148,6 +165,7 @@ class Comparison:
             old, new = lined_up(old, new, by_name and not effort.by_position)
         backend, self._programs = self._backend(entry, old, new), (old, new)
         inquiry, program = Inquiry(old, new, backend, effort, list(self._changed_attributes())), old
+        self._inquiries.append(inquiry)
 
         def take(step: Stage) -> Verdict:
             try:

@@ -14,6 +14,7 @@ from fusionverify.adapters.sources import likely_forms, name_of, read, subject_o
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.limits import too_deep
 from fusionverify.ir.reasons import Reason
+from fusionverify.judge.diagnosis import RELIES_ON_ROUNDING
 from fusionverify.judge.effort import OutOfTime
 from fusionverify.judge.pair import BadBefore
 from fusionverify.judge.verdict import Verdict
@@ -138,7 +139,11 @@ def _with_variations(
         verdict = found.verdict
         if verdict.failed and not (pairing.is_step and verdict.verdict == "invalid"):
             return found
-        if is_due and not verdict.passed:
+        # Where the result of before is itself lost in rounding, nothing wrong has been seen.
+        is_lost = verdict.reason == Reason.INSENSITIVE or verdict.detail == RELIES_ON_ROUNDING
+        if is_lost and pairing.is_suspect and not pairing.is_required:
+            undecided.append(pairing.label)
+        elif is_due and not verdict.passed:
             return Outcome(replace(verdict, detail=f"{pairing.label}, {verdict.detail}"))
         if pairing.is_required and (outcome.verdict.verdict, verdict.verdict) == ("proved", "tested"):
             outcome = Outcome(replace(verdict, detail=f"{pairing.label}, {verdict.detail}"))

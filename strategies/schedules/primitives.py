@@ -78,6 +78,31 @@ def _cache_write(program: Loops, traits: Traits) -> list[Step]:
     return [*steps, _cache("reduce")]
 
 
+def _bind(program: Loops, traits: Traits) -> list[Step]:
+    """The rows go to blocks, and another loop to threads. With `shared-stage`, both stages are one kernel."""
+    nest, then, scope = Nest(program, "reduce", traits), traits.get("after-bind"), traits.get("shared-stage")
+    inner, axis = (
+        nest.at(traits.get("bound-loop", "spatial")),
+        "vthread.x" if "virtual-threads" in traits else "threadIdx.x",
+    )
+    steps = [*nest.steps, *[Step("reverse_compute_at", ("epilogue", nest.at(None)))] * bool(scope)]
+    steps += [Step("bind", (nest.at(None), "blockIdx.x"))] * (inner != nest.at(None)) + [
+        Step("bind", (inner, axis))
+    ]
+    if scope:
+        columns = loop("epilogue", 1)
+        return [*steps, Step("bind", (columns, axis)), Step("set_scope", ("reduce", 0, scope))]
+    further = {
+        "decompose_reduction": ("reduce", loop("reduce", nest.above_reduction("innermost"))),
+        "reverse_compute_at": ("epilogue", inner),
+        "compute_at": ("reduce", loop("epilogue", 0)),
+        "rfactor": (nest.at("reduction"), 0),
+        "cache_write": _cache("reduce").args,
+    }
+    steps += [Step("bind", (loop("epilogue", 0), "blockIdx.x"))] * (then != "reverse_compute_at")
+    return [*steps, Step(then, further[then])] if then else steps
+
+
 _STEPS: dict[str, Callable[[Loops, Traits], list[Step]]] = {
     "compute_inline": _compute_inline,
     "reverse_compute_inline": _reverse_compute_inline,
@@ -86,6 +111,7 @@ _STEPS: dict[str, Callable[[Loops, Traits], list[Step]]] = {
     "decompose_reduction": _decompose_reduction,
     "rfactor": _rfactor,
     "cache_write": _cache_write,
+    "bind": _bind,
 }
 
 
@@ -117,6 +143,8 @@ def possible_steps(primitive: str, program: Loops) -> list[Step]:
         arguments = itertools.permutations(depths, 2)
     elif primitive.endswith("inline"):
         arguments = ((block,) for block in depths)
+    elif primitive == "bind":
+        arguments = ((at, axis) for _, at in loops for axis in ("threadIdx.x", "blockIdx.x", "vthread.x"))
     elif primitive == "cache_write":
         arguments = (_cache(block).args for block in depths)
     else:

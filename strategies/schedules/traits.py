@@ -37,6 +37,13 @@ TRAITS = [
         Trait("unit-loops"),
         Trait("no-producer"),
         Trait("factor-axis", (-1, 1)),
+        Trait("bound-loop", ("reduction", "innermost")),
+        Trait("virtual-threads"),
+        Trait("shared-stage", ("shared", "local")),
+        Trait(
+            "after-bind",
+            ("decompose_reduction", "reverse_compute_at", "compute_at", "rfactor", "cache_write"),
+        ),
     ),
 ]
 
@@ -60,6 +67,12 @@ TRAITS_OF = {
     "decompose_reduction": {*_COMMON, *_REDUCTION, "broadcast-result", "after-compute-at", "inner-loop"},
     "rfactor": {*_COMMON, *_REDUCTION, "after-cache-write", "factor-axis"},
     "cache_write": {*_COMMON, *_REDUCTION, "no-init", "second-consumer", "after-reverse-compute-at"},
+    "bind": {
+        *(_COMMON - {"reorder"}),
+        *_ACCESS,
+        *_READS,
+        *("extremum-reducer", "masked-steps", "bound-loop", "virtual-threads", "shared-stage", "after-bind"),
+    },
 }
 """The traits that bear on each primitive and keep the preconditions that its manual states."""
 

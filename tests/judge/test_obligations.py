@@ -19,11 +19,6 @@ def test_no_wrong_pair_is_proved(entry):
     assert verdict.verdict in accepted
 
 
-@pytest.mark.parametrize("entry", pairs("threads"))
-def test_threads_are_not_modelled(entry):
-    assert fv.check(*sides("threads", entry["name"])).reason == "not-modelled"
-
-
 def checked(signature, before, after, **constants):
     return fv.check(*(model(signature, body, **constants) for body in (before, after)))
 

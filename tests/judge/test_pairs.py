@@ -15,9 +15,7 @@ def test_tvm_pairs(entry):
 def test_onnx_pairs(entry):
     before, after = sides("onnx", entry["name"])
     verdict = fv.check(before, after)
-    has_symbolic_sizes = any(isinstance(n, str) for each in fv.load(before).inputs for n in each.shape)
-    passing = ("tested",) if has_symbolic_sizes else ("proved",)
-    assert verdict.verdict in (passing if entry["truth"] == "equivalent" else ("refuted", "invalid"))
+    assert verdict.verdict in (("proved",) if entry["truth"] == "equivalent" else ("refuted", "invalid"))
     assert verdict.verdict != "refuted" or (verdict.replayed and verdict.witness)
 
 

@@ -3,18 +3,13 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import chain, judged, pairs, right_verdicts, run_script, sides
+from helpers import chain, judged, run_script, sides
 from onnx_helpers import model, normal, saved
 
 import fusionverify as fv
 from fusionverify.adapters.registry import compiler
 
 OPEN = "(float[N, 4] x) => (float[N, 4] y)"
-
-
-@pytest.mark.parametrize("entry", pairs("open-sizes"))
-def test_sizes_are_tried_where_before_runs(entry):
-    assert fv.check(*sides("open-sizes", entry["name"])).verdict in right_verdicts(entry)
 
 
 def test_given_inputs_do_not_narrow_the_sizes():

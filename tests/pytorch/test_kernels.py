@@ -4,7 +4,16 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from helpers import CASES, ROOT, case_sides, cases, right_verdicts, run_examples, run_script, without_fusionverify
+from helpers import (
+    CASES,
+    ROOT,
+    case_sides,
+    cases,
+    right_verdicts,
+    run_examples,
+    run_script,
+    without_fusionverify,
+)
 from triton.language.extra import libdevice
 
 import fusionverify as fv

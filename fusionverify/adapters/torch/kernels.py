@@ -53,7 +53,9 @@ def _follows_its_forward(memory: Storages, call: Dispatch) -> bool:
     """Whether the backward of attention is given what the same attention gave, so that we may compute that again."""
     given, names = call.given, [memory.read(call.given[name]) for name in ("out", "logsumexp")]
     makers = {name: node for node in memory.parts.nodes for name in node.outputs if name in names}
-    operands = [memory.read(x) for name in ("query", "key", "value", "attn_mask") if (x := given[name]) is not None]
+    operands = [
+        memory.read(x) for name in ("query", "key", "value", "attn_mask") if (x := given[name]) is not None
+    ]
     if len(makers) < 2 or not all(node.op.startswith(f"aten.{_ATTENTION}") for node in makers.values()):
         return False
     attrs = dict(makers[names[0]].attrs)
@@ -67,7 +69,7 @@ def as_the_kernel(memory: Storages, call: Dispatch) -> Callable[..., Any] | None
     if name == f"{_ATTENTION}_backward" and not given["dropout_p"] and _follows_its_forward(memory, call):
         return lambda *args, **kwargs: _attention_gradients(given)
     if name == "sgn" and "out" not in given and not given["self"].is_complex():
-        return torch.sign
+        return lambda x: torch.sign(x)
     is_logical = name in ("logical_and", "logical_or", "logical_xor") and "out" not in given
     if is_logical and given["self"].dtype != given["other"].dtype:
         return lambda a, b: _in_common_type(op, a, b)

@@ -98,6 +98,11 @@ def reciprocal(t: Tensors, x: Tensor) -> Tensor:
     return t.map("div", 1, x)
 
 
+@aten("sign")
+def sign(t: Tensors, x: Tensor) -> Tensor:
+    return x if x.dtype == "bool" else elementwise.sign(t, x)
+
+
 @aten("expm1")
 def expm1(t: Tensors, x: Tensor) -> Tensor:
     return t.map("sub", t.map("exp", x), 1)

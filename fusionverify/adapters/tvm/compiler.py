@@ -1,8 +1,9 @@
 """The adapter for TVM modules."""
 
 import json
+import shutil
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from fusionverify.adapters.protocol import Compiler, Names, Native, Runner
 from fusionverify.adapters.scripts import Failure, Script
 from fusionverify.adapters.spelling import spelt
-from fusionverify.adapters.tvm import repro, running
+from fusionverify.adapters.tvm import oclgrind, repro, running
 from fusionverify.adapters.tvm.emit_relax import SPELLINGS, emit_relax, names_of
 from fusionverify.adapters.tvm.emit_tir import emit_tir
 from fusionverify.adapters.tvm.fields import unknown
@@ -22,7 +23,6 @@ from fusionverify.adapters.tvm.lift_tir import lift_tir
 from fusionverify.adapters.tvm.relax_values import result_type
 from fusionverify.adapters.tvm.script import read_script
 from fusionverify.adapters.tvm.spellings import NO_DATAFLOW, ORIGINS
-from fusionverify.adapters.tvm.versions import SBlock
 from fusionverify.ir.dtypes import numpy_type
 from fusionverify.ir.errors import Malformed, Unsupported, UsageError, one_line
 from fusionverify.ir.graph import Graph, Node
@@ -33,6 +33,17 @@ from fusionverify.ir.reasons import Reason
 
 # Scalar operations that take unoptimised code a few milliseconds.
 _QUICKLY_RUN = 10**6
+_SIMULATED = "fusionverify.simulated"
+
+
+def _in_oclgrind(function: Any, inputs: Any) -> list[Any]:
+    """What Oclgrind finds is an error of the run, and anything else only keeps it from running."""
+    try:
+        return oclgrind.simulated(function, inputs)
+    except AssertionError:
+        raise
+    except Exception as error:
+        raise Unsupported(f"TVM's OpenCL does not run here: {one_line(error)}") from None
 
 
 def _nesting(kind: Any) -> str:
@@ -57,7 +68,7 @@ def _script(native: Native, with_constants: bool) -> str:
 
 
 class Tvm(Compiler):
-    has_checker, dialects = True, ("relax.",)
+    has_checker, reports_faults, dialects = True, True, ("relax.",)
 
     def adopt(self, value: object) -> Native | None:
         return running.as_module(value)
@@ -78,6 +89,10 @@ class Tvm(Compiler):
         if not isinstance(program, Loops):
             return emit_relax(program)
         return tvm.IRModule({"main": emit_tir(program)})
+
+    def on_its_backend(self, native: Native) -> Native | None:
+        is_bound = self.form_of(native) == "tir" and running.for_accelerators(native)
+        return native.with_attr(_SIMULATED, True) if is_bound and shutil.which(oclgrind.SIMULATOR) else None
 
     def lift(self, native: Native, entry: str = "main") -> Program:
         if entry not in native:
@@ -147,16 +162,9 @@ class Tvm(Compiler):
 
     def build(self, native: Native, entry: str = "main") -> Runner:
         """Raises `Unsupported` for what only an accelerator can run, so that LLVM's refusal is not held against it."""
-        needs: list[str] = []
-
-        def loop(node: Any) -> None:
-            needs.extend([str(node.thread_binding.thread_tag)] if node.thread_binding is not None else [])
-
-        def block(node: Any) -> None:
-            needs.extend({str(buffer.scope()) for buffer in node.alloc_buffers} - {"global", "local"})
-
-        tvm_ffi.structural_walk(list(native.functions.values()), [(tvm.tirx.For, loop), (SBlock, block)])
-        if needs:
+        if _SIMULATED in (native.attrs or ()):
+            return partial(_in_oclgrind, native[entry])
+        if needs := running.for_accelerators(native):
             raise Unsupported(f"{needs[0]} needs an accelerator")
         usual = cache(lambda: running.build(native, entry))
         if (ports := self._plain_ports(native, entry)) is None:

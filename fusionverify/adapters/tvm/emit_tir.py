@@ -12,6 +12,7 @@ from fusionverify.adapters.tvm.versions import SBlock, SBlockRealize
 from fusionverify.ir.dtypes import FLOATS, Number
 from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.loops import (
+    BARRIER,
     Block,
     Buffer,
     Const,
@@ -126,6 +127,8 @@ class _TirEmitter:
                 return tirx.IfThenElse(
                     self.expr(condition), self.body(then), self.body(otherwise) if otherwise else None
                 )
+            case Block() if stmt == BARRIER:
+                return tirx.Evaluate(tirx.op.tvm_storage_sync("shared"))
             case Block():
                 return self._block(stmt)
 

@@ -29,6 +29,8 @@ HARMLESS = {
     "Codegen": "hands the function to another code generator, which must compute its body",
     **dict.fromkeys(("meta_schedule.*", "schedule_rule"), "guides the tuner"),
     **dict.fromkeys(("pragma_auto_unroll_max_step", "pragma_unroll_explicit"), "unrolls a loop in its order"),
+    "pragma_vectorize": "is a hint that no pass reads",
+    "axis": "records which axis a softmax was written for",
     "buffer_dim_align": "pads the strides of an inner buffer",
     "*.script_parsing_detect_access": "tells the parser to infer the regions, which are checked",
 }

@@ -1,6 +1,6 @@
 """PrimFuncs as loop programs. With a node that is not modelled, only the parameters are lifted."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import tvm
@@ -14,6 +14,7 @@ from fusionverify.ir.dtypes import INTEGERS
 from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.indices import is_static
 from fusionverify.ir.loops import (
+    BARRIER,
     Annotations,
     Axis,
     Block,
@@ -33,12 +34,9 @@ from fusionverify.ir.loops import (
 from fusionverify.ir.reasons import Reason
 from fusionverify.ir.scalars import COMPARISONS
 from fusionverify.ir.walk import (
-    buffers_read,
-    buffers_written,
     fresh,
     loads,
     may_trap,
-    statements,
     subexpressions,
 )
 from fusionverify.ir.wellformed import check_dtype
@@ -74,16 +72,9 @@ def _promoted(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return cast(a, dtype), cast(b, dtype)
 
 
-def _across_kernels(allocs: Sequence[Buffer], body: Sequence[Stmt]) -> Iterator[str]:
-    """On a GPU, local and shared memory end with the nest of thread loops that uses them."""
-    scoped = [buffer for buffer in allocs if not buffer.scope.startswith("global")]
-    if scoped and any(isinstance(stmt, For) and stmt.kind not in LOOP_KINDS for stmt in statements(body)):
-        used = [buffers_read([stmt]) | buffers_written([stmt]) for stmt in body]
-        yield from (
-            f"the {b.scope} buffer {b.name} in two kernels"
-            for b in scoped
-            if sum(b.name in each for each in used) > 1
-        )
+def _is_barrier(call: Any) -> bool:
+    is_sync = str(getattr(getattr(call, "op", None), "name", "")).endswith(".tvm_storage_sync")
+    return is_sync and str(call.args[0].value).startswith("shared")
 
 
 def _is_row_major(kind: Any) -> bool:
@@ -126,8 +117,7 @@ class _TirLifter:
         match body:
             case (Block(axes=(), init=(), where=None) as root,):
                 allocs, body = root.allocs, root.body
-        unread = (*self._unread, *_across_kernels(allocs, body))
-        return Loops(params, allocs, body, tuple(dict.fromkeys(unread)))
+        return Loops(params, allocs, body, tuple(dict.fromkeys(self._unread)))
 
     def _scalar(self, native: Any) -> Buffer:
         """An integer parameter that sizes a buffer is a size, and any other is data."""
@@ -297,6 +287,8 @@ class _TirLifter:
                 return (
                     If(self._expr(node.condition), self._body(node.then_case), self._body(node.else_case)),
                 )
+            case "Evaluate" if _is_barrier(node.value):
+                return (BARRIER,)
             case "Evaluate":
                 self._lose_place(self._expr(node.value))
                 return ()

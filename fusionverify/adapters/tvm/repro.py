@@ -10,7 +10,7 @@ import tvm
 
 from fusionverify.adapters import scripts
 from fusionverify.adapters.scripts import Failure, Literals, Script
-from fusionverify.adapters.tvm import rewrites, running
+from fusionverify.adapters.tvm import oclgrind, rewrites, running
 from fusionverify.adapters.tvm.defects import detector
 from fusionverify.adapters.tvm.text import as_expression
 from fusionverify.adapters.tvm.versions import SPELLINGS
@@ -128,7 +128,7 @@ class _Composer:
             )
         definition = scripts.copied(source, name)
         function: Any = ast.parse(definition).body[0]
-        if len(function.body) == 1:
+        if len(function.body) == 1 and "\ndef " not in definition:
             return "", f"after = {ast.unparse(function.body[0].value.func)}({module})"
         return definition, f"after = {name}({module})"
 
@@ -182,6 +182,15 @@ class _Composer:
                 setup = [f"declared = lambda m: ({old[what][0]})", f"expected = declared({module})"]
                 return setup, ["actual = declared(after)", scripts.equality(what)]
         trial, runs = [f"after = after{select}"] * self.is_tir, [f"\n{self.runner()}\n"]
+        if self.is_tir and failure.after is not None and running.for_accelerators(failure.after):
+            self.imports += ["import re, subprocess, tempfile", "from pathlib import Path"]
+            is_bound = bool(running.for_accelerators(failure.before))
+            source = scripts.copied(oclgrind.__name__, "simulated")
+            simulator = f"# This needs Oclgrind, which runs OpenCL on the CPU.\n{source}\n"
+            expected = f"expected = {'simulated' if is_bound else 'run'}(before{select * (not self.is_alone)}, inputs)"
+            names = [str(p.name) for p in self.main.params]
+            checks = ["actual = simulated(after, inputs)", scripts.comparison(failure, names)]
+            return [*runs * (not is_bound), simulator, self.inputs(), expected], [*trial, *checks]
         if self.is_tir and (found := detector(failure.reason)):
             self.imports += found[0]
             if failure.reason == "regions":

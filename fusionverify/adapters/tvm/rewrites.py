@@ -82,3 +82,43 @@ def FuseOpsByPattern(module: Any) -> Any:
 
 def ConvertLayout(module: Any) -> Any:
     return tvm.relax.transform.ConvertLayout({"relax.nn.conv2d": ["NHWC", "OHWI"]})(module)
+
+
+def scheduled(module: Any, rule: str) -> Any:
+    """For a GPU without tensor cores."""
+    from tvm.s_tir import dlight
+
+    with tvm.target.Target({"kind": "cuda", "arch": "sm_60", "max_shared_memory_per_block": 49152}):
+        return dlight.ApplyDefaultSchedule(getattr(dlight.gpu, rule)())(module)
+
+
+def Matmul(module: Any) -> Any:
+    return scheduled(module, "Matmul")
+
+
+def GEMV(module: Any) -> Any:
+    return scheduled(module, "GEMV")
+
+
+def LowBatchGEMV(module: Any) -> Any:
+    return scheduled(module, "LowBatchGEMV")
+
+
+def Reduction(module: Any) -> Any:
+    return scheduled(module, "Reduction")
+
+
+def GeneralReduction(module: Any) -> Any:
+    return scheduled(module, "GeneralReduction")
+
+
+def RMSNorm(module: Any) -> Any:
+    return scheduled(module, "RMSNorm")
+
+
+def Transpose(module: Any) -> Any:
+    return scheduled(module, "Transpose")
+
+
+def Fallback(module: Any) -> Any:
+    return scheduled(module, "Fallback")

@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm.script.parser.core.entry import _default_globals
 
 from fusionverify.adapters.tvm.lowering import layout_without_kernel
-from fusionverify.adapters.tvm.versions import verify_function
+from fusionverify.adapters.tvm.versions import SBlock, verify_function
 from fusionverify.ir.errors import Unsupported
 
 
@@ -102,6 +102,20 @@ def _arrays(value: Any) -> list[Any]:
     return (
         [value.numpy()] if hasattr(value, "numpy") else [array for part in value for array in _arrays(part)]
     )
+
+
+def for_accelerators(module: Any) -> list[str]:
+    """The axes of threads and the kinds of memory that it uses, and that a CPU lacks."""
+    needs: list[str] = []
+
+    def loop(node: Any) -> None:
+        needs.extend([str(node.thread_binding.thread_tag)] if node.thread_binding is not None else [])
+
+    def block(node: Any) -> None:
+        needs.extend({str(buffer.scope()) for buffer in node.alloc_buffers} - {"global", "local"})
+
+    tvm_ffi.structural_walk(list(module.functions.values()), [(tvm.tirx.For, loop), (SBlock, block)])
+    return needs
 
 
 def _for_the_cpu(module: Any) -> Any:

@@ -31,6 +31,17 @@ _PRIMITIVES = {
     "decompose_reduction": ("makes a reduction's init a block of its own", 100),
     "rfactor": ("factors a reduction into partial results", 100),
     "cache_write": ("writes through a local buffer", 50),
+    "bind": ("binds loops to GPU threads, and then takes a further step", 100),
+}
+_GPU_RULES = {
+    "Matmul": "tiles a product, with shared memory and virtual threads",
+    "GEMV": "spreads a product with a vector over threads",
+    "LowBatchGEMV": "the same for a few rows, whose count is open",
+    "Reduction": "spreads one reduction over threads",
+    "GeneralReduction": "gives each row of a softmax or a norm one block",
+    "RMSNorm": "the same for an RMS norm",
+    "Transpose": "transposes through shared memory",
+    "Fallback": "gives each element of a result one thread",
 }
 _DOCUMENTED = {
     "rfactor": {"recurrence": "the manual of rfactor requires an associative reducer"},
@@ -84,4 +95,15 @@ TARGETS = [
         for name, summary in _PASSES_WITHOUT_GENERATOR.items()
     ),
     *_SCHEDULE_TARGETS,
+    *(
+        Target(
+            f"tvm.dlight.{name}",
+            "tir",
+            f"{_REWRITES}:{name}",
+            summary=summary,
+            modules=("tvm.s_tir.dlight",),
+            examples="fusionverify.strategies.examples.kernels:for_gpus",
+        )
+        for name, summary in _GPU_RULES.items()
+    ),
 ]

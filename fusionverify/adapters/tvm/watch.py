@@ -10,6 +10,7 @@ import msgspec
 import tvm
 import tvm.relax
 import tvm_ffi
+from tvm.s_tir import dlight
 
 from fusionverify.adapters.protocol import Call
 from fusionverify.adapters.tvm import rewrites
@@ -90,6 +91,10 @@ def _calls(name: str, old: dict[Any, Any], new: dict[Any, Any], step: Step | Non
     return calls or [Call(f"tvm.{name}", "declined")]
 
 
+def _subclasses(base: Any) -> list[Any]:
+    return [each for direct in base.__subclasses__() for each in (direct, *_subclasses(direct))]
+
+
 @contextmanager
 def watching(report: Callable[[Call], None]) -> Iterator[None]:
     """Tell `report` of each outermost call. What the call returns or raises is untouched."""
@@ -117,6 +122,30 @@ def watching(report: Callable[[Call], None]) -> Iterator[None]:
 
         return primitive
 
+    def watched_rule(method: Callable[..., Any]) -> Callable[..., Any]:
+        """A rule is one step, since the programs on its way are not meant to run."""
+
+        @functools.wraps(method)
+        def apply(rule: Any, function: Any, *args: Any, **keywords: Any) -> Any:
+            __tracebackhide__ = True
+            if busy[0]:
+                return method(rule, function, *args, **keywords)
+            busy[0], name = True, f"tvm.dlight.{type(rule).__name__}"
+            try:
+                made = method(rule, function, *args, **keywords)
+                results = [as_module(each) for each in (made if isinstance(made, list) else [made])]
+                for after in results:
+                    report(
+                        Call(name, "declined")
+                        if after is None
+                        else Call(name, "", as_module(function), after)
+                    )
+                return made
+            finally:
+                busy[0] = False
+
+        return apply
+
     run_pass = tvm.ir.transform.Pass.__call__
     passes = PassWatcher(run_pass)
 
@@ -143,9 +172,14 @@ def watching(report: Callable[[Call], None]) -> Iterator[None]:
     }
     for name, method in originals.items():
         setattr(owner, name, watched(name, method))
+    rules = {rule: rule.apply for rule in _subclasses(dlight.ScheduleRule) if "apply" in vars(rule)}
+    for rule, method in rules.items():
+        rule.apply = watched_rule(method)
     try:
         yield
     finally:
+        for rule, method in rules.items():
+            rule.apply = method
         tvm.ir.transform.Pass.__call__ = run_pass
         for name, method in originals.items():
             setattr(owner, name, method)

@@ -4,13 +4,12 @@ Tracing a pair checks each access as it happens. Without a trace, Z3 is asked fo
 enclosing condition and put an index outside.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from fusionverify.ir.build import as_expr
 from fusionverify.ir.errors import Malformed, Unsupported
-from fusionverify.ir.indices import Index, Ranges, interval, is_static, loop_range, value_of
-from fusionverify.ir.loops import Block, Const, Expr, For, If, Load, Loops, Op, Stmt, Store, Var
+from fusionverify.ir.indices import Index, interval, is_static, value_of
+from fusionverify.ir.loops import Const, Expr, For, Loops, Var, is_bound
 from fusionverify.ir.printing import show_element
 from fusionverify.ir.programs import loop_programs
 from fusionverify.ir.reasons import Reason
@@ -18,6 +17,7 @@ from fusionverify.ir.walk import all_buffers, buffers_written, local_buffers, st
 from fusionverify.judge import solver
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.pair import Pair, blaming_before
+from fusionverify.judge.places import Place, accesses_in, all_of, any_of, negated, within
 from fusionverify.semantics.accesses import (
     Uncovered,
     describe_uncovered,
@@ -33,8 +33,8 @@ def check_concurrency(pair: Pair) -> None:
     programs = [*loop_programs(pair.before), *loop_programs(pair.after)]
     every = (stmt for program in programs for stmt in statements(program.body))
     for loop in (stmt for stmt in every if isinstance(stmt, For) and is_concurrent(stmt)):
-        if loop.kind not in ("parallel", "vectorized"):
-            raise Unsupported(f"a loop that is bound to the thread {loop.kind}")
+        if is_bound(loop):
+            raise Unsupported(f"a loop that is bound to {loop.kind}, inside a function that is called,")
         for name in sorted(buffers_written(loop.body).difference(local_buffers(loop.body))):
             if _may_race_by_data(loop, name):
                 raise Unsupported(
@@ -46,7 +46,7 @@ def _may_race_by_data(loop: For, buffer: str) -> bool:
     """Iterations cannot meet if one index of every access is the loop's own variable."""
     indices = [
         [substitute(index, place.bindings) for index in access.indices]
-        for access, place in _accesses(loop.body, _Place({}, {}, (), ()))
+        for access, place in accesses_in(loop.body, Place())
         if access.buffer == buffer
     ]
     if all(is_static(index) for each in indices for index in each):
@@ -64,9 +64,7 @@ def check_memory(pair: Pair, effort: Effort) -> None:
         try:
             if race := race_in(before) or race_in(after):
                 raise Unsupported(race)
-            with blaming_before():
-                excused = _uncovered(before, effort)
-            pair.uncovered = [why for at, why in _uncovered(after, effort).items() if at not in excused]
+            pair.uncovered = newly_uncovered(before, after, effort)
         except (Malformed, Unsupported):
             if not pair.is_small:
                 raise
@@ -75,86 +73,18 @@ def check_memory(pair: Pair, effort: Effort) -> None:
         raise Malformed(Reason.REGIONS, pair.uncovered[0])
 
 
-class _Place(NamedTuple):
-    """What is known at a statement. `bindings` gives each block axis in terms of the loop variables."""
-
-    ranges: Ranges
-    bindings: Mapping[str, Expr]
-    facts: tuple[Expr, ...]
-    blocks: tuple[Block, ...]
-
-    def given(self, *conditions: Expr) -> "_Place":
-        known = (substitute(condition, self.bindings) for condition in conditions if is_static(condition))
-        return self._replace(facts=(*self.facts, *known))
+def newly_uncovered(before: Loops, after: Loops, effort: Effort) -> list[str]:
+    """The accesses that *after* does not declare. One out of bounds raises `Malformed`."""
+    with blaming_before():
+        excused = _uncovered(before, effort)
+    return [why for at, why in _uncovered(after, effort).items() if at not in excused]
 
 
-def _not(condition: Expr) -> Expr:
-    return Op("not", (condition,), "bool")
-
-
-def _all(conditions: Iterable[Expr]) -> Expr:
-    result: Expr = Const(1, "bool")
-    for condition in conditions:
-        result = Op("and", (result, condition), "bool")
-    return result
-
-
-def _within(index: Expr, start: Expr, extent: Expr) -> Expr:
-    return _all(
-        [Op("le", (start, index), "bool"), Op("lt", (index, Op("add", (start, extent), "int64")), "bool")]
-    )
-
-
-def _accesses(body: Iterable[Stmt], place: _Place) -> Iterator[tuple[Load | Store, _Place]]:
-    for stmt in body:
-        match stmt:
-            case Store():
-                yield from _reads(stmt.value, place)
-                yield stmt, place
-            case For():
-                span = loop_range(
-                    substitute(stmt.start, place.bindings),
-                    substitute(stmt.extent, place.bindings),
-                    place.ranges,
-                )
-                inner = place._replace(ranges={**place.ranges, stmt.var.name: span})
-                yield from _accesses(stmt.body, inner.given(_within(stmt.var, stmt.start, stmt.extent)))
-            case If(condition, then, otherwise):
-                yield from _reads(condition, place)
-                yield from _accesses(then, place.given(condition))
-                yield from _accesses(otherwise, place.given(_not(condition)))
-            case Block():
-                bound = {axis.var.name: substitute(axis.binding, place.bindings) for axis in stmt.axes}
-                inner = place.given(stmt.where) if stmt.where else place
-                inner = inner._replace(bindings={**place.bindings, **bound}, blocks=(*place.blocks, stmt))
-                starts = (
-                    Op("eq", (axis.var, axis.start), "bool") for axis in stmt.axes if axis.kind == "reduce"
-                )
-                yield from _accesses(stmt.init, inner.given(*starts))
-                yield from _accesses(stmt.body, inner)
-
-
-def _reads(expr: Expr, place: _Place) -> Iterator[tuple[Load, _Place]]:
-    match expr:
-        case Load():
-            yield expr, place
-        case Op("if", (condition, then, otherwise)):
-            for part, known in (
-                (condition, place),
-                (then, place.given(condition)),
-                (otherwise, place.given(_not(condition))),
-            ):
-                yield from _reads(part, known)
-        case Op(_, args):
-            for arg in args:
-                yield from _reads(arg, place)
-
-
-def _counterexample(claim: Expr, indices: Sequence[Expr], place: _Place, effort: Effort) -> Index | None:
+def _counterexample(claim: Expr, indices: Sequence[Expr], place: Place, effort: Effort) -> Index | None:
     claim = substitute(claim, place.bindings)
     if interval(claim, place.ranges) == (1, 1):
         return None
-    found = solver.satisfy([*place.facts, _not(claim)], effort) if is_static(claim) else None
+    found = solver.satisfy([*place.facts, negated(claim)], effort) if is_static(claim) else None
     if found is None:
         raise Unsupported("an index whose bounds cannot be shown, in a program too large to unroll,")
     if not isinstance(found, dict):
@@ -166,10 +96,10 @@ def _counterexample(claim: Expr, indices: Sequence[Expr], place: _Place, effort:
 def _uncovered(program: Loops, effort: Effort) -> Uncovered:
     """Raises `Malformed` for an access out of bounds, and returns those outside their declared regions."""
     buffers, uncovered = all_buffers(program), Uncovered()
-    for access, place in _accesses(program.body, _Place({}, {}, (), ())):
+    for access, place in accesses_in(program.body, Place()):
         shape, indices = buffers[access.buffer].shape, access.indices
-        inside = _all(
-            _within(index, Const(0), as_expr(size)) for index, size in zip(indices, shape, strict=True)
+        inside = all_of(
+            within(index, Const(0), as_expr(size)) for index, size in zip(indices, shape, strict=True)
         )
         if (index := _counterexample(inside, indices, place, effort)) is not None:
             who = f"block {place.blocks[-1].name}" if place.blocks else "the program"
@@ -179,10 +109,10 @@ def _uncovered(program: Loops, effort: Effort) -> Uncovered:
             )
         for block, regions in regions_in_doubt(place.blocks, access):
             boxes = (
-                _all(_within(i, *span) for i, span in zip(indices, region.ranges, strict=True))
+                all_of(within(i, *span) for i, span in zip(indices, region.ranges, strict=True))
                 for region in regions
             )
-            if (index := _counterexample(_not(_all(map(_not, boxes))), indices, place, effort)) is not None:
+            if (index := _counterexample(any_of(boxes), indices, place, effort)) is not None:
                 uncovered.setdefault(
                     (verb_of(access), access.buffer), describe_uncovered(block, access, index)
                 )

@@ -11,7 +11,7 @@ from fusionverify.ir.errors import Unsupported
 from fusionverify.ir.graph import Encoded
 from fusionverify.ir.ops import indexing, layout, operator
 from fusionverify.ir.ops.schema import Axes, Axis, Flag, Maybe
-from fusionverify.ir.symbols import is_symbolic, may_equal
+from fusionverify.ir.symbols import may_equal
 from fusionverify.ir.tensors import Tensor, Tensors, axis_of, bad_shape, integers, numbers
 
 _LARGEST_ENDS, _LONGEST_RANGE = (2**31 - 1, 2**63 - 1), 2**24
@@ -184,10 +184,10 @@ def scatter_slices(
 @operator("onnx.Range")
 def range_(t: Tensors, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: Literal[1] = 1) -> Tensor:
     (first,), (last,), (step,) = map(numbers, (start, limit, delta))
-    if is_symbolic(first, last, step) or any(
-        each * 256 % 1 or abs(each) > 2**15 for each in (first, last, step) if start.dtype in FLOATS
-    ):
-        raise Unsupported("a Range whose length or whose sums depend on rounding or on a symbolic size")
+    if not all(isinstance(each, int | float) for each in (first, last, step)):
+        return t.positions(first, last, step, start.dtype)
+    if any(each * 256 % 1 or abs(each) > 2**15 for each in (first, last, step) if start.dtype in FLOATS):
+        raise Unsupported("a Range whose length or whose sums depend on rounding")
     if (last - first) / step > _LONGEST_RANGE:
         raise Unsupported("a Range of so many elements")
     return t.literal(np.arange(first, last, step).astype(start.dtype), start.dtype)
