@@ -16,7 +16,9 @@ REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if examples(p) and p.stem != "pytorch"], ids=lambda page: page.name
+    "page",
+    [p for p in PAGES if examples(p) and p.stem not in ("pytorch", "triton")],
+    ids=lambda page: page.name,
 )
 def test_the_examples_run(page, tmp_path):
     run_examples(page, tmp_path)

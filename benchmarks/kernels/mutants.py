@@ -1,8 +1,8 @@
-"""Random slips in Liger's kernels, and which of them change a result on a real GPU.
+"""Random slips in Liger's kernels, and which of them change a result when Triton itself runs them.
 
-    python -m benchmarks.kernels.mutants > benchmarks/kernels/mutants.jsonl
+    TRITON_INTERPRET=1 python -m benchmarks.kernels.mutants OPERATOR... > benchmarks/kernels/mutants.jsonl
 
-That needs a GPU, and only PyTorch, Triton and Liger. The file holds where each slip is, and none of Liger's code.
+Leave the variable out where there is a GPU. The file holds where each slip is, and none of Liger's code.
 """
 
 import ast
@@ -11,17 +11,20 @@ import json
 import multiprocessing
 import os
 import random
-import runpy
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 import triton
+import triton.language as tl
+from triton.runtime import interpreter
 
 from benchmarks.kernels.liger import AFTER, BEFORE
 
@@ -44,8 +47,9 @@ _OPERATORS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: as
 _RELATIONS = {ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Eq: ast.NotEq}
 _FUNCTIONS = {"sum": "max", "max": "min", "maximum": "minimum", "exp": "exp2", "log": "log2", "sqrt": "rsqrt"}
 # Each is (the axis of the first input that grows, by how much, the scale of the values).
-_TRIALS = ((0, 1, 1.0), (0, 1, 1e-3), (0, 70, 1.0), (-1, 110, 1.0))
-_DRAWN, _SECONDS = 800, 60
+_TRIALS = ((0, 1, 1.0), (0, 1, 1e-3), (0, 3, 1.0), (-1, 7, 1.0))
+_DRAWN, _SECONDS = 470, 20
+_DEVICE = "cpu" if triton.knobs.runtime.interpret else "cuda"
 
 
 class Mutant(NamedTuple):
@@ -87,7 +91,12 @@ def _parsed(module: str, kernel: str) -> tuple[ast.Module, list[tuple[ast.AST, a
     return tree, list(slips(found))
 
 
-def plant(mutant: Mutant, folder: str) -> None:
+def _imported(path: Path) -> ModuleType:
+    sys.path.insert(0, str(path.parent))
+    return importlib.import_module(path.stem)
+
+
+def plant(mutant: Mutant, folder: str) -> Any:
     """In this process, for good. Triton reads a kernel from its file, so a changed copy goes into the folder."""
     tree, listed = _parsed(mutant.module, mutant.kernel)
     old, new = listed[mutant.slip]
@@ -97,20 +106,38 @@ def plant(mutant: Mutant, folder: str) -> None:
             return new if node is old else self.generic_visit(node)
 
     (path := Path(folder, "mutated.py")).write_text(ast.unparse(Swap().visit(tree)))
-    original, changed = getattr(sys.modules[mutant.module], mutant.kernel), runpy.run_path(str(path))
+    original, changed = getattr(sys.modules[mutant.module], mutant.kernel), vars(_imported(path))
     for name, module in list(sys.modules.items()):
         if name.startswith("liger_kernel") and vars(module).get(mutant.kernel) is original:
             setattr(module, mutant.kernel, changed[mutant.kernel])
+    return changed[mutant.kernel]
+
+
+def _mend_the_interpreter(*kernels: Any) -> None:
+    """It lacks libdevice and a timer, and hands a float to a kernel as Python's."""
+    if _DEVICE != "cpu":
+        return
+    spaces = [vars(module) for name, module in list(sys.modules.items()) if name.startswith("liger_kernel")]
+    for kernel in kernels:
+        while hasattr(kernel, "fn"):
+            kernel = kernel.fn
+        spaces.append(kernel.__globals__)
+    stand_ins = {"rsqrt": lambda x: tl.rsqrt(x), "tanh": lambda x: 2 / (1 + tl.exp(-2 * x)) - 1}
+    for space in spaces:
+        space.update({name: each for name, each in stand_ins.items() if name in space})
+    convert = interpreter._implicit_cvt
+    interpreter._implicit_cvt = lambda x: tl.full([], x, tl.float32) if type(x) is float else convert(x)
+    triton.runtime.Autotuner._bench = lambda *_, **__: [1.0] * 3
 
 
 def _results(function: Callable[..., Any], inputs: list[Any]) -> list[Any]:
     """With the gradients, under an upstream gradient that is the same in each call."""
-    given = [x.detach().cuda().requires_grad_(x.requires_grad) for x in inputs]
-    with torch.device("cuda"):
+    given = [x.detach().to(_DEVICE, copy=True).requires_grad_(x.requires_grad) for x in inputs]
+    with torch.device(_DEVICE):
         outputs = torch.utils._pytree.tree_leaves(function(*given))
     kept, trained = [x.detach().clone() for x in outputs], [x for x in outputs if x.requires_grad]
     torch.manual_seed(1)
-    seeds = [torch.randn(x.shape, device="cuda") for x in trained]
+    seeds = [torch.randn(x.shape, device=_DEVICE) for x in trained]
     return kept + list(torch.autograd.grad(trained, [x for x in given if x.requires_grad], seeds))
 
 
@@ -142,13 +169,15 @@ def _passes_assert_close(name: str) -> bool:
 
 def _survey(name: str) -> dict[str, Any]:
     """The kernels that an operator launches, and the trials on which it is right as released."""
-    kernels, run, trials = {}, triton.JITFunction.run, []
+    kind = interpreter.InterpretedFunction if _DEVICE == "cpu" else triton.JITFunction
+    kernels, run, trials = {}, kind.run, []
 
     def noting(kernel: Any, *args: Any, **keywords: Any) -> Any:
         kernels[kernel.fn.__module__, kernel.fn.__name__] = None
         return run(kernel, *args, **keywords)
 
-    triton.JITFunction.run = noting
+    kind.run = noting
+    _mend_the_interpreter()
     passes, launched = _passes_assert_close(name), list(kernels)
     for trial in _TRIALS:
         with suppress(Exception):
@@ -159,8 +188,7 @@ def _survey(name: str) -> dict[str, Any]:
 def _label(mutant: Mutant, trials: list[tuple[int, int, float]]) -> dict[str, Any] | None:
     """None for a mutant that changes nothing, or that Triton refuses."""
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["TRITON_CACHE_DIR"] = folder
-        plant(mutant, folder)
+        _mend_the_interpreter(plant(mutant, folder))
         passes = False
         try:
             passes = _passes_assert_close(mutant.operator)
@@ -173,14 +201,14 @@ def _label(mutant: Mutant, trials: list[tuple[int, int, float]]) -> dict[str, An
 def _apart(function: Callable[..., Any], *args: Any) -> Any:
     """A bad access spoils the process that makes it."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.kernels.liger", "torch._inductor.config"])
-    with context.Pool(1) as pool, suppress(Exception):
-        return pool.apply_async(function, args).get(_SECONDS)
+    context.set_forkserver_preload(["benchmarks.kernels.mutants", "torch._inductor.config"])
+    with ProcessPoolExecutor(1, context, signal.alarm, (_SECONDS,)) as pool, suppress(Exception):
+        return pool.submit(function, *args).result()
 
 
 def main() -> None:
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        names = list(vars(BEFORE))
+        names = sys.argv[1:]
         surveys = dict(zip(names, threads.map(lambda name: _apart(_survey, name), names), strict=True))
         print(*surveys.items(), sep="\n", file=sys.stderr, flush=True)
         every = [

@@ -1,5 +1,7 @@
 """`fusionverify check`."""
 
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -83,6 +85,7 @@ def check(
         raise UsageError("--vary needs two PyTorch callables, and cannot go with --target")
     context.with_resource(claimed(out))
     two_files = target is None and len(paths) == 2 and not any(Path(path).is_dir() for path in paths)
+    progress = partial(print, file=sys.stderr, flush=True)
     verdicts, bad_input, recorder = [], False, Recorder(out)
     for path in paths[:1] if two_files else paths:
         try:
@@ -90,9 +93,9 @@ def check(
             if chosen is not None:
                 outcome = check_target(path, chosen, limits)
             elif two_files:
-                outcome = check_pair(paths[0], paths[1], limits, out is not None)
+                outcome = check_pair(paths[0], paths[1], limits, out is not None, show=progress)
             elif Path(path).is_dir():
-                outcome = check_pair(*pair_in(Path(path)), limits, out is not None)
+                outcome = check_pair(*pair_in(Path(path)), limits, out is not None, show=progress)
             else:
                 problem = (
                     "is a file: give BEFORE AFTER, folders, or --target"

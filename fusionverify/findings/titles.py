@@ -73,6 +73,8 @@ def crash_of(finding: Finding) -> str:
 def culprit(finding: Finding) -> str:
     if finding.passes:
         return finding.passes[-1].removesuffix(" (opt-in)")
+    if finding.after_source and not finding.rewrite:
+        return re.sub(r"^.*[/\\]", "", finding.after_source)
     family, _, name = finding.target.partition(".")
     is_built_in = family.isidentifier() and name.isidentifier()
     return name if is_built_in else re.sub(r"^.*[/\\](?=[^/\\]*\.py:)", "", finding.target)

@@ -28,6 +28,7 @@ from fusionverify.judge.regions import as_one_region
 from fusionverify.judge.run_comparison import RunComparison
 from fusionverify.judge.rungs import cases, extents, fingerprint, forms, graphs, indexed, search, smaller
 from fusionverify.judge.verdict import Equal, Obligation, Verdict, contradicted, otherwise, proved
+from fusionverify.workers.progress import post
 
 
 class Rung(NamedTuple):
@@ -93,7 +94,10 @@ def climb(problem: Problem, rungs: Sequence[Rung]) -> Iterator[Answer]:
         applies = isinstance(pair.before, rung.form) and (
             pair.is_small or problem.is_sample or not rung.needs_trace
         )
-        for answer in rung.answers(problem) if applies and rung.is_worth(problem) else ():
+        is_tried = applies and rung.is_worth(problem)
+        if is_tried and problem.effort.cut is None:
+            post(stage=f'trying the rung "{rung.name}"')
+        for answer in rung.answers(problem) if is_tried else ():
             if isinstance(answer, Equal) and problem.accumulates:
                 yield Undecided("equal over the reals, but after adds up in 16 bits", is_tested=True)
                 return
@@ -139,6 +143,7 @@ class Ladder:
 
     def confirm(self) -> None:
         if not self._is_confirmed:
+            post(stage="comparing real runs")
             runs, self._is_confirmed = self._runs, True
             self.verdict = replace(self._judged(runs), backend_fault=runs.fault).noting(*runs.notes)
 

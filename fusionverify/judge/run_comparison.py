@@ -32,6 +32,7 @@ _MANY_ROUNDINGS = 128
 # The scalar operations that all extreme inputs may take, and how much slower they are in a loop program.
 _EXTREME_WORK, _NAIVE_LOOPS = 6 * 10**10, 50
 _FEW_RUNS, _MANY_RUNS = 3, 99
+_TOO_LONG = 5 * QUICK_RUN
 
 
 class RunComparison:
@@ -58,6 +59,9 @@ class RunComparison:
 
     def compare(self, is_final: bool) -> Verdict | None:
         """The evaluator stands in for a backend that is missing. Extremes are tried only where the verdict `is_final`."""
+        if self._is_proved and isinstance(self.pair.before, Loops) and self.pair.work > _TOO_LONG:
+            self.runs.notes.append("it is too large to run, so no overflow or cancellation was searched for")
+            return None
         found = self._on_usual_inputs()
         if found is None and is_final and not (self.runs.backend or self.runs.fault):
             self.runs = self.runs.in_evaluator()

@@ -37,7 +37,7 @@ from fusionverify.semantics.frames import Frame, Memory, Overtaken, folded
 
 T = TypeVar("T")
 _WIDEST = 2**23
-_MOST_STEPS = 30_000
+_MOST_STEPS, _MOST_LOGGED = 30_000, 2**25
 
 
 class Race(Unsupported):
@@ -146,6 +146,7 @@ class _LaneRun:
         self._memory: dict[str, Memory] = {}
         self._loops: list[_Running] = []
         self._spans: dict[int, int] = {}
+        self._logged = 0
         self._is_static = lru_cache(None)(lambda expr: not loads(expr))
         self._update, self._latest = (
             lru_cache(None)(as_update),
@@ -374,6 +375,9 @@ class _LaneRun:
             if each.log is not None:
                 keys = cells % memory.size + frame.env[f"around {id(each.loop)}"] * memory.size
                 for step in frame.extremes(frame.env[each.loop.var.name], keys.shape):
+                    self._logged += keys.size
+                    if self._logged > _MOST_LOGGED:
+                        raise Race("a parallel loop of so many accesses")
                     each.log.append((name, keys.ravel(), np.broadcast_to(step, keys.shape).ravel(), is_write))
 
     def _read(self, name: str, cells: Array) -> Tensor:

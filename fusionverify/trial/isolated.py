@@ -1,9 +1,11 @@
 """One check in a process of its own, within a time limit."""
 
+import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -22,8 +24,11 @@ from fusionverify.trial.comparison import Comparison
 from fusionverify.trial.outcome import Limits, Outcome
 from fusionverify.trial.supplied import Supplied
 from fusionverify.workers import Worker, WorkerDied, WorkerTimedOut
+from fusionverify.workers.progress import ProgressBoard, post
 
 T = TypeVar("T")
+Tick = Callable[[int], None]
+_TICK = 10
 # The judge watches the clock itself, and is killed this much later if it has not stopped.
 _OVERRUN = 0.5
 # The first check of a compiled function includes its first compilation, which takes far longer than a later one.
@@ -32,7 +37,9 @@ _USUAL = 8.0
 _RESERVE = 0.2
 
 
-def isolated(work: Callable[[float], T], seconds: float, name: str, forks: bool = True) -> T | Outcome:
+def isolated(
+    work: Callable[[float], T], seconds: float, name: str, forks: bool = True, tick: Tick | None = None
+) -> T | Outcome:
     """`work` gets its deadline. `name` is that of *before*. Unless it `forks`, nothing but `work` watches the clock."""
 
     def run(_: None) -> T:
@@ -47,7 +54,11 @@ def isolated(work: Callable[[float], T], seconds: float, name: str, forks: bool 
         if not forks:
             return run(None)
         with Worker(run, guarded=True) as worker:
-            return worker(None, seconds + _OVERRUN)
+            worker.send(None)
+            end, waits = time.monotonic() + seconds + _OVERRUN, itertools.count(_TICK, _TICK)
+            while tick and end - time.monotonic() > _TICK and not worker.wait(_TICK):
+                tick(next(waits))
+            return worker.receive(max(end - time.monotonic(), 0))
     except (WorkerTimedOut, OutOfTime) as late:
         why = f": {late}" if isinstance(late, OutOfTime) and late.args else ""
         return Outcome(Verdict("unknown", Reason.TIMEOUT, f"the time limit of {seconds:g} s ran out{why}"))
@@ -60,9 +71,17 @@ def isolated(work: Callable[[float], T], seconds: float, name: str, forks: bool 
 
 
 def check_pair(
-    before: object, after: object, limits: Limits, keep: bool = False, briefly: bool = False
+    before: object,
+    after: object,
+    limits: Limits,
+    keep: bool = False,
+    briefly: bool = False,
+    show: Callable[[str], None] | None = None,
 ) -> Outcome:
-    """With `keep`, the outcome of a failing pair holds both sides. With `briefly`, a proof is not run natively."""
+    """With `keep`, the outcome of a failing pair holds both sides. With `briefly`, a proof is not run natively.
+
+    `show` is told now and then how far a long check has got.
+    """
     tools = [compiler(form) for source in (before, after) for form in likely_forms(source)]
 
     def work(deadline: float) -> Outcome:
@@ -80,6 +99,7 @@ def check_pair(
 
         def judged(pairing: Pairing, end: float) -> Outcome:
             sides = subject_of(old_form, pairing.before, before), subject_of(new_form, pairing.after, after)
+            post(stage=f"judging the call {pairing.label}" if pairing.label else "comparing the interfaces")
             supplied = Supplied() if pairing.label and not pairing.is_required else limits.supplied
             comparison = Comparison(*sides, native, limits.effort(not briefly, end), supplied)
             verdict = comparison.decide()
@@ -105,7 +125,22 @@ def check_pair(
             return outcome
         return _with_variations(outcome, pairings, judged, min(time.monotonic() - started, _USUAL), deadline)
 
-    return isolated(work, limits.check, name_of(before), all(each.survives_fork() for each in tools))
+    board, forks = ProgressBoard(), all(each.survives_fork() for each in tools)
+    tick = (lambda seconds: show(f"after {seconds} s, {_so_far(board.read())}")) if show else None
+    with board:
+        outcome = isolated(work, limits.check, name_of(before), forks, tick)
+    if (verdict := outcome.verdict).reason == Reason.TIMEOUT and not verdict.regions:
+        detail, regions = f"{verdict.detail}; {_so_far(board.read())}", tuple(board.read().get("regions", ()))
+        return (
+            outcome._replace(verdict=replace(verdict, detail=detail, regions=regions)) if regions else outcome
+        )
+    return outcome
+
+
+def _so_far(news: Mapping[str, Any]) -> str:
+    tally = Counter(each.verdict for each in news.get("regions", ()))
+    regions = f"; of the regions so far, {', '.join(f'{n} {name}' for name, n in tally.items())}"
+    return str(news.get("stage", "reading the programs")) + regions * bool(tally)
 
 
 def _with_variations(

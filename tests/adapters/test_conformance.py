@@ -135,7 +135,7 @@ def test_sizes_stay_symbols_in_the_types():
     x = parts.input("x", ("n", "m", 4), "float32")
     graph = parts.graph(parts.node("reshape", parts.node("concat", x, x, axis=0), shape=[-1, 2], name="y"))
     assert [str(size) for size in typing_of(graph).types["y"].shape] == ["4*m*n", "2"]
-    assert judged(graph, compiler("relax").lift(compiler("relax").emit(graph))).verdict == "tested"
+    assert judged(graph, compiler("relax").lift(compiler("relax").emit(graph))).verdict == "proved"
 
 
 def test_a_node_that_was_stored_once_for_each_output_is_joined(tmp_path):

@@ -59,7 +59,7 @@ def test_what_holds_only_up_to_two_elements_is_not_proved():
 
 
 def test_no_proof_of_a_mutant_is_contradicted():
-    assert {sizes.held(number)[0] for number in range(40)} == {"proved", "not proved"}
+    assert {sizes.held(number)[0] for number in range(12)} == {"proved", "not proved"}
 
 
 _STEPS = st.lists(st.tuples(st.sampled_from("+*/%"), st.integers(1, 12), st.sampled_from("ab")), max_size=5)

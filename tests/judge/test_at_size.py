@@ -28,7 +28,7 @@ def test_the_pairs(entry):
     if entry["truth"] != "equivalent":
         assert verdict.verdict in entry.get("accept", ("refuted", "invalid"))
     else:
-        assert verdict.verdict == ("tested" if entry["name"] == "script_shape_one" else "proved")
+        assert verdict.verdict == "proved"
 
 
 def by_fingerprint(before, after):

@@ -77,8 +77,8 @@ def test_a_wide_norm_in_another_spelling_is_proved():
 
 @pytest.fixture
 def picky(cli):
-    """A pair that runs only with 5 rows, and differs only on huge inputs."""
-    signature, shape = "(float[n, 4] x) => (float[20] y)", np.array([20])
+    """A pair that runs only with 45 rows, and differs only on huge inputs."""
+    signature, shape = "(float[n, 4] x) => (float[?, ?] y)", np.array([9, 20])
     saved(model(signature, "t = Asinh(x)  y = Reshape(t, s)", s=shape), "a.onnx")
     clipped = "t = Asinh(x)  u = Min(t, top)  y = Reshape(u, s)"
     saved(model(signature, clipped, s=shape, top=np.float32(30)), "b.onnx")
@@ -87,14 +87,14 @@ def picky(cli):
 def test_a_shape_that_cannot_be_guessed_is_asked_for(cli, picky):
     result = cli("check", "a.onnx", "a.onnx")
     assert result.code == 3 and "--shape" in result.out
-    assert [cli("check", "a.onnx", "a.onnx", "--shape", text).code for text in ("x=5,4", "x:5x4", "n=5")] == [
-        0
-    ] * 3
+    assert [
+        cli("check", "a.onnx", "a.onnx", "--shape", text).code for text in ("x=45,4", "x:45x4", "n=45")
+    ] == [0] * 3
 
 
 def test_given_inputs_are_run(cli, picky):
-    assert cli("check", "a.onnx", "b.onnx", "--shape", "n=5", "--json").json["reason"] == "region-differs"
-    np.savez("inputs.npz", x=np.full((5, 4), 1e20))
+    assert cli("check", "a.onnx", "b.onnx", "--shape", "n=45", "--json").json["reason"] == "region-differs"
+    np.savez("inputs.npz", x=np.full((45, 4), 1e20))
     assert cli("check", "a.onnx", "b.onnx", "--inputs", "inputs.npz", "--json").json["verdict"] == "refuted"
 
 

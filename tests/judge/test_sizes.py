@@ -88,8 +88,7 @@ def test_symbolic_sizes():
     assert fv.check(minus, by_tvm(minus).mod).verdict == "refuted"
     schedule = by_tvm(plus)
     schedule.split(schedule.get_loops("reduce")[1], [None, 4])
-    verdict = fv.check(plus, schedule.mod)
-    assert (verdict.verdict, "n = 1, m = 1" in verdict.detail) == ("tested", True)
+    assert fv.check(plus, schedule.mod).scope == "all-extents"
 
 
 def test_a_large_tiled_fusion_is_proved():

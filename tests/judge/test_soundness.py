@@ -293,7 +293,7 @@ def test_sizes_may_be_tied_only_where_before_needs_that():
 
     joined, product = "y = Concat<axis = 0>(a, b)", "t = Transpose(a) y = MatMul(t, b)"
     assert fv.check(two("m", joined), two("n", joined)).reason == "interface"
-    assert fv.check(two("m", product), two("n", product)).verdict == "tested"
+    assert fv.check(two("m", product), two("n", product)).scope == "all-extents"
 
 
 def test_a_field_that_is_not_read_stops_the_proof():

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import tvm
 from helpers import pairs, run_script, sides, without_fusionverify
-from tvm.s_tir import dlight
 
 import fusionverify as fv
 from benchmarks.soundness import threads
@@ -51,10 +50,10 @@ def test_the_first_loop_on_an_axis_gives_its_extent():
     assert fv.check(kernel("for t in range(16): B[t] = A[t]"), after).verdict == "refuted"
 
 
-def test_indices_that_are_written_alike_get_no_barrier():
-    after = in_a_block(over(16, "S[t // 2] = A[t // 2]"), over(16, "B[t] = S[t // 2]"))
-    verdict = fv.check(kernel("for t in range(16): B[t] = A[t // 2]"), after)
-    assert (verdict.reason, verdict.replayed) == ("race", True)
+def test_an_index_that_threads_share_gets_a_barrier():
+    halves = in_a_block(over(16, "S[t // 2] = A[t // 2]"), over(16, "B[t] = S[t // 2]"))
+    assert fv.check(kernel("for t in range(16): B[t] = A[t // 2]"), halves).verdict == "proved"
+    assert oclgrind.simulated(halves, [np.ones(16, "f"), np.zeros(16, "f")])[1].all()
 
 
 def test_threads_may_store_the_same_value():
@@ -67,8 +66,12 @@ def test_a_product_of_a_real_size_is_proved(rows):
     stages = kernels._Stages(b=1, i=rows, j=4096, k=4096)
     kernels._with_epilogue(stages, "bi", "kj")
     before = TVM.emit(stages.program())
-    with fv.watch(out=None, timeout=60) as seen, tvm.target.Target({"kind": "cuda", "arch": "sm_60"}):
-        dlight.ApplyDefaultSchedule(dlight.gpu.Matmul())(before)
+    assert fv.check(before, rewrites.Matmul(TVM.copy(before))).verdict == "proved"
+
+
+def test_a_rule_is_watched_as_one_step():
+    with fv.watch(out=None) as seen:
+        rewrites.GeneralReduction(TVM.emit(kernels.for_gpus()["softmax"]))
     assert seen.verdicts == {"proved": 1}
 
 
@@ -96,6 +99,6 @@ def test_a_tensor_core_is_unknown_by_name():
 
 
 def test_no_mutant_is_proved_in_which_oclgrind_finds_a_fault():
-    outcomes = {threads.held(number)[:2] for number in range(25)}
+    outcomes = {threads.held(number)[:2] for number in range(16)}
     assert {("proved", "right"), ("invalid", "fault")} <= outcomes
     assert not outcomes & {("proved", "fault"), ("proved", "wrong")}

@@ -367,7 +367,8 @@ def pickled(value: Any, live: Iterable[Any] = ()) -> bytes:
 
 
 def unpickled(content: bytes) -> Any:
-    return _Unpickler(io.BytesIO(content)).load()
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of PyTorch's own LeafSpec.
+        return _Unpickler(io.BytesIO(content)).load()
 
 
 def are_same(a: Listing, b: Listing) -> bool:

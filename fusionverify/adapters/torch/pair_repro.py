@@ -20,13 +20,17 @@ def laid(x, strides, offset):
     compact(view).copy_(compact(x, view))
     return view
 """
+_FLOATS = (
+    "interpreter._implicit_cvt = lambda x, plain=interpreter._implicit_cvt: "
+    "triton.language.full([], x, triton.language.float32) if type(x) is float else plain(x)"
+)
 _CHOSEN = (
     "triton.runtime.Autotuner._bench = lambda *_, config, **__: "
     '[", ".join(f"{{k}}={{v}}" for k, v in (config.kwargs or config.all_kwargs()).items()) not in {}] * 3'
 )
 
 
-class _Name(str):
+class _Variable(str):
     __repr__ = str.__str__
 
 
@@ -43,7 +47,8 @@ def _inputs(side: Invocation, failure: Failure, literals: Literals) -> list[str]
 def _results_of(side: Invocation, failure: Failure, literals: Literals) -> list[str]:
     """In the order of the flat function, and then the inputs."""
     leaves = [
-        _Name(name) if name in side.tensors else x for name, x in zip(side.names, side.leaves, strict=True)
+        _Variable(name) if name in side.tensors else x
+        for name, x in zip(side.names, side.leaves, strict=True)
     ]
     args, kwargs = private.tree_unflatten(leaves, side.structure)
     call = ", ".join([*map(repr, args), *(f"{key}={x!r}" for key, x in kwargs.items())])
@@ -108,7 +113,8 @@ def pair_script(failure: Failure) -> Script | None:
         lines = [
             'device = "cpu"' if is_watched else 'device = "cuda" if torch.cuda.is_available() else "cpu"',
             'os.environ["TRITON_INTERPRET"] = "1" if device == "cpu" else "0"',
-            "import triton",
+            "import triton, triton.runtime.interpreter as interpreter",
+            *[_FLOATS] * after.launches.takes_floats,
             *[f"\n{copied(watched.__name__, 'watch_memory')}\n\nwatch_memory()"] * is_watched,
             *["torch.use_deterministic_algorithms(True, warn_only=True)  # New memory then holds NaN."]
             * (failure.reason == "unwritten"),

@@ -41,7 +41,7 @@ def simulated(function: Any, inputs: Sequence[Any]) -> list[Any]:
     hosts = []
 
     @tvm.instrument.pass_instrument
-    class Host:
+    class KeepHost:
         def run_after_pass(self, module: Any, info: Any) -> None:
             hosts.extend([module["main"]] if info.name.endswith("SplitHostDevice") else [])
 
@@ -51,7 +51,7 @@ def simulated(function: Any, inputs: Sequence[Any]) -> list[Any]:
         if not all(hasattr(n, "value") for n in param.shape):
             shape = [tvm.tirx.const(size, n.ty.dtype) for n, size in zip(param.shape, x.shape, strict=True)]
             function = function.specialize({param: tvm.tirx.decl_buffer(shape, param.dtype)})
-    with tvm.transform.PassContext(instruments=[Host()]):
+    with tvm.transform.PassContext(instruments=[KeepHost()]):
         target = tvm.target.Target({"kind": "opencl", "max_num_threads": 1024, "max_threads_per_block": 1024})
         source = tvm.compile(function, target).mod.imports[0].inspect_source()
     arrays, homes = list(inputs), {param: k for k, param in enumerate(hosts[0].params)}

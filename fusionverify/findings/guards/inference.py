@@ -88,6 +88,10 @@ def _differences(case: Case, respect: Sequence[Neighbour], tool: Dialect) -> Ite
         and (each.node in nodes or each.property == "written")
         and (each[:3] in keys or each.value == YES or each.property in ("attribute", "source"))
     ]
+    # An added operand explains the shapes that follow from it.
+    if added := {each[:2] for each in new if each.property == "source" and each[:3] not in keys}:
+        new = [each for each in new if each.property != "shape"]
+        new += [each for each in own - usual if each[:2] in added and each.property == "value"]
     gone = [
         e for e in usual - own if e.property in ("attribute", "source") and e[:3] not in {x[:3] for x in own}
     ]

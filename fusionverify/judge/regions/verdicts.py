@@ -24,6 +24,7 @@ from fusionverify.judge.pair import Pair, is_coarser
 from fusionverify.judge.regions.cutting import Change, Cutter
 from fusionverify.judge.regions.values import Sample, samples_of
 from fusionverify.judge.verdict import Equal, Obligation, RegionVerdict, Verdict, contradicted
+from fusionverify.workers.progress import post
 
 Decide: TypeAlias = Callable[[Program, Program, Effort], Verdict]
 Samples: TypeAlias = tuple[dict[str, Sample], dict[str, Sample]]
@@ -256,7 +257,18 @@ class Regions:
 
 def _settled(cutter: Cutter) -> list[Change]:
     """A region also differs if its name was reused for another value. Then a larger one around it agrees."""
-    regions, ignored = list(cutter.regions()), set[str]()
+    regions, ignored, listed = list[Change](), set[str](), list[RegionVerdict]()
+    for region in cutter.regions():
+        regions.append(region)
+        # A region that differs may yet turn out to be a part of a larger one that does not.
+        listed.append(
+            RegionVerdict(
+                region.verdict.verdict if region.verdict.passed else "unknown",
+                _nodes(region),
+                region.verdict.detail,
+            )
+        )
+        post(regions=listed)
     for suspect in [region for region in regions if not region.verdict.passed][:_MOST_RETRIED]:
         if suspect.verdict.reason in (Reason.NOT_MODELLED, Reason.TIMEOUT):
             continue

@@ -57,8 +57,9 @@ def serial_pair(before: Program, after: Program, effort: Effort) -> tuple[Progra
         and isinstance(after, Loops)
         and not (old.opaque or new.opaque)
     ):
-        for why in newly_uncovered(before, after, effort):
-            raise Malformed(Reason.REGIONS, why)
+        with suppress(Unsupported):  # An index from data is checked when the pair is traced.
+            if uncovered := newly_uncovered(before, after, effort):
+                raise Malformed(Reason.REGIONS, uncovered[0])
     return old, new
 
 

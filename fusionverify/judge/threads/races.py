@@ -1,7 +1,7 @@
 """Whether the threads of a kernel get in each other's way. Z3 is asked for two of them that meet at one address.
 
 Blocks are not ordered at all, and the threads of a block only by barriers. TVM puts one between a write to shared memory
-and a read of it in another statement, unless their indices are written alike. It puts none anywhere else.
+and a read of it in another statement, unless both have one index that tells the threads apart. It puts none elsewhere.
 """
 
 import itertools
@@ -24,7 +24,7 @@ from fusionverify.semantics.accesses import verb_of
 _OTHER = "'"
 
 
-class _Use(NamedTuple):
+class _Access(NamedTuple):
     """`at` counts the stretches, and `loops` are those around this one, by their `id`."""
 
     access: Load | Store
@@ -54,13 +54,12 @@ class Races:
         self._own = {each.var.name for each in statements(kernel.body) if isinstance(each, For)}
         self._own |= kernel.extents.keys()
         self._launch = host.given(*(within(Var(axis), Const(0), n) for axis, n in kernel.extents.items()))
-        self._uses: dict[str, list[_Use]] = defaultdict(list)
+        self._uses: dict[str, list[_Access]] = defaultdict(list)
         for use in (use for each in enumerate(kernel.stretches) for use in self._uses_in(*each)):
             self._uses[use.access.buffer].append(use)
         shared = (uses for name, uses in self._uses.items() if self._memory(name) == "shared")
-        self._fenced = [
-            (a, b) for uses in shared for a, b in itertools.permutations(uses, 2) if self._gets_barrier(a, b)
-        ]
+        pairs = (pair for uses in shared for pair in itertools.permutations(uses, 2))
+        self._fenced = [(a, b, bool(x)) for a, b in pairs if (x := self._gets_barrier(a, b)) is not False]
         self._barriers = [
             at for at, each in enumerate(kernel.stretches) if BARRIER in statements([each.stmt])
         ]
@@ -76,22 +75,27 @@ class Races:
             place = place._replace(blocks=(outer,)) if isinstance(outer, Block) else place
         return place
 
-    def _uses_in(self, at: int, stretch: Stretch) -> Iterator[_Use]:
+    def _uses_in(self, at: int, stretch: Stretch) -> Iterator[_Access]:
         loops = {id(each): each.var.name for each in stretch.around if isinstance(each, For)}
         across, totals = self._kernel.across.get(id(stretch.stmt), ()), buffers_written([stretch.stmt])
         for access, place in accesses_in([stretch.stmt], self._place(stretch)):
             if not (across and access.buffer in totals):
-                yield _Use(access, place, at, loops)
+                yield _Access(access, place, at, loops)
             elif isinstance(access, Store):
                 first = (_equal(Var(axis), Const(0)) for axis in across)
-                yield _Use(access, place.given(*first), at, loops)
+                yield _Access(access, place.given(*first), at, loops)
 
-    @staticmethod
-    def _gets_barrier(a: _Use, b: _Use) -> bool:
-        is_trusted = a.access.indices == b.access.indices and any(
-            variables(i) & THREADS for i in a.access.indices
-        )
-        return type(a.access) is not type(b.access) and not is_trusted
+    def _gets_barrier(self, a: _Access, b: _Access) -> bool | None:
+        """None where that depends on which axis TVM happens to put innermost."""
+        indices = a.access.indices
+        used = THREADS.intersection(name for index in indices for name in variables(index))
+        if type(a.access) is type(b.access) or indices != b.access.indices or not used:
+            return type(a.access) is not type(b.access)
+        same = [_equal(index, self._other(index)) for index in indices]
+        facts = [*self._launch.facts, *map(self._other, self._launch.facts), self._alike(self._own - used)]
+        if self._satisfied([*facts, *same, negated(self._alike(used))]):
+            return True
+        return False if used == THREADS & self._kernel.extents.keys() else None
 
     def _other(self, expr: Expr) -> Expr:
         """As the second thread computes it."""
@@ -108,7 +112,7 @@ class Races:
             raise Unsupported("a kernel whose threads cannot be shown to keep apart")
         return defaultdict(int, found) if isinstance(found, dict) else None
 
-    def _meeting(self, a: _Use, b: _Use, *conditions: Expr) -> dict[str, int] | None:
+    def _meeting(self, a: _Access, b: _Access, *conditions: Expr) -> dict[str, int] | None:
         pairs = zip(a.access.indices, map(self._other, b.access.indices), strict=True)
         same = [_equal(*pair) for pair in pairs if all(map(is_static, pair))]
         found = self._satisfied([*a.place.facts, *map(self._other, b.place.facts), *same, *conditions])
@@ -122,18 +126,16 @@ class Races:
         axes = (axis for axis, n in sorted(self._kernel.extents.items()) if n != Const(1, n.dtype))
         return f"thread ({', '.join(f'{axis} = {found[axis + mark]}' for axis in axes)})"
 
-    def _told(self, a: _Use, b: _Use, found: dict[str, int]) -> str:
+    def _told(self, a: _Access, b: _Access, found: dict[str, int]) -> str:
         point = {name: found[name] for index in a.access.indices for name in variables(index)}
         element = show_element(a.access.buffer, [value_of(index, point) for index in a.access.indices])
-        first, second = (
-            f" in block {each.place.blocks[-1].name}" * bool(each.place.blocks) for each in (a, b)
-        )
+        first, second = ("".join(f" in block {x.name}" for x in each.place.blocks[-1:]) for each in (a, b))
         return (
             f"{self._thread(found)} {verb_of(a.access)} {element}{first}, "
             f"and {self._thread(found, _OTHER)} {verb_of(b.access)} it{second}"
         )
 
-    def _may_differ(self, use: _Use) -> Expr:
+    def _may_differ(self, use: _Access) -> Expr:
         """Two threads that store the same value do not disturb each other."""
         assert isinstance(use.access, Store)
         value, varying = use.access.value, self._kernel.varying
@@ -143,19 +145,22 @@ class Races:
         parts = [_equal(each, self._other(each)) for each in _ingredients(value)]
         return negated(all_of([*parts, self._alike(names.union(*(varying.get(x, ()) for x in fresh)))]))
 
-    def _barrier_between(self, a: _Use, b: _Use) -> bool | None:
+    def _barrier_between(self, a: _Access, b: _Access) -> bool | None:
         """None if that cannot be told."""
         if a.loops.keys() & b.loops.keys():
-            return None if self._fenced or self._barriers else False
+            # TVM may also give each iteration its own shared buffer.
+            return (
+                None if self._fenced or self._barriers or self._memory(a.access.buffer) == "shared" else False
+            )
         first, last = sorted((a.at, b.at))
-        if any(first <= x.at < y.at <= last for x, y in self._fenced) or any(
+        if any(is_sure and first <= x.at < y.at <= last for x, y, is_sure in self._fenced) or any(
             first < at < last for at in self._barriers
         ):
             return True
-        is_near = any(first < y.at <= last for _, y in self._fenced) or {first, last} & set(self._barriers)
+        is_near = any(first < y.at <= last for _, y, _ in self._fenced) or {first, last} & set(self._barriers)
         return None if is_near else False
 
-    def _check_pair(self, write: _Use, use: _Use) -> Iterator[str]:
+    def _check_pair(self, write: _Access, use: _Access) -> Iterator[str]:
         name = write.access.buffer
         is_shared = self._memory(name) == "shared"
         given = [self._alike(BLOCKS | self._kernel.varying[name])] if is_shared else []
@@ -179,7 +184,7 @@ class Races:
             raise Malformed(Reason.RACE, f"{self._told(write, use, found)}, with no barrier between them")
         yield f"the order in which virtual threads use {name}"
 
-    def _check_local(self, read: _Use, writes: list[_Use]) -> None:
+    def _check_local(self, read: _Access, writes: list[_Access]) -> None:
         axes = self._kernel.varying[read.access.buffer]
         for write in writes if axes and all(map(is_static, read.access.indices)) else ():
             if found := self._meeting(read, write, self._alike(BLOCKS), negated(self._alike(axes))):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fusionverify.adapters.torch.triton.ttir import Operation
+from fusionverify.adapters.torch.triton.ttir import KernelOp
 from fusionverify.adapters.torch.triton.values import (
     BUFFER_BITS,
     LaneMask,
@@ -42,7 +42,7 @@ _ATOMICS: dict[int, Callable[[Any, Any], Any]] = {
 class _Touch(NamedTuple):
     """The cells that one operation touches, and the program that touches each."""
 
-    operation: Operation
+    operation: KernelOp
     cells: Array
     programs: Array
 
@@ -84,7 +84,7 @@ class KernelMemory:
     """
 
     def __init__(
-        self, kernel: str, programs: Array, garbage: Callable[[Operation, Any], Any], unread: dict[str, None]
+        self, kernel: str, programs: Array, garbage: Callable[[KernelOp, Any], Any], unread: dict[str, None]
     ) -> None:
         self._kernel, self._programs, self._garbage, self._unread = kernel, programs, garbage, unread
         self._arguments: list[KernelArgument] = []
@@ -104,7 +104,7 @@ class KernelMemory:
     def written(self) -> set[int]:
         return {key for key, each in self._storages.items() if each.writes or each.atomics}
 
-    def _who(self, program: int, operation: Operation) -> str:
+    def _who(self, program: int, operation: KernelOp) -> str:
         return f"program {tuple(self._programs[program].tolist())} of {self._kernel}, at {operation.place},"
 
     def _flat(self, argument: KernelArgument, dtype: str) -> Any:
@@ -116,7 +116,7 @@ class KernelMemory:
             return torch.empty(0, dtype=kind).set_(argument.storage.memory)
 
     def _parts(
-        self, operation: Operation, pointer: Pointer, mask: LaneMask
+        self, operation: KernelOp, pointer: Pointer, mask: LaneMask
     ) -> Iterator[tuple[KernelArgument, Array, LaneMask]]:
         """For each tensor that the lanes point into: their elements in its storage, and which lanes those are."""
         size, buffers = numpy_type(operation.operand_types[0].dtype).itemsize, pointer.buffer
@@ -128,7 +128,7 @@ class KernelMemory:
                 start = self._arguments.index(argument) << BUFFER_BITS
                 yield argument, (pointer.address - start) // size, own
 
-    def _touched(self, operation: Operation, argument: KernelArgument, cells: Array, live: Array) -> _Touch:
+    def _touched(self, operation: KernelOp, argument: KernelArgument, cells: Array, live: Array) -> _Touch:
         """It may read all of its storage, as a kernel does that is given the first of several slices."""
         size, is_read = numpy_type(operation.operand_types[0].dtype).itemsize, operation.name == "tt.load"
         span = range(argument.storage.memory.nbytes()) if is_read else argument.span
@@ -155,7 +155,7 @@ class KernelMemory:
         live = mask.known if mask.rest is None else mask.known & peek(mask.rest)
         return cells if pointer.offset is None else cells + peek(pointer.offset), live
 
-    def load(self, operation: Operation, pointer: Pointer, mask: LaneMask, other: Any = None) -> Any:
+    def load(self, operation: KernelOp, pointer: Pointer, mask: LaneMask, other: Any = None) -> Any:
         dtype, shape = operation.operand_types[0].dtype, (1,) * pointer.address.ndim
         result = other
         for argument, cells, own in self._parts(operation, pointer, mask):
@@ -178,7 +178,7 @@ class KernelMemory:
             else result
         )
 
-    def _gathered(self, operation: Operation, flat: Any, cells: Array, offset: Any, mask: LaneMask) -> Any:
+    def _gathered(self, operation: KernelOp, flat: Any, cells: Array, offset: Any, mask: LaneMask) -> Any:
         """A lane that is masked off gets the first element."""
         if offset is not None:
             at = tensor(chosen(mask, tensor(cells) + offset, np.zeros((1,) * cells.ndim, np.int64)))
@@ -199,7 +199,7 @@ class KernelMemory:
                 self.suspect = f"{self._who(touch.programs[at], touch.operation)} reads {place} unwritten"
 
     def _written_lanes(
-        self, operation: Operation, pointer: Pointer, mask: LaneMask, value: Any
+        self, operation: KernelOp, pointer: Pointer, mask: LaneMask, value: Any
     ) -> Iterator[tuple[KernelArgument, _Touch, Any, Any]]:
         """With the values, one for each cell of the touch, and the flags of those that are live, unless all are."""
         for argument, cells, own in self._parts(operation, pointer, mask):
@@ -225,7 +225,7 @@ class KernelMemory:
             if len(touch.cells):
                 yield argument, touch, picked(value), None if rest is None else picked(rest)
 
-    def _is_plain(self, argument: KernelArgument, operation: Operation, cells: Array, mask: LaneMask) -> bool:
+    def _is_plain(self, argument: KernelArgument, operation: KernelOp, cells: Array, mask: LaneMask) -> bool:
         """Whether a write is in bounds and meets no other, whatever the rest of its mask is."""
         try:
             touch = self._touched(operation, argument, cells, mask.known)
@@ -238,7 +238,7 @@ class KernelMemory:
         )
         return bool(is_alone) and len(np.unique(touch.cells)) == len(touch.cells)
 
-    def store(self, operation: Operation, pointer: Pointer, mask: LaneMask, value: Any) -> None:
+    def store(self, operation: KernelOp, pointer: Pointer, mask: LaneMask, value: Any) -> None:
         for argument, touch, (values, places), flags in self._written_lanes(operation, pointer, mask, value):
             flat = self._flat(argument, operation.operand_types[0].dtype)
             values = values if flat.is_floating_point() else values.to(flat.dtype)
@@ -285,9 +285,7 @@ class KernelMemory:
             else order
         )
 
-    def atomic(
-        self, operation: Operation, pointer: Pointer, mask: LaneMask, value: Any, is_used: bool
-    ) -> Any:
+    def atomic(self, operation: KernelOp, pointer: Pointer, mask: LaneMask, value: Any, is_used: bool) -> Any:
         """The old values, which only a lane that has its cell to itself can rely on."""
         kind, dtype = operation.number("atomic_rmw_op"), operation.operand_types[0].dtype
         old = self.load(replace(operation, name="tt.load"), pointer, mask) if is_used else None

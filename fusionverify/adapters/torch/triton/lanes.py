@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fusionverify.adapters.torch.triton.ttir import Operation
+from fusionverify.adapters.torch.triton.ttir import KernelOp
 from fusionverify.adapters.torch.triton.values import (
     LaneMask,
     Pointer,
@@ -98,7 +98,7 @@ _CASTS = ("extf", "truncf", "extsi", "extui", "trunci", "sitofp", "uitofp", "fpt
 _PROPAGATE_NAN, _TOWARDS_ZERO = 0xFFFF, 0
 
 
-def constant(operation: Operation) -> Any:
+def constant(operation: KernelOp) -> Any:
     (kind,), text = operation.types, operation.attributes["value"].removeprefix("dense<").removesuffix(">")
     shape, size = (1,) * (1 + len(kind.shape)), numpy_type(kind.dtype).itemsize
     if text.startswith(("[", '"')):
@@ -112,7 +112,7 @@ def constant(operation: Operation) -> Any:
     return torch.full(shape, float(value), dtype=getattr(torch, kind.dtype))
 
 
-def _cast(operation: Operation, name: str, x: Any) -> Any:
+def _cast(operation: KernelOp, name: str, x: Any) -> Any:
     source, dtype = operation.operand_types[0].dtype, operation.types[0].dtype
     if name == "fp_to_fp" and operation.number("rounding", 1) == _TOWARDS_ZERO:
         raise Unsupported("a cast that rounds towards zero")
@@ -128,7 +128,7 @@ def _cast(operation: Operation, name: str, x: Any) -> Any:
     return -made if source == "bool" and name in ("extsi", "sitofp") else made
 
 
-def _bitcast(operation: Operation, x: Any) -> Any:
+def _bitcast(operation: KernelOp, x: Any) -> Any:
     if isinstance(x, Pointer):
         sizes = {numpy_type(each.dtype).itemsize for each in operation.operand_types + operation.types}
         if x.offset is not None and len(sizes) > 1:
@@ -138,7 +138,7 @@ def _bitcast(operation: Operation, x: Any) -> Any:
     return x if source == dtype else tensor(x).view(getattr(torch, dtype))
 
 
-def _advanced(operation: Operation, pointer: Pointer, offset: Any) -> Pointer:
+def _advanced(operation: KernelOp, pointer: Pointer, offset: Any) -> Pointer:
     offset = converted(offset, "int64")
     if isinstance(offset, np.ndarray):
         return pointer._replace(
@@ -147,7 +147,7 @@ def _advanced(operation: Operation, pointer: Pointer, offset: Any) -> Pointer:
     return pointer._replace(offset=offset if pointer.offset is None else pointer.offset + offset)
 
 
-def _compared(operation: Operation, a: Any, b: Any, knows_nan: bool) -> Any:
+def _compared(operation: KernelOp, a: Any, b: Any, knows_nan: bool) -> Any:
     at = operation.number("predicate")
     if operation.name == "arith.cmpi":
         return _RELATIONS[at](*alike(*(map(unsigned, (a, b)) if at > 5 else (a, b))))
@@ -167,14 +167,14 @@ def extremum(name: str, a: Any, b: Any, knows_nan: bool) -> Any:
     return getattr(torch, f"f{name}" if knows_nan else f"{name}imum")(a, b)
 
 
-def _external(operation: Operation) -> str:
+def _external(operation: KernelOp) -> str:
     """The plain name of a function of libdevice, which has one for each type and for its quick form."""
     name = re.sub(r'^"__nv_(fast_)?|(_rn)?"$', "", operation.attributes["symbol"])
     names = (name, name.removesuffix("f"), re.sub(r"^[fd]|f$", "", name))
     return next((each for each in names if each in _ON_FLOATS or each in ("fmax", "fmin")), name)
 
 
-def computed(operation: Operation, args: list[Any], knows_nan: bool) -> Any:
+def computed(operation: KernelOp, args: list[Any], knows_nan: bool) -> Any:
     """Raises `Unsupported` for any operation that is not one of these."""
     is_external = operation.name == "tt.extern_elementwise"
     name = _external(operation) if is_external else operation.name.partition(".")[2]

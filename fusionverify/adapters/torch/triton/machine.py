@@ -9,7 +9,7 @@ import torch
 
 from fusionverify.adapters.torch.triton import lanes
 from fusionverify.adapters.torch.triton.accesses import KernelMemory
-from fusionverify.adapters.torch.triton.ttir import BasicBlock, KernelModule, Operation
+from fusionverify.adapters.torch.triton.ttir import BasicBlock, KernelModule, KernelOp
 from fusionverify.adapters.torch.triton.values import (
     LaneMask,
     Pointer,
@@ -59,7 +59,7 @@ class KernelMachine:
         self._knows_nan, self._notes, self._unread = knows_nan, notes, unread
         self._values: dict[str, Any] = {}
 
-    def call(self, function: Operation, args: Sequence[Any], active: LaneMask) -> list[Any]:
+    def call(self, function: KernelOp, args: Sequence[Any], active: LaneMask) -> list[Any]:
         """Its blocks branch only forwards. Each runs once, for the programs that have come to it."""
         outer, self._values = self._values, {}
         blocks = {block.label: block for block in function.regions[0]}
@@ -102,7 +102,7 @@ class KernelMachine:
             )
         return [self._values[name] for name in block.operations[-1].operands]
 
-    def _apply(self, operation: Operation, args: list[Any], active: LaneMask) -> Any:
+    def _apply(self, operation: KernelOp, args: list[Any], active: LaneMask) -> Any:
         shape = operation.types[0].shape if operation.types else ()
         given = operation.operand_types[0].shape if operation.operand_types else ()
         match operation.name:
@@ -150,7 +150,7 @@ class KernelMachine:
         return lanes.computed(operation, args, self._knows_nan) if made is None else made
 
     def _rearranged(
-        self, operation: Operation, args: list[Any], given: Sequence[int], shape: Sequence[int]
+        self, operation: KernelOp, args: list[Any], given: Sequence[int], shape: Sequence[int]
     ) -> Any:
         """None for an operation that does more than move lanes."""
         match operation.name:
@@ -187,11 +187,11 @@ class KernelMachine:
                 return x.expand(count, *given).gather(1 + operation.number("axis"), at.expand(count, *shape))
         return None
 
-    def _is_only_reduced(self, operation: Operation) -> bool:
+    def _is_only_reduced(self, operation: KernelOp) -> bool:
         users = (each for each in self._module.operations if operation.results[0] in each.operands)
         return all(each.name == "tt.reduce" and not each.types[0].shape for each in users)
 
-    def _access(self, operation: Operation, args: list[Any], active: LaneMask) -> Any:
+    def _access(self, operation: KernelOp, args: list[Any], active: LaneMask) -> Any:
         pointer, *rest = args
         if operation.name == "tt.load":
             has_mask = operation.numbers("operandSegmentSizes")[1]
@@ -210,7 +210,7 @@ class KernelMachine:
             operation, pointer, mask, rest[0], operation.results[0] in self._module.used
         )
 
-    def _branch(self, operation: Operation, condition: Any, active: LaneMask) -> list[Any]:
+    def _branch(self, operation: KernelOp, condition: Any, active: LaneMask) -> list[Any]:
         masks = active & mask_of(condition), active & mask_of(~condition)
         made = [
             self._block(region[0], (), mask)
@@ -223,7 +223,7 @@ class KernelMachine:
             else next(iter(made), [])
         )
 
-    def _for(self, operation: Operation, args: list[Any], active: LaneMask) -> list[Any]:
+    def _for(self, operation: KernelOp, args: list[Any], active: LaneMask) -> list[Any]:
         if self._memory.is_dry and not all(isinstance(x, np.ndarray) for x in args[:3]):
             raise Unsupported("a loop whose length depends on memory")
         (start, stop, step), carried = map(settled, args[:3]), args[3:]
@@ -250,7 +250,7 @@ class KernelMachine:
             at += 1 + max(skipped, 0)
         return carried
 
-    def _while(self, operation: Operation, carried: list[Any], active: LaneMask) -> list[Any]:
+    def _while(self, operation: KernelOp, carried: list[Any], active: LaneMask) -> list[Any]:
         test, body = (region[0] for region in operation.regions)
         running, results = active, list[Any]()
         for _ in range(_FEW_STEPS if self._memory.is_dry else _MOST_STEPS):
@@ -264,7 +264,7 @@ class KernelMachine:
             carried = self._block(body, passed, running)
         raise Unsupported(f"a loop that does not end, at {operation.place},")
 
-    def _combiner(self, operation: Operation) -> str:
+    def _combiner(self, operation: KernelOp) -> str:
         """The name of its one operation, if that takes its operands in any order. Otherwise the order is unread."""
         *steps, _ = (block := operation.regions[0][0]).operations
         name = steps[0].name.partition(".")[2] if len(steps) == 1 else ""
@@ -273,7 +273,7 @@ class KernelMachine:
         self._unread[f"the order in which the function at {operation.place} combines lanes"] = None
         return ""
 
-    def _reduce(self, operation: Operation, args: list[Any], active: LaneMask) -> list[Any]:
+    def _reduce(self, operation: KernelOp, args: list[Any], active: LaneMask) -> list[Any]:
         """A GPU adds in a tree, in the type that it is given."""
         axis, name, dtype = 1 + operation.number("axis"), self._combiner(operation), operation.types[0].dtype
         if (
@@ -291,7 +291,7 @@ class KernelMachine:
             args = self._combined(operation, halves, active)
         return [x[(*front, 0)] for x in args]
 
-    def _combined(self, operation: Operation, args: list[Any], active: LaneMask) -> list[Any]:
+    def _combined(self, operation: KernelOp, args: list[Any], active: LaneMask) -> list[Any]:
         """Its function works on scalars, and here each pair of lanes counts as a program."""
         shape = np.broadcast_shapes(*(x.shape for x in args))
         flat = [(np if isinstance(x, np.ndarray) else torch).broadcast_to(x, shape).reshape(-1) for x in args]
@@ -309,7 +309,7 @@ class KernelMachine:
         ]
         return [x.reshape(shape) for x in whole]
 
-    def _scan(self, operation: Operation, args: list[Any], active: LaneMask) -> list[Any]:
+    def _scan(self, operation: KernelOp, args: list[Any], active: LaneMask) -> list[Any]:
         axis, is_reversed = 1 + operation.number("axis"), operation.attributes.get("reverse") == "true"
         args = [x.flip(axis) for x in args] if is_reversed else args
         if self._combiner(operation) in ("addf", "addi") and args[0].itemsize > 2:
@@ -326,7 +326,7 @@ class KernelMachine:
                 step *= 2
         return [x.flip(axis) for x in args] if is_reversed else args
 
-    def _dot(self, operation: Operation, args: list[Any]) -> Any:
+    def _dot(self, operation: KernelOp, args: list[Any]) -> Any:
         a, b, total = (tensor(spread(x, t.shape)) for x, t in zip(args, operation.operand_types, strict=True))
         if operation.operand_types[0].dtype == "float32" and operation.number("inputPrecision", 2) == _TF32:
             self._notes[TF32_NOTE] = None

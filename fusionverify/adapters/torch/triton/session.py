@@ -13,7 +13,7 @@ import torch
 from fusionverify.adapters.torch.triton.accesses import KernelMemory
 from fusionverify.adapters.torch.triton.device import as_on_a_gpu
 from fusionverify.adapters.torch.triton.machine import KernelMachine
-from fusionverify.adapters.torch.triton.ttir import KernelModule, Operation, ValueType
+from fusionverify.adapters.torch.triton.ttir import KernelModule, KernelOp, ValueType
 from fusionverify.adapters.torch.triton.values import LaneMask, unseen
 from fusionverify.ir.dtypes import Array
 from fusionverify.ir.errors import Malformed, Unsupported, located
@@ -45,6 +45,7 @@ class KernelSession:
     masked_loads: dict[str, None] = field(default_factory=dict)
     suspect: str = ""
     needs_a_gpu: str = ""
+    takes_floats: bool = False
     notes: dict[str, None] = field(default_factory=dict)
     unread: dict[str, None] = field(default_factory=dict)
 
@@ -87,7 +88,7 @@ class KernelSession:
         named = zip(self.configurations, self.chosen, strict=True)
         return " and ".join(f"{kernel} tuned to {name}" for kernel, name in named)
 
-    def _garbage(self, load: Operation, empty: Any) -> Any:
+    def _garbage(self, load: KernelOp, empty: Any) -> Any:
         self.masked_loads[load.place] = None
         return empty if self.tainted is None or load.place in self.tainted else torch.zeros_like(empty)
 
@@ -95,6 +96,7 @@ class KernelSession:
         from fusionverify.adapters.torch.triton.launches import REFUSAL
 
         self.kernels[launch.name] = None
+        self.takes_floats |= any(type(each) is float for each in launch.arguments.values())
         if any(size > most for size, most in zip(launch.grid, _LARGEST_GRID, strict=True)):
             raise RuntimeError(f"no GPU launches the grid {launch.grid}")
         try:

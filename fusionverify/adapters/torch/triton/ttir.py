@@ -36,11 +36,11 @@ class BasicBlock:
     label: str = ""
     parameters: list[str] = field(default_factory=list)
     types: list[ValueType] = field(default_factory=list)
-    operations: list["Operation"] = field(default_factory=list)
+    operations: list["KernelOp"] = field(default_factory=list)
 
 
 @dataclass
-class Operation:
+class KernelOp:
     """`place` is the file and line of its source."""
 
     name: str
@@ -59,7 +59,7 @@ class Operation:
     def numbers(self, name: str) -> list[int]:
         return [int(each) for each in re.findall(r"-?\d+", self.attributes[name].partition(":")[2])]
 
-    def walk(self) -> Iterator["Operation"]:
+    def walk(self) -> Iterator["KernelOp"]:
         yield self
         for block in (block for region in self.regions for block in region):
             for operation in block.operations:
@@ -70,14 +70,14 @@ class Operation:
 class KernelModule:
     """The first of the `functions` is the kernel."""
 
-    functions: dict[str, Operation]
+    functions: dict[str, KernelOp]
 
     @property
-    def kernel(self) -> Operation:
+    def kernel(self) -> KernelOp:
         return next(iter(self.functions.values()))
 
     @cached_property
-    def operations(self) -> list[Operation]:
+    def operations(self) -> list[KernelOp]:
         return [each for function in self.functions.values() for each in function.walk()]
 
     @cached_property
@@ -116,10 +116,10 @@ def _results(text: str) -> Iterator[str]:
 
 def parse(text: str) -> KernelModule:
     aliases = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", text, re.MULTILINE))
-    top = Operation("", [], [], [], {}, [[BasicBlock()]])
+    top = KernelOp("", [], [], [], {}, [[BasicBlock()]])
     stack = [top]
 
-    def close(operation: Operation, rest: str) -> None:
+    def close(operation: KernelOp, rest: str) -> None:
         rest, _, location = rest.rpartition(" loc(")
         given, _, made = rest.rpartition(" : (")[2].partition(") -> ")
         operation.operand_types, operation.types = _types(given), _types(made)
@@ -140,7 +140,7 @@ def parse(text: str) -> KernelModule:
             attributes = {key: value.strip() for key, value in _ATTRIBUTE.findall(rest)}
             if "allow_reorder" in rest:
                 attributes["allow_reorder"] = "true"
-            operation = Operation(
+            operation = KernelOp(
                 name,
                 [*_results(results)],
                 _VALUE.findall(operands),

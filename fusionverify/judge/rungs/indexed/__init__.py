@@ -10,21 +10,23 @@ from fusionverify.ir.graph import Graph
 from fusionverify.ir.inference import specialise_graph, tensor_of, walk
 from fusionverify.ir.loops import Loops, Var
 from fusionverify.ir.programs import Program, symbolic_sizes
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.symbols import size_of_terms, terms_of
 from fusionverify.ir.tensors import Tensor
 from fusionverify.judge.effort import Effort, OutOfTime
+from fusionverify.judge.obligations.memory import newly_uncovered
 from fusionverify.judge.problem import Problem
 from fusionverify.judge.rungs.extents import equal_at_all_extents
 from fusionverify.judge.rungs.indexed.carried import Carrying
 from fusionverify.judge.rungs.indexed.graphs import OpenTensors
 from fusionverify.judge.rungs.indexed.indices import IndexSpace, Position, named
 from fusionverify.judge.rungs.indexed.loops import LoopFormulas
-from fusionverify.judge.rungs.indexed.paths import Branch, SizePath, StartOver, first_branches, position
+from fusionverify.judge.rungs.indexed.paths import SizeBranch, SizePath, StartOver, first_branches, position
 from fusionverify.judge.rungs.indexed.terms import Formula, Formulas
 from fusionverify.judge.verdict import Equal, Obligation
 
 _MOST_BRANCHES, _MOST_SIZES, _FEW_NODES, _LARGEST_POINT = {False: 24, True: 200}, 6, 60, 600
-_SHOWS = frozenset({Obligation.DEFINED, Obligation.EXACT})
+_SHOWS = frozenset({Obligation.DEFINED, Obligation.EXACT, Obligation.MEMORY})
 BY_TERMS = "the general elements have the same formula"
 Results = Callable[[Formulas], list[tuple[Formula, list[Position]]]]
 
@@ -54,7 +56,7 @@ def _of_graph(graph: Graph, path: SizePath) -> Results:
     return lambda formulas: [(x.data, [*map(position, x.shape)]) for x in _outputs(graph, path, formulas)]
 
 
-class _Attempt:
+class _BothSides:
     """Both sides in one table of atoms."""
 
     def __init__(self, sides: Sequence[Results], formulas: Formulas) -> None:
@@ -89,7 +91,9 @@ def by_terms(problem: Problem) -> Iterator[Equal]:
         with suppress(Unsupported, OutOfTime):
             space = IndexSpace((), problem.effort.share(0.5))
             sides = [_of_loops(each, {}) for each in (pair.before, pair.after)]
-            if any(_Attempt(sides, Formulas(space, expands, False)).is_equal for expands in (False, True)):
+            if any(_BothSides(sides, Formulas(space, expands, False)).is_equal for expands in (False, True)):
+                if uncovered := newly_uncovered(pair.before, pair.after, problem.effort):
+                    raise Malformed(Reason.REGIONS, uncovered[0])
                 yield Equal(BY_TERMS, _SHOWS)
 
 
@@ -108,8 +112,8 @@ class AllSizes:
 
     points: list[Mapping[str, int]] = field(default_factory=list)
     suspects: list[Mapping[str, int]] = field(default_factory=list)
-    running: list[Branch] = field(default_factory=list)
-    excused: list[Branch] = field(default_factory=list)
+    running: list[SizeBranch] = field(default_factory=list)
+    excused: list[SizeBranch] = field(default_factory=list)
     methods: dict[str, None] = field(default_factory=dict)
     is_complete: bool = True
     has_rounded: bool = False
@@ -216,7 +220,7 @@ class SizeStudy:
         """How the branch is proved, and whether that rests on a proof at its witness."""
         for expands in (False, True)[: 1 + is_small]:
             with suppress(Unsupported):
-                attempt = _Attempt(sides, Formulas(path.space, expands, True))
+                attempt = _BothSides(sides, Formulas(path.space, expands, True))
                 if attempt.is_equal and not attempt.formulas.has_rounded:
                     return BY_TERMS, False
                 if attempt.is_carried:
@@ -228,12 +232,12 @@ class SizeStudy:
             return equal.method, False
         return (None, False) if path.open else ("", True)
 
-    def _told(self, branch: Branch) -> list[str]:
+    def _told(self, branch: SizeBranch) -> list[str]:
         """Those of its conditions that it takes to tell a branch from the excused ones."""
         space = self._space()
         space.sizes = frozenset()
 
-        def conditions(own: Branch) -> list[tuple[Position, ...]]:
+        def conditions(own: SizeBranch) -> list[tuple[Position, ...]]:
             least = [(named(name) - 1,) for name, n in own.witness.items() if n]
             return [*least, *((each,) for each in own.conditions), *((each, -each) for each in own.zeros)]
 

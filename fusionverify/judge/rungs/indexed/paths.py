@@ -18,7 +18,7 @@ from fusionverify.judge.rungs.indexed.indices import IndexSpace, Position, cofac
 LARGEST_SIZE = 2**31 - 1
 
 
-class Branch(NamedTuple):
+class SizeBranch(NamedTuple):
     """The settings at which the `zeros` are 0 and the `conditions` hold, of which `witness` is one."""
 
     zeros: tuple[Position, ...]
@@ -30,17 +30,17 @@ class StartOver(Exception):
     """Two sizes have turned out to be equal, so the run begins again with one name for both."""
 
 
-def first_branches(usual: Mapping[str, int]) -> Iterator[Branch]:
+def first_branches(usual: Mapping[str, int]) -> Iterator[SizeBranch]:
     """Each size is 0 or it is not."""
     for count in range(len(usual) + 1):
         for empty in itertools.combinations(usual, count):
-            yield Branch(tuple(map(named, empty)), (), {**usual, **dict.fromkeys(empty, 0)})
+            yield SizeBranch(tuple(map(named, empty)), (), {**usual, **dict.fromkeys(empty, 0)})
 
 
 class SizePath:
     """One run. `values` gives each size in terms of those that are left open. Other branches go to `waiting`."""
 
-    def __init__(self, branch: Branch, waiting: list[Branch], space: IndexSpace) -> None:
+    def __init__(self, branch: SizeBranch, waiting: list[SizeBranch], space: IndexSpace) -> None:
         self.branch, self._waiting, self.space = branch, waiting, space
         self.values: dict[str, Position] = {name: named(name) for name in branch.witness}
         facts = list(branch.conditions)
@@ -88,7 +88,7 @@ class SizePath:
     def _fork(self, zeros: tuple[Position, ...], conditions: tuple[Position, ...]) -> None:
         if (witness := self._least_setting([*zeros, *map(operator.neg, zeros), *conditions])) is not None:
             self._waiting.append(
-                Branch(self.branch.zeros + zeros, self.branch.conditions + conditions, witness)
+                SizeBranch(self.branch.zeros + zeros, self.branch.conditions + conditions, witness)
             )
 
     def _assume(self, condition: Position) -> None:
