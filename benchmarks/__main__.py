@@ -5,7 +5,7 @@ import importlib
 
 from benchmarks.measure import table
 
-SECTIONS = ("throughput", "latency", "pairs", "scaling", "model", "pytorch")
+SECTIONS = ("throughput", "latency", "pairs", "scaling", "model", "pytorch", "checks")
 
 
 def main() -> None:

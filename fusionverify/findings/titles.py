@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from fusionverify.findings.finding import Finding
 from fusionverify.findings.guards.guard import Guard
 from fusionverify.findings.guards.wording import clause, evidence_for, is_contrived, listed
+from fusionverify.ir.steps import Scheduled
 
 HARMS = ("wrong values", "does not load", "crash", "documented", "no repro")
 """From the worst. `documented` is what the compiler's manual describes, or what it refuses on purpose."""
@@ -77,6 +78,8 @@ def culprit(finding: Finding) -> str:
         return re.sub(r"^.*[/\\]", "", finding.after_source)
     family, _, name = finding.target.partition(".")
     is_built_in = family.isidentifier() and name.isidentifier()
+    if is_built_in and isinstance(finding.program, Scheduled):
+        return finding.program.steps[-1].name
     return name if is_built_in else re.sub(r"^.*[/\\](?=[^/\\]*\.py:)", "", finding.target)
 
 

@@ -11,7 +11,7 @@ from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Input, Node, Type
 from fusionverify.ir.ops import lookup, operator
 from fusionverify.ir.ops.schema import Maybe, Results
 from fusionverify.ir.symbols import Symbolic, is_symbolic, size_from
-from fusionverify.ir.tensors import Tensor, Tensors, bad_shape
+from fusionverify.ir.tensors import OpenSetting, Tensor, Tensors, bad_shape
 from fusionverify.ir.wellformed import check_dtype
 
 # What a definition raises on operands or attributes that it was not written for.
@@ -195,11 +195,13 @@ class Typing(NamedTuple):
     """`types` lacks the values that follow from a node without a model, unless the compiler declared them.
 
     `gap` is the first thing that is not modelled, and `work` counts the scalar operations of what is.
+    The `settings` are values that depend on an input, and that may give a result its shape.
     """
 
     types: dict[str, Tensor]
     work: int
     gap: str = ""
+    settings: tuple[str, ...] = ()
 
     def complete(self) -> dict[str, Tensor]:
         if self.gap:
@@ -228,8 +230,11 @@ def _infer(graph: Graph) -> Typing:
             gaps += [f"the type {each.dtype}"] * (each.dtype not in DTYPES)
             given[each.name] = tensor_of(each)
 
+    settings = list[str]()
+
     def declared(node: Node, gap: Unsupported) -> list[Maybe]:
         gaps.append(str(gap))
+        settings.extend(filter(None, node.inputs) if isinstance(gap, OpenSetting) else ())
         return [None if each.shape == ANY_RANK else tensor_of(each) for each in node.types]
 
     types = dict(given)
@@ -237,7 +242,7 @@ def _infer(graph: Graph) -> Typing:
         types.update(() if graph.opaque else walk(graph, t, given, declared))
     except Unsupported as gap:
         gaps.append(str(gap))
-    return Typing(types, t.work, next(iter(gaps), ""))
+    return Typing(types, t.work, next(iter(gaps), ""), tuple(settings))
 
 
 def types_of(graph: Graph) -> dict[str, Tensor]:

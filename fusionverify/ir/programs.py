@@ -70,7 +70,7 @@ def outline(program: Program) -> Outline:
         except Unsupported as gap:
             return Outline(params, params, 0, str(gap))
         return Outline(params, params, loop_work(program))
-    types, work, why = typing_of(program)
+    types, work, why, _ = typing_of(program)
     if any(each.name not in types for each in program.inputs):
         raise Unsupported(why)
     known = {name: each for name, each in types.items() if not is_symbolic(*each.shape)} if why else types

@@ -65,9 +65,13 @@ class Tensor(NamedTuple):
         return math.prod(self.shape)
 
 
+class OpenSetting(Unsupported):
+    pass
+
+
 def numbers(x: Tensor) -> list[Any]:
     if x.fixed is None:
-        raise Unsupported("a shape, an axis or another setting that depends on the input")
+        raise OpenSetting("a shape, an axis or another setting that depends on the input")
     return list(x.fixed().ravel().tolist())
 
 

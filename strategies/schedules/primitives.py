@@ -80,18 +80,15 @@ def _cache_write(program: Loops, traits: Traits) -> list[Step]:
 
 def _bind(program: Loops, traits: Traits) -> list[Step]:
     """The rows go to blocks, and another loop to threads. With `shared-stage`, both stages are one kernel."""
-    nest, then, scope = Nest(program, "reduce", traits), traits.get("after-bind"), traits.get("shared-stage")
-    inner, axis = (
-        nest.at(traits.get("bound-loop", "spatial")),
-        "vthread.x" if "virtual-threads" in traits else "threadIdx.x",
-    )
-    steps = [*nest.steps, *[Step("reverse_compute_at", ("epilogue", nest.at(None)))] * bool(scope)]
-    steps += [Step("bind", (nest.at(None), "blockIdx.x"))] * (inner != nest.at(None)) + [
-        Step("bind", (inner, axis))
-    ]
-    if scope:
-        columns = loop("epilogue", 1)
-        return [*steps, Step("bind", (columns, axis)), Step("set_scope", ("reduce", 0, scope))]
+    nest, then = Nest(program, "reduce", traits), traits.get("after-bind")
+    inner = nest.at(traits.get("bound-loop", "spatial"))
+    rows = [Step("bind", (nest.at(None), "blockIdx.x"))] * (inner != nest.at(None))
+    if "shared-stage" in traits:
+        joined = Step("reverse_compute_at", ("epilogue", nest.at(None)))
+        threads = (Step("bind", (each, "threadIdx.x")) for each in (inner, loop("epilogue", 1)))
+        return [*nest.steps, joined, *rows, Step("set_scope", ("reduce", 0, "shared")), *threads]
+    axis = "vthread.x" if "virtual-threads" in traits else "threadIdx.x"
+    steps = [*nest.steps, *rows, Step("bind", (inner, axis))]
     further = {
         "decompose_reduction": ("reduce", loop("reduce", nest.above_reduction("innermost"))),
         "reverse_compute_at": ("epilogue", inner),

@@ -39,7 +39,7 @@ TRAITS = [
         Trait("factor-axis", (-1, 1)),
         Trait("bound-loop", ("reduction", "innermost")),
         Trait("virtual-threads"),
-        Trait("shared-stage", ("shared", "local")),
+        Trait("shared-stage"),
         Trait(
             "after-bind",
             ("decompose_reduction", "reverse_compute_at", "compute_at", "rfactor", "cache_write"),

@@ -105,7 +105,7 @@ def test_a_witness_is_replayed_only_where_the_interpreter_can_run_the_kernel():
 
 def test_inline_assembly_is_unknown_by_name():
     verdict = fv.check((torch.clone, X), (by_rows(_in_assembly), X))
-    assert verdict.verdict == "unknown" and "inline_asm" in verdict.detail
+    assert verdict.verdict == "unknown" and "inline assembly" in verdict.detail
 
 
 def test_vary_shrinks_a_fault_of_plain_pytorch_and_lets_a_wrapper_decline():
@@ -120,3 +120,19 @@ def test_vary_shrinks_a_fault_of_plain_pytorch_and_lets_a_wrapper_decline():
     before = (lambda x: x.sum(-1), X)
     assert "x of [1, 17]" in fv.check(before, (capped, X), vary=30).detail
     assert fv.check(before, (declining, X), vary=30).verdict == "proved"
+
+
+@triton.jit
+def _doubling(X, Y, LAST: tl.constexpr):
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(Y + at, tl.load(X + at) * 2, mask=tl.program_id(0) <= LAST)
+
+
+def test_a_large_example_is_run_and_a_smaller_call_is_judged():
+    def fused(last):
+        return lambda x: (_doubling[(len(x),)](x, y := torch.empty_like(x), last), y)[1]
+
+    x = torch.randn(2100, 1024, generator=torch.Generator().manual_seed(0))
+    verdict = fv.check((lambda x: x + x, x), (fused(2099), x))
+    assert verdict.verdict == "tested" and "x of [9, 1024]" in verdict.detail
+    assert "result[2099, 0]" in fv.check((lambda x: x + x, x), (fused(2098), x)).detail

@@ -255,6 +255,14 @@ class Invocation:
     def observed(self) -> Observation:
         """Raises what the callable raises. One that launches kernels, or needs CUDA, is run as on a GPU."""
         plain, on_a_gpu = self.session(), self.session()
+        with suppress(Exception):
+            if (
+                self.state.is_near_kernels
+                and (there := self._observe_somehow(on_a_gpu, True))
+                and on_a_gpu.kernels
+            ):
+                vars(self).update({} if self.upstream else {"launches": on_a_gpu})
+                return there
         try:
             seen = self._observe_somehow(plain, False)
         except Exception:

@@ -16,7 +16,7 @@ from fusionverify.adapters.torch.invocations import Invocation
 from fusionverify.adapters.torch.results import overlap
 from fusionverify.adapters.torch.state import is_same
 from fusionverify.adapters.torch.triton.session import FIRST_CALL
-from fusionverify.adapters.torch.varying import Variations
+from fusionverify.adapters.torch.varying import Variations, difference, with_fewer_programs
 from fusionverify.ir.errors import Unsupported, UsageError
 
 _MOST_NUMBERS = 8
@@ -158,6 +158,9 @@ def paired(before: Invocation, after: Invocation) -> tuple[Invocation, Invocatio
     for side, source in ((first, before), (second, after)):
         if side.leaves is source.leaves:
             vars(side).update(observed=source.observed, state=source.state)
+            vars(side).update(
+                {"launches": source.launches} if not upstream and "launches" in vars(source) else {}
+            )
     return first, second
 
 
@@ -249,6 +252,21 @@ def _configured(before: Invocation, after: Invocation, configuration: int) -> Pa
     return Pairing(old, new, f"with {new.tuning}" * bool(new.tuning), is_required=True)
 
 
+def _by_a_smaller_call(
+    before: Invocation, after: Invocation, smaller: Iterator[Pairing | str]
+) -> Iterator[Pairing | str]:
+    """The example itself is run once in each configuration, and is judged only if it then looks wrong."""
+    yield next(smaller)
+    for configuration in range(after.launches.count):
+        whole = _configured(before, after, configuration)
+        with suppress(Exception):  # Lifting says what is wrong.
+            if difference(whole[:2]) <= 1:
+                continue
+        yield whole._replace(is_required=False, is_suspect=True)
+    yield "the example is large, so it is only run, with every access checked; a call with fewer programs is judged"
+    yield from smaller
+
+
 def pairings(before: Any, after: Any, vary: int, deadline: float) -> Iterator[Pairing | str]:
     """A call that either side refuses by an error is no part of the pair, unless it is the example."""
     if vary and not (isinstance(before, Invocation) and isinstance(after, Invocation)):
@@ -261,6 +279,9 @@ def pairings(before: Any, after: Any, vary: int, deadline: float) -> Iterator[Pa
             yield Pairing(before, after)
             return
     old, new = _invoked(before), _invoked(after)
+    if smaller := _runs(old) and _runs(new) and with_fewer_programs(old, new):
+        yield from _by_a_smaller_call(old, new, pairings(*smaller, vary, deadline))
+        return
     yield (main := _configured(old, new, 0))
     if not (_runs(old) and _runs(new)):
         return

@@ -23,6 +23,7 @@ Pairer = Callable[[Invocation, Invocation], tuple[Invocation, Invocation]]
 _AGREES, _DIFFERS, _REFUSED = "agree", "are judged and pass", "are not for before"
 _DECLINED, _UNREAD = "are declined by after", "are not modelled"
 _USUAL_BLOCKS, _LONGEST_SIDE, _MOST_ELEMENTS = (16, 64, 1024), 2**24, 2**32
+_DEAR_ELEMENTS = 2**21
 _CHEAP_ELEMENTS, _LARGEST_BLOCK, _SMALL, _SHRINKING_SHARE = 2**17, 2**16, 18, 0.5
 
 
@@ -39,12 +40,54 @@ def _excess(old: Any, new: Any) -> float:
     if (old.shape, old.dtype) != (new.shape, new.dtype):
         return math.inf
     unit = max(4 * torch.finfo(old.dtype).eps, 2.0**-15) if old.is_floating_point() else 0
-    a, b = (x.detach().double() for x in (old, new))
-    a, b = a[a.isfinite()], b[a.isfinite()]
+    if torch.equal(old, new):
+        return 0.0
+    wide = torch.float32 if old.is_floating_point() and old.itemsize <= 4 else torch.float64
+    a, b = (x.detach().to(wide) for x in (old, new))
+    a, b = (a, b) if (is_finite := a.isfinite()).all() else (a[is_finite], b[is_finite])
     if not (is_other := a != b).any():
         return 0.0
-    size = a.abs() + a.square().mean().sqrt()
-    return float(((a - b).abs() / (unit * size))[is_other].nan_to_num(math.inf, math.inf).max())
+    size = a.abs() + torch.linalg.vector_norm(a, dtype=torch.float64) / math.sqrt(a.numel())
+    return float(((a - b).abs() / (unit * size)).where(is_other, 0).nan_to_num(math.inf, math.inf).max())
+
+
+def difference(sides: Sequence[Invocation], blocks: set[int] | None = None) -> float:
+    """Of one run of each side, in units of what rounding usually explains. `blocks` collects those of the kernels."""
+    results = []
+    for side in sides:
+        session, inputs = side.session(), side.example_inputs()
+        results.append([*side(inputs, session=session), *inputs[: len(side.tensors)]])
+        if blocks is not None:
+            blocks |= {each for each in session.blocks if each > 1}
+    # A backward may use a saved input as its scratch space, and the judge knows which writes count.
+    return max(itertools.starmap(_excess, zip(*results, strict=True)))
+
+
+def with_fewer_programs(before: Invocation, after: Invocation) -> tuple[Invocation, Invocation] | None:
+    """A large call of kernels at sizes that are cheap to prove, and that give the same kernels the same blocks."""
+
+    def largest(side: Invocation) -> int:
+        return max((x.numel() for x in side.tensors.values()), default=0)
+
+    if largest(before) <= _DEAR_ELEMENTS or not after.launches.kernels:
+        return None
+    dimensions, found, like = dimensions_of(before), None, after.launches
+    sizes = [each.size for each in dimensions]
+    for divisor, k in itertools.product((256, 16, 16, 4), range(len(sizes))):
+        for size in (sizes[k] // divisor + 1, sizes[k] // divisor):
+            tried = [*sizes[:k], size, *sizes[k + 1 :]]
+            if size > 2 and not (found and largest(found[0]) <= _CHEAP_ELEMENTS // 4):
+                old, new = (resized(side, sizes_of(dimensions, tried)) for side in (before, after))
+                with suppress(Exception):
+                    if old.observed and (new.launches.kernels, new.launches.blocks) == (
+                        like.kernels,
+                        like.blocks,
+                    ):
+                        found, sizes = (old, new), tried
+                        break
+    shapes = ", ".join(f"{name} of {list(x.shape)}" for name, x in found[0].tensors.items()) if found else ""
+    unread = (f"sizes other than {shapes}",)
+    return found and (replace(found[0], unread=unread), replace(found[1], unread=unread))
 
 
 class Variations:
@@ -142,13 +185,7 @@ class Variations:
         if not (broadcasts and self._broadcasts and broadcasts.is_like(self._broadcasts)):
             return _REFUSED, 0
         try:
-            sides, results = self._pair(before, after), []
-            for side in sides:
-                session, inputs = side.session(), side.example_inputs()
-                results.append([*side(inputs, session=session), *inputs[: len(side.tensors)]])
-                self._blocks |= {each for each in session.blocks if each > 1}
-            # A backward may use a saved input as its scratch space, and the judge knows which writes count.
-            excess = max(itertools.starmap(_excess, zip(*results, strict=True)))
+            excess = difference(self._pair(before, after), self._blocks)
         except (Unsupported, MemoryError):
             return _UNREAD, 0
         except Exception as error:

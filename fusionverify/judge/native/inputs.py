@@ -6,10 +6,12 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from fusionverify.ir.backend import NATIVE, SIDES, Arithmetic
 from fusionverify.ir.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS, Array, Number, numpy_type
 from fusionverify.ir.graph import Graph
+from fusionverify.ir.inference import typing_of
 from fusionverify.ir.programs import Port, Program, constants_of
 from fusionverify.judge.pair import Pair
 from fusionverify.judge.witnesses.tables import suspect_rows
@@ -25,6 +27,7 @@ from fusionverify.semantics.bounds import UNDEFINED, Bounded
 from fusionverify.semantics.engines import BoundsEngine
 
 _WORTH_WHOLE_TENSORS, _MOST_SCREENED = 300, 256
+_LONGEST_SETTING, _LARGEST_SETTING = 16, 8
 Fill = Callable[[tuple[int, ...]], Array]
 
 
@@ -146,6 +149,13 @@ def _with_no_empty_row(drawn: Array, example: Array) -> Array:
     return np.asarray(mask)
 
 
+def _settings(graph: Graph) -> set[str]:
+    """The inputs that may say how large a result is. Drawn like any others, they would ask for gigabytes."""
+    names = typing_of(graph).settings
+    nodes = replace(graph, outputs=names).with_nodes(graph.nodes).nodes if names else ()
+    return {*names, *(name for node in nodes for name in node.inputs)}
+
+
 def whole_inputs(
     ports: Sequence[Port], programs: Sequence[Program], examples: Sequence[Mapping[str, Array]]
 ) -> Iterator[Draw]:
@@ -155,6 +165,7 @@ def whole_inputs(
     """
     defaults = {each.name: each.array for each in getattr(programs[0], "defaults", ())}
     integers_of_example: dict[int, Array] = {}
+    settings = {name for each in programs if isinstance(each, Graph) for name in _settings(each)}
     for number, (floats, integers) in enumerate(_ways(np.random.default_rng(0), ports, programs)):
         inputs = []
         for port in ports:
@@ -163,6 +174,8 @@ def whole_inputs(
                 inputs.append(defaults[port.name])
             else:
                 values = np.asarray((floats if is_float else integers)(port.shape))
+                if port.name in settings and not is_float and values.size <= _LONGEST_SETTING:
+                    values = np.asarray(np.clip(values, -_LARGEST_SETTING, _LARGEST_SETTING))
                 inputs.append(
                     fit_normal(values, port.dtype)
                     if port.dtype in NUMBERS
