@@ -11,9 +11,12 @@ SECTIONS = ("throughput", "latency", "pairs", "scaling", "model", "pytorch", "ch
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all by default"
+        "sections",
+        nargs="*",
+        metavar="SECTION",
+        help=f"any of {', '.join(SECTIONS)}; the last two need PyTorch",
     )
-    chosen = parser.parse_args().sections or SECTIONS
+    chosen = parser.parse_args().sections or SECTIONS[:-2]
     if unknown := set(chosen) - set(SECTIONS):
         parser.error(f"there is no section {min(unknown)!r}")
     print(table(("measure", "figure", "target", "met"), ()))

@@ -1,15 +1,20 @@
-"""What one `check` of PyTorch code costs, beside the least that PyTorch or Triton must do with the same code."""
+"""What one `check` costs on PyTorch code, on a Triton kernel and on a real model. This needs PyTorch."""
 
+import json
 import runpy
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
+from transformers import WhisperModel
 
 import fusionverify as fv
-from benchmarks.measure import Row
+from benchmarks.measure import Row, run
+from fusionverify.adapters.onnx import rewrites
 
 _CASES = Path(__file__).parents[1] / "tests" / "cases"
 
@@ -54,6 +59,39 @@ def _kernel() -> Row:
     )
 
 
+class _Decoder(torch.nn.Module):
+    def __init__(self, inner: Any) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, ids: Any, states: Any) -> Any:
+        return self.inner(input_ids=ids, encoder_hidden_states=states, use_cache=False).last_hidden_state
+
+
+def whisper_pairs(folder: Path) -> Iterator[tuple[str, Path, Path]]:
+    model = WhisperModel.from_pretrained("openai/whisper-tiny", attn_implementation="eager").eval()
+    parts = {
+        "encoder": (model.encoder, (torch.randn(1, 80, 3000),)),
+        "decoder": (_Decoder(model.decoder), (torch.arange(8)[None], torch.randn(1, 1500, 384))),
+    }
+    for name, (module, inputs) in parts.items():
+        before, after = folder / f"{name}.onnx", folder / f"{name}_optimised.onnx"
+        torch.onnx.export(module, inputs, before, dynamo=False, opset_version=17)
+        onnx.save(rewrites.with_onnxruntime(onnx.load(before)), after)
+        yield name, before, after
+
+
+def _whisper() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, before, after in whisper_pairs(Path(folder)):
+            done = run("check", before, after, "--json", watch_memory=True)
+            figure = (
+                f"`{json.loads(done.out)['verdict']}`, {done.seconds:.0f} s, {done.peak_bytes / 1e9:.1f} GB"
+            )
+            yield Row(f"whisper-tiny's {name} after onnxruntime", figure, "under 2 GB", done.peak_bytes < 2e9)
+
+
 def rows() -> Iterator[Row]:
     yield _kernel()
     yield from _llama()
+    yield from _whisper()

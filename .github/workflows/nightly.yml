@@ -29,6 +29,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install -y oclgrind
       - run: pip install --constraint constraints.txt '.[onnx]'
       - uses: actions/cache/restore@v4
         with:

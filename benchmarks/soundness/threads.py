@@ -92,12 +92,13 @@ def main(count: int = 1000, first: int = 0) -> int:
     with Worker(held) as worker:
         for number in range(first, first + count):
             try:
-                verdict, shown, line = worker(number, 60)
+                verdict, shown, line = worker(number, 40)
             except (WorkerDied, RuntimeError) as error:
                 verdict, shown, line = "no answer", "", f"mutant {number}: {error}"
             tally[verdict, shown] += 1
             if not shown or (
-                (verdict in ("proved", "tested")) != (shown == "right") and shown != "not built"
+                (verdict in ("proved", "tested") and shown in ("fault", "wrong"))
+                or (verdict == "refuted" and shown == "right")
             ):
                 print(line, flush=True)
     print(*sorted(tally.items()), sep="\n")

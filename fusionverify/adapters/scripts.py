@@ -61,6 +61,7 @@ class Script(NamedTuple):
     `fresh` undoes what an earlier script may have left in the same process. `files` lie beside it too.
     With `is_readable`, it holds the program as text for people. `plainer` are versions of it that may no longer
     fail, the best first: they are run, and the first that fails in the same way is the one that is stored.
+    It `needs` the program of that name, if there is one.
     """
 
     imports: Sequence[str]
@@ -71,6 +72,7 @@ class Script(NamedTuple):
     files: Mapping[str, bytes] = {}
     is_readable: bool = True
     plainer: Sequence["Script"] = ()
+    needs: str = ""
 
 
 def tolerance(before: float, after: float, bound: float) -> float:

@@ -1,6 +1,7 @@
 """From a finding to the script that shows it."""
 
 import re
+import shutil
 from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
@@ -145,7 +146,8 @@ def with_repro_run(found: Evidence) -> Evidence:
     try:
         if (script := script_for(found)) is None:
             return found
-        version, has_run = plainest(script, finding)
+        is_possible = not script.needs or shutil.which(script.needs)
+        version, has_run = plainest(script, finding) if is_possible else (None, None)
     except Exception:  # A full disk or a slow machine says nothing of the finding.
         version, has_run = None, None
     if version is not None:

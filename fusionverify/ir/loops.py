@@ -107,6 +107,10 @@ class Block(Data, frozen=True, tag="block"):
 Stmt: TypeAlias = Store | For | If | Block
 BARRIER = Block("barrier", (), (), annotations=(("barrier", "shared"),))
 """Here each thread of a GPU block waits for the others."""
+INNERMOST = "fusionverify.innermost"
+"""On the outermost loop of a kernel, the axis of threads that the compiler puts innermost."""
+UNREDUCED = ("fusionverify.across_threads", 0)
+"""Marks a block with an init that the compiler does not take for a reduction, so that each thread runs it alone."""
 
 
 def is_bound(stmt: Stmt) -> bool:

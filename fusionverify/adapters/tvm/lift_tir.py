@@ -8,6 +8,7 @@ import tvm_ffi
 
 from fusionverify.adapters.tvm.fields import unread_keys
 from fusionverify.adapters.tvm.spellings import FROM_CALLS, FROM_NODES, LOOP_KINDS, THREAD_BINDING
+from fusionverify.adapters.tvm.threads import as_lowered
 from fusionverify.adapters.tvm.versions import buffer_of
 from fusionverify.ir.build import cast, const, integer
 from fusionverify.ir.dtypes import INTEGERS
@@ -110,7 +111,7 @@ class _TirLifter:
         self._in_signature = False
         params = tuple(buffers.get(i) or self._scalar(native) for i, native in enumerate(natives))
         try:
-            body = self._body(function.body)
+            body = as_lowered(function, self._body(function.body))
         except Unsupported as gap:
             return Loops(params, (), (), opaque=str(gap))
         allocs: tuple[Buffer, ...] = ()

@@ -24,7 +24,7 @@ def launch(source: str, name: str, extents: dict[str, int], arrays: Sequence[Any
         Path(folder, "kernel.cl").write_text(source)
         Path(folder, "launch.sim").write_text("\n".join([*lines, ""]))
         command = ["oclgrind-kernel", "--data-races", "--build-options", "-cl-opt-disable", "launch.sim"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=20)
     fault = re.search(r"^(\S+ data race|Invalid (read|write)|Work-group divergence).*", done.stderr, re.M)
     assert not fault, f"Oclgrind reports: {fault[0]}"
     if done.returncode or "FATAL" in done.stderr:

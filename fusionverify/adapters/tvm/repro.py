@@ -95,6 +95,7 @@ class _Composer:
         self.is_tir = isinstance(self.main, tvm.tirx.PrimFunc)
         self.is_alone = self.is_tir and len(failure.before.functions) == 1 and not failure.before.attrs
         self.is_alone = self.is_alone and self.entry == "main"
+        self.needs = ""
         self.imports = ["import tvm", *["import tvm.relax"] * (not self.is_tir)]
 
     def program(self, name: str, program: Any) -> str:
@@ -183,10 +184,11 @@ class _Composer:
                 return setup, ["actual = declared(after)", scripts.equality(what)]
         trial, runs = [f"after = after{select}"] * self.is_tir, [f"\n{self.runner()}\n"]
         if self.is_tir and failure.after is not None and running.for_accelerators(failure.after):
-            self.imports += ["import re, subprocess, tempfile", "from pathlib import Path"]
+            self.needs = oclgrind.SIMULATOR
+            self.imports += ["import re, shutil, subprocess, tempfile", "from pathlib import Path"]
             is_bound = bool(running.for_accelerators(failure.before))
             source = scripts.copied(oclgrind.__name__, "simulated")
-            simulator = f"# This needs Oclgrind, which runs OpenCL on the CPU.\n{source}\n"
+            simulator = f'assert shutil.which({self.needs!r}), "this needs Oclgrind"\n\n\n{source}\n'
             expected = f"expected = {'simulated' if is_bound else 'run'}(before{select * (not self.is_alone)}, inputs)"
             names = [str(p.name) for p in self.main.params]
             checks = ["actual = simulated(after, inputs)", scripts.comparison(failure, names)]
@@ -236,4 +238,5 @@ def script(failure: Failure) -> Script:
         parts.literals.arrays,
         files=parts.files,
         is_readable=is_readable,
+        needs=parts.needs,
     )

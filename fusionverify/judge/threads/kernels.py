@@ -11,7 +11,22 @@ from msgspec.structs import replace
 
 from fusionverify.ir.dtypes import limits
 from fusionverify.ir.errors import Unsupported
-from fusionverify.ir.loops import BARRIER, Block, Buffer, Const, Expr, For, If, Op, Stmt, Store, Var, is_bound
+from fusionverify.ir.loops import (
+    BARRIER,
+    INNERMOST,
+    UNREDUCED,
+    Block,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    If,
+    Op,
+    Stmt,
+    Store,
+    Var,
+    is_bound,
+)
 from fusionverify.ir.walk import (
     buffers_read,
     buffers_written,
@@ -64,6 +79,8 @@ class Kernel:
         self._reduced: dict[str, frozenset[str]] = {}
         self._inner = {each.var.name for each in statements([root]) if isinstance(each, For)}
         self.body = tuple(self._flat([root], bindings, frozenset()))
+        own = sorted(THREADS & self.extents.keys())
+        self.innermost = own[0] if len(own) == 1 else dict(root.annotations).get(INNERMOST)
         used = buffers_read(self.body) | buffers_written(self.body)
         self.varying = {
             name: frozenset[str]() for name in sorted(used) if memory_of(buffers[name]) != "global"
@@ -120,7 +137,7 @@ class Kernel:
             conditions += (Op("eq", (Var(axis), Const(0)), "bool") for axis in sorted(idle))
         flat = If(all_of(conditions), (flat,)) if conditions else flat
         across = THREADS & {name for axis in steps for name in variables(inner[axis.var.name])}
-        if init and across:
+        if init and across and UNREDUCED not in block.annotations:
             _check_reduction(block.name, init, body, across)
             self.across[id(flat)] = across
             self._reduced |= dict.fromkeys(buffers_written(body), across)

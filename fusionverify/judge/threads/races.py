@@ -1,7 +1,8 @@
 """Whether the threads of a kernel get in each other's way. Z3 is asked for two of them that meet at one address.
 
 Blocks are not ordered at all, and the threads of a block only by barriers. TVM puts one between a write to shared memory
-and a read of it in another statement, unless both have one index that tells the threads apart. It puts none elsewhere.
+and a read of it in another statement, unless both have one index that tells the threads of its innermost axis apart.
+It puts none elsewhere.
 """
 
 import itertools
@@ -18,7 +19,7 @@ from fusionverify.ir.walk import buffers_written, expressions, loads, rewrite, s
 from fusionverify.judge import solver
 from fusionverify.judge.effort import Effort
 from fusionverify.judge.places import Place, accesses_in, all_of, any_of, negated, within
-from fusionverify.judge.threads.kernels import BLOCKS, THREADS, VIRTUAL, Kernel, Stretch, memory_of
+from fusionverify.judge.threads.kernels import BLOCKS, THREADS, Kernel, Stretch, memory_of
 from fusionverify.semantics.accesses import verb_of
 
 _OTHER = "'"
@@ -86,16 +87,22 @@ class Races:
                 yield _Access(access, place.given(*first), at, loops)
 
     def _gets_barrier(self, a: _Access, b: _Access) -> bool | None:
-        """None where that depends on which axis TVM happens to put innermost."""
-        indices = a.access.indices
+        """None where that depends on how far TVM simplifies the indices."""
+        if type(a.access) is type(b.access):
+            return False
+        read = a if isinstance(a.access, Load) else b
+        indices, innermost = read.access.indices, self._kernel.innermost
         used = THREADS.intersection(name for index in indices for name in variables(index))
-        if type(a.access) is type(b.access) or indices != b.access.indices or not used:
-            return type(a.access) is not type(b.access)
+        if not used or (innermost and innermost not in used) or not all(map(is_static, indices)):
+            return True
+        alike = all_of(itertools.starmap(_equal, zip(a.access.indices, b.access.indices, strict=True)))
         same = [_equal(index, self._other(index)) for index in indices]
         facts = [*self._launch.facts, *map(self._other, self._launch.facts), self._alike(self._own - used)]
-        if self._satisfied([*facts, *same, negated(self._alike(used))]):
+        if self._satisfied([*a.place.facts, *b.place.facts, negated(alike)]) or self._satisfied(
+            [*facts, *same, negated(self._alike(used))]
+        ):
             return True
-        return False if used == THREADS & self._kernel.extents.keys() else None
+        return False if innermost and a.access.indices == b.access.indices else None
 
     def _other(self, expr: Expr) -> Expr:
         """As the second thread computes it."""
@@ -141,7 +148,7 @@ class Races:
         value, varying = use.access.value, self._kernel.varying
         fresh = {each.buffer for each in loads(value)} & self._written
         used = (variables(expr) for each in statements(self._kernel.body) for expr in expressions(each))
-        names = set[str]().union(*used) - THREADS - VIRTUAL if fresh else set()
+        names = (BLOCKS | use.place.ranges.keys()) & set[str]().union(*used) if fresh else frozenset()
         parts = [_equal(each, self._other(each)) for each in _ingredients(value)]
         return negated(all_of([*parts, self._alike(names.union(*(varying.get(x, ()) for x in fresh)))]))
 
