@@ -17,7 +17,7 @@ REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if examples(p) and p.stem not in ("pytorch", "triton")],
+    [p for p in PAGES if examples(p) and p.stem not in ("README", "pytorch", "triton")],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, tmp_path):

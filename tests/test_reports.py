@@ -25,7 +25,7 @@ def test_the_index_has_one_row_for_each_folder():
 
 def test_the_repros_are_short():
     lines = sorted(len((folder / "repro.py").read_text().splitlines()) for folder in FOLDERS)
-    assert statistics.median(lines) <= 40 and lines[len(lines) * 9 // 10] <= 80
+    assert statistics.median(lines) < 35 and lines[len(lines) * 9 // 10] <= 80
 
 
 def test_the_bug_of_the_readme_reproduces(tmp_path):

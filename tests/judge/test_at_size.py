@@ -93,3 +93,20 @@ def test_what_was_not_proved_is_listed(cli, tmp_path):
     shown = cli("check", "a.onnx", "b.onnx", "--out", "out").out
     assert "node_t" in shown and "Asinh" in shown
     assert "node_t" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_a_check_that_runs_out_of_time_keeps_the_regions_that_it_decided(monkeypatch):
+    def late(ladder):
+        raise OutOfTime
+
+    monkeypatch.setattr(Ladder, "confirm", late)
+    signature, weights = "(float[64, 64] x) => (float[64, 64] y)", {"W": normal(64, 64), "b": normal(64)}
+    sides = ("p = MatMul(x, W)  y = Add(p, b)", "y = Gemm(x, W, b)")
+    verdict = fv.check(*(model(signature, body, **weights) for body in sides))
+    assert (verdict.reason, [each.verdict for each in verdict.regions]) == ("timeout", ["proved"])
+
+
+def test_an_input_that_gives_a_shape_is_drawn_small():
+    graph = fv.load(model("(float[2, 3] x, int64[4] pads) => (float[?, ?] y)", "y = Pad(x, pads)"))
+    draws = list(whole_inputs(outline(graph).inputs, [graph], ()))
+    assert max(np.abs(each.inputs[1]).max() for each in draws) == 8

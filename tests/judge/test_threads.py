@@ -1,5 +1,7 @@
 """Loops that are bound to GPU threads, held against Oclgrind."""
 
+import shutil
+
 import numpy as np
 import pytest
 import tvm
@@ -14,6 +16,7 @@ from fusionverify.ir.loops import Var
 from fusionverify.strategies.examples import kernels
 
 TVM = compiler("tir")
+pytestmark = pytest.mark.skipif(not shutil.which(oclgrind.SIMULATOR), reason="needs Oclgrind")
 # Oclgrind takes a read of another thread's local memory for a read of one's own.
 _UNSEEN = {"gpu_stage_local"}
 

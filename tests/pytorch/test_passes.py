@@ -46,8 +46,9 @@ class Block(nn.Module):
         return (2 * y - self.gain).max(dim=1)[0], y.T.float()
 
 
-def test_the_manual(tmp_path):
-    run_examples(ROOT / "docs" / "pytorch.md", tmp_path)
+@pytest.mark.parametrize("page", ["README.md", "docs/pytorch.md"])
+def test_the_manual(page, tmp_path):
+    run_examples(ROOT / page, tmp_path)
 
 
 @pytest.mark.parametrize("exported", [False, True])

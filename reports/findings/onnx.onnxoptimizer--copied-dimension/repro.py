@@ -1,12 +1,9 @@
-"""eliminate_consecutive_idempotent_ops fires although the shape of Reshape is [1, 9]: proved for [3, 3] and [9]
-
+"""eliminate_consecutive_idempotent_ops gives a wrong shape when `shape` of Reshape holds a 0
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxoptimizer
-import onnxruntime as ort
+import numpy as np, onnx, onnxoptimizer, onnxruntime as ort
 
 before = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 18]>
@@ -20,7 +17,6 @@ main (float[3,3] x) => (float[1,9] reshape_1)
    reshape_1 = Reshape (reshape, shape_1)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

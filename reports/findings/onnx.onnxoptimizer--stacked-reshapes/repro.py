@@ -1,12 +1,9 @@
-"""fuse_matmul_add_bias_into_gemm and fuse_consecutive_unsqueezes fire although the second operand of Unsqueeze is not [0]: proved for [0], wrong for [-1]
-
+"""fuse_consecutive_unsqueezes gives a wrong shape when `axes` of Unsqueeze holds a negative number
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxoptimizer
-import onnxruntime as ort
+import numpy as np, onnx, onnxoptimizer, onnxruntime as ort
 
 before = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 18]>
@@ -20,7 +17,6 @@ main (float[3,3] x) => (float[3,1,3,1] unsqueeze_1)
    unsqueeze_1 = Unsqueeze (unsqueeze, axes_1)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -1,12 +1,9 @@
-"""fuse_qkv fires although the rank of the second operand of Matmul is not 2: proved for 2, wrong for 1
-
+"""fuse_qkv gives an invalid program when the rank of `B` of MatMul is 1 rather than 2
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxoptimizer
-import onnxruntime as ort
+import numpy as np, onnx, onnxoptimizer, onnxruntime as ort
 
 before = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 18]>
@@ -22,7 +19,6 @@ main (float[3,3] x) => (float[3] add, float[3] matmul_1, float[3] matmul_2, floa
    matmul_3 = MatMul (negative, Wp_2)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

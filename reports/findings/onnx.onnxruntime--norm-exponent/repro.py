@@ -1,11 +1,9 @@
-"""LayerNormFusionL1 fires although the exponent of Pow is not 2: proved for 2, wrong for 1 and 4
-
+"""LayerNormFusionL1 gives wrong values when `exponent` of Pow is not 2
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxruntime as ort
+import numpy as np, onnx, onnxruntime as ort
 
 before = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 18]>
@@ -27,7 +25,6 @@ main (float[3,3] x) => (float[3,3] add_2)
    add_2 = Add (mul, offset)
 }
 """)
-
 def run(model, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL):
     options = ort.SessionOptions()
     options.graph_optimization_level = level

@@ -1,11 +1,9 @@
-"""MatmulTransposeFusion fires although `axes` of Transpose is not [0, 1]: proved for [0, 1], wrong for [1, 0]
-
+"""MatmulTransposeFusion gives wrong values when the rank of `B` of MatMul is 1 rather than 2
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxruntime as ort
+import numpy as np, onnx, onnxruntime as ort
 
 before = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 18]>
@@ -17,7 +15,6 @@ main (float[3,3] x) => (float[3] add)
    add = Add (matmul, b)
 }
 """)
-
 def run(model, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL):
     options = ort.SessionOptions()
     options.graph_optimization_level = level

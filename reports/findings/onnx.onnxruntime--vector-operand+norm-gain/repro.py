@@ -1,10 +1,9 @@
-"""SimplifiedLayerNormFusion raises InvalidArgument when the rank of the second operand of Matmul is not 2: proved for 2, wrong for 1
-
+"""SimplifiedLayerNormFusion raises InvalidArgument when the rank of `A` of Add is 1
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import onnx
-import onnxruntime as ort
+import onnx, onnxruntime as ort
 
 before = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 18]>

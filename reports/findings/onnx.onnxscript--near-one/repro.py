@@ -1,12 +1,9 @@
-"""mul_by_1_rule fires although the second operand of Mul is not 1: proved for 1, wrong for 1.000008
-
+"""mul_by_1_rule gives wrong values when `B` of Mul is 1.000008 rather than 1
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxruntime as ort
-import onnxscript.rewriter
+import numpy as np, onnx, onnxruntime as ort, onnxscript.rewriter
 from onnxscript.rewriter.rules import common
 
 before = onnx.parser.parse_model("""
@@ -19,7 +16,6 @@ main (float[3,3] x) => (float[3,3] mul)
    mul = Mul (add, nearly_one)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

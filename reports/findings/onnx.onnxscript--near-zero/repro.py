@@ -1,12 +1,9 @@
-"""add_0_rule fires although the second operand of Add is not 0: proved for 0, wrong for 9.313226e-10
-
+"""add_0_rule gives wrong values when `B` of Add is 9.313226e-10 rather than 0
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxruntime as ort
-import onnxscript.rewriter
+import numpy as np, onnx, onnxruntime as ort, onnxscript.rewriter
 from onnxscript.rewriter.rules import common
 
 before = onnx.parser.parse_model("""
@@ -20,7 +17,6 @@ main (float[3,3] x) => (float[3,3] add_1)
    add_1 = Add (relu, tiny)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

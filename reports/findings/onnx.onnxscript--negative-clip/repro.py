@@ -1,12 +1,9 @@
-"""FuseSuccessiveReluClip fires although the lower limit of Clip is not -1: proved for -1, wrong for -5
-
+"""FuseSuccessiveReluClip removes Relu, and gives wrong values
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxruntime as ort
-import onnxscript.rewriter
+import numpy as np, onnx, onnxruntime as ort, onnxscript.rewriter
 from onnxscript.rewriter.rules import common
 
 before = onnx.parser.parse_model("""
@@ -20,7 +17,6 @@ main (float[3,3] x) => (float[3,3] relu)
    relu = Relu (clip)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

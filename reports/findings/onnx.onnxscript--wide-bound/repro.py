@@ -1,12 +1,9 @@
-"""FuseMaxMinToClip fires although the rank of the second operand of Max is not 0: proved for 0, wrong for 3
-
+"""FuseMaxMinToClip gives a wrong shape when input 1 of Max has the higher rank
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxruntime as ort
-import onnxscript.rewriter
+import numpy as np, onnx, onnxruntime as ort, onnxscript.rewriter
 from onnxscript.rewriter.rules import common
 
 before = onnx.parser.parse_model("""
@@ -21,7 +18,6 @@ main (float[3,3] x) => (float[1,3,3] min)
    min = Min (max, bound_1)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

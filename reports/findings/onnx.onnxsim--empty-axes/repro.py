@@ -1,12 +1,9 @@
-"""onnxsim fires although `noop_with_empty_axes` of ReduceSum is 1
-
+"""onnxsim gives a wrong shape when `noop_with_empty_axes` of ReduceSum is 1 rather than 0
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxruntime as ort
-import onnxsim
+import numpy as np, onnx, onnxruntime as ort, onnxsim
 
 before = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 18]>
@@ -19,7 +16,6 @@ main (float[3,3] x) => (float[3,1] reducesum_1)
    reducesum_1 = ReduceSum <keepdims: int = 1> (reducesum, axes)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -1,10 +1,9 @@
-"""onnxslim changes the result (shape reshape)
-
+"""onnxslim changes the interface: 2 inputs become 1
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import onnx
-import onnxslim
+import onnx, onnxslim
 
 before = onnx.parser.parse_model("""
 <ir_version: 9, opset_import: ["" : 20]>

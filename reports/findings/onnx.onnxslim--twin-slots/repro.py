@@ -1,12 +1,9 @@
-"""subexpression_elimination changes the result (twin slots)
-
+"""subexpression_elimination removes Clip, and gives wrong values
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxruntime as ort
-import onnxslim
+import numpy as np, onnx, onnxruntime as ort, onnxslim
 
 before = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 18]>
@@ -21,7 +18,6 @@ main (float[3,3] x) => (float[3,3] add, float[3,3] negative, float[3,3] negative
    negative_1 = Neg (clip_1)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

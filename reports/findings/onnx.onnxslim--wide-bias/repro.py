@@ -1,12 +1,9 @@
-"""FusionGemm fires although the rank of the first operand of Matmul is not 2: proved for 2, wrong for 3
-
+"""FusionGemm gives a wrong shape when the rank of `A` of MatMul is 3 rather than 2
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxruntime as ort
-import onnxslim
+import numpy as np, onnx, onnxruntime as ort, onnxslim
 
 before = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 18]>
@@ -17,7 +14,6 @@ main (float[2,1,3] x) => (float[2,2,3] add)
    add = Add (matmul, b)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -1,12 +1,9 @@
-"""FusionGemm and FusionGemmMul fire although the rank of the second operand of Mul is not 2: proved for 2, wrong for 1
-
+"""FusionGemmMul gives a wrong shape when the varying axes of `B` of Mul are [-1]
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import onnx
-import onnxruntime as ort
-import onnxslim
+import numpy as np, onnx, onnxruntime as ort, onnxslim
 
 before = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 18]>
@@ -20,7 +17,6 @@ main (float[3,3] x) => (float[3,3,3] mul)
    mul = Mul (reshape, scale)
 }
 """)
-
 def run(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -1,11 +1,8 @@
-"""AdjustMatmulOrder fires although the rank of the first operand of Matmul is 3
-
+"""AdjustMatmulOrder gives wrong values when the rank of `x2` of R.matmul is 1 rather than 2
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import tvm
-import tvm.relax
+import numpy as np, tvm, tvm.relax
 
 before = tvm.script.from_source("""
 @I.ir_module

@@ -1,11 +1,8 @@
-"""ExpandMatmulOfSum fires although the rank of the second operand of Add is 1: proved for 2 and 3, wrong for 0 and 1
-
+"""ExpandMatmulOfSum gives wrong values when the rank of `x2` of R.add is 0 or 1
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import tvm
-import tvm.relax
+import numpy as np, tvm, tvm.relax
 
 before = tvm.script.from_source("""
 @I.ir_module

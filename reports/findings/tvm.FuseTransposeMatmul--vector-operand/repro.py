@@ -1,10 +1,8 @@
-"""FuseTransposeMatmul raises IndexError when `axes` of Transpose is not [1, 0]: proved for [1, 0], wrong for [0]
-
+"""FuseTransposeMatmul raises IndexError when `axes` of R.permute_dims is [0] rather than [1, 0]
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import tvm
-import tvm.relax
+import tvm, tvm.relax
 
 before = tvm.script.from_source("""
 @I.ir_module

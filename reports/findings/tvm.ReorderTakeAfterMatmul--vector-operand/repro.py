@@ -1,11 +1,8 @@
-"""ReorderTakeAfterMatmul fires although `axis` of Take is not 1: proved for 1, wrong for 0
-
+"""ReorderTakeAfterMatmul gives wrong values when `axis` of R.take is 0 rather than 1
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import tvm
-import tvm.relax
+import numpy as np, tvm, tvm.relax
 
 before = tvm.script.from_source("""
 @I.ir_module

@@ -1,12 +1,8 @@
-"""cache_write fires although it follows split(loop 1 of 'reduce', [None, 3])
-
+"""cache_write reads out of bounds when block  epilogue  has a predicate
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import tvm
-import tvm_ffi
-from contextlib import suppress
+import contextlib, numpy as np, tvm, tvm_ffi
 
 before = tvm.script.from_source("""
 @T.prim_func(s_tir=True)
@@ -52,7 +48,7 @@ inputs = [np.ones((3, 4), dtype='float32'), np.ones((4, 4), dtype='float32'),
 sch = tvm.s_tir.Schedule(before)
 
 sys.excepthook = sys.__excepthook__  # From here on, an error is the bug.
-with suppress(tvm.s_tir.ScheduleError):  # To decline is no bug.
+with contextlib.suppress(tvm.s_tir.ScheduleError):  # To decline is no bug.
     sch.cache_write('reduce', 0, 'local')
 after = sch.mod['main']
 run(checked(after), inputs)

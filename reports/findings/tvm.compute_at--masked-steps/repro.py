@@ -1,11 +1,8 @@
-"""compute_at fires although a reduction has a predicate
-
+"""compute_at gives wrong values when block  reduce  has a predicate
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import tvm
-from contextlib import suppress
+import contextlib, numpy as np, tvm
 
 before = tvm.script.from_source("""
 @T.prim_func(s_tir=True)
@@ -37,7 +34,7 @@ expected = run(before, inputs)
 sch = tvm.s_tir.Schedule(before)
 
 sys.excepthook = sys.__excepthook__  # From here on, an error is the bug.
-with suppress(tvm.s_tir.ScheduleError):  # To decline is no bug.
+with contextlib.suppress(tvm.s_tir.ScheduleError):  # To decline is no bug.
     sch.compute_at('reduce', sch.get_loops('epilogue')[0])
 actual = run(sch.mod['main'], inputs)
 old, new = expected[2][0, 0].item(), actual[2][0, 0].item()

@@ -1,11 +1,8 @@
-"""fuse_reduction_epilogue fires although the reduction is not a sum
-
+"""fuse_reduction_epilogue gives wrong values when the value of block  reduce  is `temp * …`
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import tvm
-from contextlib import suppress
+import contextlib, numpy as np, tvm
 
 before = tvm.script.from_source("""
 @T.prim_func(s_tir=True)
@@ -35,7 +32,7 @@ expected = run(before, inputs)
 sch = tvm.s_tir.Schedule(before)
 
 sys.excepthook = sys.__excepthook__  # From here on, an error is the bug.
-with suppress(tvm.s_tir.ScheduleError):  # To decline is no bug.
+with contextlib.suppress(tvm.s_tir.ScheduleError):  # To decline is no bug.
     sch.fuse_reduction_epilogue('reduce', 'epilogue')
 actual = run(sch.mod['main'], inputs)
 old, new = expected[3][0, 0].item(), actual[3][0, 0].item()

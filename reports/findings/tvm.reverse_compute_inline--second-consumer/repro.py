@@ -1,11 +1,8 @@
-"""reverse_compute_inline fires although an intermediate has a second consumer
-
+"""reverse_compute_inline gives an invalid program when a second block reads `staged`
 Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
 import os, sys
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
-import numpy as np
-import tvm
-from contextlib import suppress
+import contextlib, numpy as np, tvm
 
 before = tvm.script.from_source("""
 @T.prim_func(s_tir=True)
@@ -44,7 +41,7 @@ expected = run(before, inputs)
 sch = tvm.s_tir.Schedule(before)
 
 sys.excepthook = sys.__excepthook__  # From here on, an error is the bug.
-with suppress(tvm.s_tir.ScheduleError):  # To decline is no bug.
+with contextlib.suppress(tvm.s_tir.ScheduleError):  # To decline is no bug.
     sch.reverse_compute_inline('epilogue')
 after = sch.mod['main']
 tvm.s_tir.analysis.verify_well_formed(after)

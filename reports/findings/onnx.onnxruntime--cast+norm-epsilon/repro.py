@@ -1,0 +1,32 @@
+"""LayerNormFusionL1 raises Fail: Type parameter (T) of Optype (LayerNormalization) bound to different…
+Exits 1 while the bug is there, 0 once it is fixed, and 2 if it cannot run."""
+import os, sys
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(2))
+import onnx, onnxruntime as ort
+
+before = onnx.parser.parse_model("""
+<ir_version: 8, opset_import: ["" : 18]>
+main (float[3,3] x) => (float[3,3] add_2)
+   <float[3,3] W = {0.5,3,2,-1,1,-2,-2,-2,-1}, float[3] b = {2,2,0.5}, int64[1] axes = {-1},
+    float exponent = {2}, int64[1] axes_1 = {-1}, float epsilon = {0.5}, float[3] gain = {0.5,-1,-2},
+    float[3] offset = {0.5,-2,-1}>
+{
+   matmul = MatMul (x, W)
+   add = Add (matmul, b)
+   cast = Cast <to: int = 11> (add)
+   cast_1 = Cast <to: int = 1> (cast)
+   reducemean = ReduceMean <keepdims: int = 1> (cast_1, axes)
+   sub = Sub (cast_1, reducemean)
+   pow = Pow (sub, exponent)
+   reducemean_1 = ReduceMean <keepdims: int = 1> (pow, axes_1)
+   add_1 = Add (reducemean_1, epsilon)
+   sqrt = Sqrt (add_1)
+   div = Div (sub, sqrt)
+   mul = Mul (div, gain)
+   add_2 = Add (mul, offset)
+}
+""")
+
+sys.excepthook = sys.__excepthook__  # From here on, an error is the bug.
+ort.InferenceSession(before.SerializeToString(), providers=["CPUExecutionProvider"])
