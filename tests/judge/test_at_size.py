@@ -6,6 +6,11 @@ from helpers import pairs, problem_of, sides
 from onnx_helpers import model, normal, saved
 
 import fusionverify as fv
+from fusionverify.adapters.sources import load
+from fusionverify.ir.programs import outline
+from fusionverify.judge.effort import OutOfTime
+from fusionverify.judge.ladder import Ladder
+from fusionverify.judge.native.inputs import whole_inputs
 from fusionverify.judge.rungs import fingerprint
 
 # These take 20 s and more each, and `make bench BENCH=pairs` has them.
@@ -107,6 +112,6 @@ def test_a_check_that_runs_out_of_time_keeps_the_regions_that_it_decided(monkeyp
 
 
 def test_an_input_that_gives_a_shape_is_drawn_small():
-    graph = fv.load(model("(float[2, 3] x, int64[4] pads) => (float[?, ?] y)", "y = Pad(x, pads)"))
-    draws = list(whole_inputs(outline(graph).inputs, [graph], ()))
+    graph = load(model("(float[2, 3] x, int64[4] pads) => (float[?, ?] y)", "y = Pad(x, pads)")).program
+    draws = list(whole_inputs(outline(graph).inputs, [graph, graph], ()))
     assert max(np.abs(each.inputs[1]).max() for each in draws) == 8
