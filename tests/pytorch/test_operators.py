@@ -38,7 +38,7 @@ def _inputs():
 MODELLED = [
     *(f"torch.{name}(p), torch.{name}(j & 3)" for name in FUNCTIONS),
     *(f"x.{name}(y), i.{name}(0.5), i.{name}(j), h.{name}(0.1), b.{name}(c)" for name in COMPARISONS),
-    "x * y, -x, x.abs(), x.relu(), F.silu(x), F.gelu(x), F.gelu(x, approximate='tanh'), x.reciprocal()",
+    "x * y, -x, x.abs(), x.sign(), i.sign(), x.relu(), F.silu(x), F.gelu(x), F.gelu(x, approximate='tanh'), x.reciprocal()",
     "i & j, i | 5, i ^ j, ~i, ~u, -u, b & c, b | c, b ^ c, ~b",
     "x.logsumexp(1), x.scatter(1, n[:, :1], y), x.scatter(0, n, 2.5), x.scatter_add(1, n, y)",
     "x.index_put((n[0],), v), x.index_put((n,), v, True), torch.ops.aten._unsafe_index_put(x, [None, n[0]], s)",

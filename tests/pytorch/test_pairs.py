@@ -60,7 +60,7 @@ MISLEADING = [
     ("refuted", "h * s", "h * s.half()"),
     ("refuted", "x @ y.T", "(x.bfloat16() @ y.T.bfloat16()).float()"),
     ("proved", "attend(q, q, q, is_causal=True)", _MASKED.format("low", "-torch.inf")),
-    ("tested", "attend(q, q, q, is_causal=True)", "attend(q, q, q, low)"),
+    ("proved", "attend(q, q, q, is_causal=True)", "attend(q, q, q, low)"),
     ("refuted", "attend(q, q, q, low)", "attend(q, q, q, low.float())"),
     ("refuted", "attend(q, q, q, b)", _MASKED.format("b", "-torch.inf")),
     ("refuted", _MASKED.format("b", "-1e9"), "attend(q, q, q, b)"),

@@ -46,7 +46,8 @@ def _attention_gradients(given: Mapping[str, Any]) -> tuple[Any, ...]:
     of_shares = seed @ v.mT
     of_scores = shares * (of_shares - (shares * of_shares).sum(-1, keepdim=True)) * scale
     shared = (x.unflatten(1, (-1, group)).sum(2) for x in (of_scores.mT @ q, shares.mT @ seed))
-    return tuple(x.to(dtype) for x in (of_scores @ k, *shared))
+    # Later views count on the kernel's layout, which has the heads inside the positions.
+    return tuple(x.to(dtype).transpose(1, 2).contiguous().transpose(1, 2) for x in (of_scores @ k, *shared))
 
 
 def _follows_its_forward(memory: Storages, call: Dispatch) -> bool:
