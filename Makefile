@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 REPORT_TIME ?= 10m
 REPORTING := --time $(REPORT_TIME) --seed 1 --baseline reports/baseline.toml --exit-zero
+MARKS ?= not slow
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
@@ -11,7 +12,7 @@ run: $(VENV)/.core  ## Fuzz TVM's reduction-epilogue fusion. Findings are the ex
 	$(BIN)/fusionverify fuzz tvm.fuse_reduction_epilogue --time 25s --exit-zero
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/browser --ignore tests/pytorch
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "$(MARKS)" --ignore tests/browser --ignore tests/pytorch
 
 # The adapter's tests on the oldest supported TVM, in an environment of its own.
 test-tvm-0.26:
@@ -22,7 +23,7 @@ test-tvm-0.26:
 
 # PyTorch is large, so only this target installs it.
 test-torch: $(VENV)-torch/.ready
-	$(VENV)-torch/bin/pytest -q -n 2 --dist worksteal tests/pytorch
+	$(VENV)-torch/bin/pytest -q -n 2 --dist worksteal -m "$(MARKS)" tests/pytorch
 
 $(VENV)-torch/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)-torch
@@ -47,7 +48,8 @@ lint: $(READY)
 	cd build/shape && $(abspath $(BIN))/lint-imports --no-cache
 	cd build/shape && $(abspath $(BIN))/python -c "$(NO_CIRCLES)"
 
-bench: $(READY)  ## BENCH names sections, such as "pairs scaling".
+bench: $(READY)  ## BENCH names sections, such as "pairs scaling". Without it, the slow tests run too.
+	$(if $(BENCH),,$(MAKE) test test-torch MARKS=slow)
 	$(BIN)/python -m benchmarks $(BENCH)
 
 reports: $(READY) $(VENV)-torch/.ready  ## Regenerate the bugs in real compilers and the baseline.

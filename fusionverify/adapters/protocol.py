@@ -59,6 +59,7 @@ class Pairing(NamedTuple):
 
     With `is_step`, they are the two sides of a step inside *after*, whose interface is the compiler's own affair.
     With `is_required`, they are as much the pair as the first are, and with `is_suspect`, a plain run has told them apart.
+    With `is_general`, they are the first pair with its sizes left open.
     """
 
     before: Native
@@ -67,6 +68,7 @@ class Pairing(NamedTuple):
     is_step: bool = False
     is_required: bool = False
     is_suspect: bool = False
+    is_general: bool = False
 
 
 class Translator(ABC):

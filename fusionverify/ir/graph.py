@@ -22,12 +22,14 @@ class Input(Data, frozen=True):
     """A dimension that is a name is a symbolic size. The shape is `ANY_RANK` where none was declared.
 
     An integer input may be known to lie `within` a range. The program then sees the nearest value in it.
+    `spans` has the axes whose size is limited, each with the least and the largest that the program takes.
     """
 
     name: str
     shape: tuple[int | str, ...]
     dtype: str
     within: tuple[int, int] | None = None
+    spans: tuple[tuple[int, int, int | None], ...] = ()
 
 
 class Constant(Data, frozen=True):

@@ -10,6 +10,7 @@ from fusionverify.ir.errors import Malformed, Unsupported, UsageError
 from fusionverify.ir.graph import ANY_RANK, Constant, Graph, Input, Node, Type
 from fusionverify.ir.ops import lookup, operator
 from fusionverify.ir.ops.schema import Maybe, Results
+from fusionverify.ir.reasons import Reason
 from fusionverify.ir.symbols import Symbolic, is_symbolic, size_from
 from fusionverify.ir.tensors import OpenSetting, Tensor, Tensors, bad_shape
 from fusionverify.ir.wellformed import check_dtype
@@ -182,7 +183,18 @@ def _shape_attribute(node: Node) -> Any:
     return next((value for name, value in node.attrs if name == "shape" and isinstance(value, tuple)), ())
 
 
+def _check_spans(port: Input) -> None:
+    for axis, least, most in port.spans:
+        if not isinstance(size := port.shape[axis], str) and (
+            size < least or (most is not None and size > most)
+        ):
+            limit = f"at least {least}" if size < least else f"at most {most}"
+            raise Malformed(Reason.INTERFACE, f"axis {axis} of {port.name} must have a size of {limit}")
+
+
 def tensor_of(declared: Input | Type) -> Tensor:
+    if isinstance(declared, Input):
+        _check_spans(declared)
     named: Callable[[str], Any] = (
         Symbolic.named if isinstance(declared, Input) else lambda text: size_from(text, {})
     )

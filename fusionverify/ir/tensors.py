@@ -195,7 +195,9 @@ class Tensors:
 
     def positions(self, first: Any, last: Any, step: Any, dtype: str) -> Tensor:
         """From `first` up to `last`, of which one is an open size."""
-        raise Unsupported("a range whose length depends on a symbolic size")
+        if step != 1:
+            raise Unsupported("a range whose length depends on a symbolic size")
+        return Tensor((last - first,), dtype)
 
     def const(self, value: Number, dtype: str) -> Tensor:
         if is_symbolic(value):

@@ -162,7 +162,7 @@ def _with_variations(
         if isinstance(pairing, str):
             remarks.append(pairing)
             continue
-        is_due = pairing.is_required or pairing.is_suspect
+        is_due = pairing.is_required or pairing.is_suspect or pairing.is_general
         if late := time.monotonic() + 2 * cost > deadline and not is_due:
             break
         try:
@@ -174,6 +174,9 @@ def _with_variations(
         verdict = found.verdict
         if verdict.failed and not (pairing.is_step and verdict.verdict == "invalid"):
             return found
+        if pairing.is_general and verdict.passed and outcome.verdict.passed:
+            outcome = found
+            continue
         # Where the result of before is itself lost in rounding, nothing wrong has been seen.
         is_lost = verdict.reason == Reason.INSENSITIVE or verdict.detail == RELIES_ON_ROUNDING
         if is_lost and pairing.is_suspect and not pairing.is_required:

@@ -124,16 +124,6 @@ def test_running_statistics_are_compared_and_left_alone():
     assert not norm.running_mean.any()
 
 
-def test_open_sizes_stop_a_proof():
-    shapes = ({0: torch.export.Dim.AUTO},)
-    before, after = (
-        torch.export.export(torch.fx.symbolic_trace(f), (INPUTS["x"],), dynamic_shapes=shapes)
-        for f in (lambda x: x.mean(0), lambda x: x.sum(0) / 2)
-    )
-    verdict = fv.check(before, after)
-    assert verdict.verdict == "tested" and "sizes other than" in verdict.detail
-
-
 def test_a_check_does_not_hang_after_work_on_several_threads():
     threads, x = torch.get_num_threads(), torch.ones(300, 300)
     torch.set_num_threads(2)

@@ -23,9 +23,9 @@ from fusionverify.adapters.torch import emit as emitting
 from fusionverify.adapters.torch.archive import CALLS, ORIGINS, Archive, open_archive, reading
 from fusionverify.adapters.torch.archive_layers import ArchiveOutline
 from fusionverify.adapters.torch.arithmetic import ShakenMode, WideMode, widened
-from fusionverify.adapters.torch.exported import module_in
+from fusionverify.adapters.torch.exported import module_in, module_of_program
 from fusionverify.adapters.torch.invocations import Invocation, as_real, invocation_of
-from fusionverify.adapters.torch.lift import lift, lift_invocation
+from fusionverify.adapters.torch.lift import lift, lift_invocation, lift_open
 from fusionverify.adapters.torch.modules import Argument, declare, eager, listing, placeholders
 from fusionverify.adapters.torch.pair_repro import pair_script
 from fusionverify.adapters.torch.pairing import pairings
@@ -60,8 +60,7 @@ class Torch(Compiler):
     def adopt_live(self, value: Any) -> Native | None:
         if isinstance(value, torch.export.ExportedProgram):
             with eager():
-                given = private.tree_leaves(value.example_inputs or ())
-                return modules.with_example(flat(value.module(check_guards=False)), given)
+                return module_of_program(value)
         if isinstance(value, fx.GraphModule) and all(map(modules.known_argument, placeholders(value))):
             return flat(value)
         if isinstance(value, torch.nn.Module):
@@ -81,6 +80,8 @@ class Torch(Compiler):
     def lift(self, native: Native, entry: str = "main") -> Graph:
         if isinstance(native, Invocation):
             return lift_invocation(native)
+        if native.meta.get(modules.OPEN):
+            return lift_open(native)
         graph, ranks = lift(native), native.meta.get(modules.RANKS)
         return with_origins(graph, ranks) if ranks and not graph.opaque else graph
 
@@ -195,8 +196,15 @@ class Torch(Compiler):
     def write(self, native: Native) -> bytes:
         """Without the stack traces and the pickled inputs that a default save holds. Empty if export refuses."""
         with suppress(Exception), eager():
+            shapes = tuple(
+                {x.axis: torch.export.Dim.AUTO for x in each.axes} or None
+                for each in modules.arguments(native)
+            )
             program = torch.export.export(
-                self.copy(native), tuple(modules.example_inputs(native)), strict=False
+                self.copy(native),
+                tuple(modules.example_inputs(native)),
+                dynamic_shapes=shapes if any(shapes) else None,
+                strict=False,
             )
             for node in program.graph.nodes:
                 node.meta = {key: value for key, value in node.meta.items() if key not in _PLACES}

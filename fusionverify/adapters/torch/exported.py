@@ -1,12 +1,15 @@
 """From the graph in a `.pt2` file to a module.
 
 No stored text becomes code. Operators are looked up in our own lists, keywords come from their schemas, and names
-are made plain. The formulas of sizes, the guards, the trees of inputs and outputs and the metadata are not read.
+are made plain. The formulas of sizes and the guards are only matched as text. The trees of inputs and outputs and the
+metadata are not read.
 """
 
 import keyword
 import math
 import operator
+import re
+import sys
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -16,7 +19,18 @@ from torch import fx
 
 from fusionverify.adapters.torch import calls, private
 from fusionverify.adapters.torch.archive import Archive, example_size
-from fusionverify.adapters.torch.modules import Argument, argument_for, declare, identifier, module_of
+from fusionverify.adapters.torch.modules import (
+    Argument,
+    OpenAxis,
+    argument_for,
+    arguments,
+    declare,
+    identifier,
+    module_of,
+    placeholders,
+    with_example,
+)
+from fusionverify.adapters.torch.tracing import flat
 from fusionverify.ir.errors import Unsupported
 
 Record = Mapping[str, Any]
@@ -50,6 +64,10 @@ _PLAIN = {"as_int": int, "as_float": float, "as_bool": bool, "as_string": str}
 _NESTED = {"as_nested_tensors": "as_tensors", "as_int_lists": "as_ints", "as_float_lists": "as_floats"}
 _CHOICES = ("as_sym_int", "as_sym_float", "as_sym_bool", "as_optional_tensor")
 _BY_POSITION, _BY_KEYWORD = 1, 2
+_SIZE = r"L\S*\.size\(\)\[\d+\]"
+_IMPLIED = re.compile(rf"{_SIZE} == {_SIZE}|{_SIZE} [<>]=? \d+|\d+ [<>]=? {_SIZE}|.* != 1")
+"""The guards that the symbols and their ranges repeat, and those that only stem from tracing with sizes over 1."""
+_LEAST_TRACED = 2
 
 
 def chosen(choice: Record) -> tuple[str, Any]:
@@ -199,10 +217,36 @@ def _example(reader: _GraphReader, graph: Record, port: Record) -> Argument:
     return argument_for(SimpleNamespace(shape=shape, stride=stride, dtype=dtype))._replace(is_open=is_open)
 
 
+def with_open_axes(
+    gm: Any,
+    symbols: Sequence[Mapping[int, str]],
+    ranges: Mapping[str, tuple[int, int | None]],
+    guards: Sequence[str],
+) -> Any:
+    """`symbols` has those of each input by axis. Under a formula or another guard, we cannot tell at which sizes it runs."""
+    is_plain = all(name.isidentifier() and name in ranges for each in symbols for name in each.values())
+    if not (is_plain and all(map(_IMPLIED.fullmatch, guards))):
+        return gm
+
+    def axis(at: int, symbol: str) -> OpenAxis:
+        least, most = ranges[symbol]
+        return OpenAxis(at, symbol, 1 if least == _LEAST_TRACED else least, most)
+
+    given = zip(arguments(gm), symbols, strict=True)
+    return declare(gm, [each._replace(axes=tuple(axis(*x) for x in own.items())) for each, own in given])
+
+
+def _symbols(graph: Record, port: Record) -> dict[int, str]:
+    sizes = graph["tensor_values"][value_name(port)]["sizes"] if "as_tensor" in port else ()
+    texts = {k: each["as_expr"]["expr_str"] for k, each in enumerate(sizes) if "as_expr" in each}
+    return {k: re.sub(r"^Symbol\('(\w+)'[^()]*\)$", r"\1", text) for k, text in texts.items()}
+
+
 def module_in(archive: Archive) -> Any:
     """With flat inputs and outputs, its weights as attributes, and its writes as copies at the end."""
     graph, signature = (archive.program["graph_module"][key] for key in ("graph", "signature"))
     reader, examples, stored = _GraphReader(), list[Argument](), dict[str, str]()
+    symbols = []
     for port, spec in zip(graph["inputs"], signature["input_specs"], strict=True):
         kind, fields = chosen(spec)
         if kind in STORED_INPUTS:
@@ -212,6 +256,7 @@ def module_in(archive: Archive) -> Any:
         elif kind in ("user_input", "constant_input"):
             reader.placeholder(value_name(port) or fields.get("name") or f"constant_{len(examples)}")
             examples.append(_example(reader, graph, port))
+            symbols.append(_symbols(graph, port))
         elif kind == "custom_obj":
             raise Unsupported(f"the custom object {fields['custom_obj_name']!r}, which is a pickle")
         else:
@@ -231,4 +276,23 @@ def module_in(archive: Archive) -> Any:
             results.append(value)
     # Where a written value is also returned, PyTorch returns the tensor that was written to.
     reader.graph.output(fx.node.map_arg(tuple(results), lambda node: copies.get(node, node)))
-    return declare(reader.module(), examples)
+    ranges = {
+        name: (int(each["min_val"] or 0), each["max_val"] and int(each["max_val"]))
+        for name, each in archive.program["range_constraints"].items()
+    }
+    gm = declare(reader.module(), examples)
+    return with_open_axes(gm, symbols, ranges, archive.program.get("guards_code", ()))
+
+
+def module_of_program(program: Any) -> Any:
+    """Of an `ExportedProgram` in memory."""
+    gm = program.module(check_guards=False)
+    shapes = (getattr(node.meta.get("val"), "shape", ()) for node in placeholders(gm))
+    symbols = [{k: str(n) for k, n in enumerate(shape) if not str(n).isdigit()} for shape in shapes]
+    ranges = {
+        str(name): (int(max(each.lower, 0)), int(each.upper) if each.upper < sys.maxsize else None)
+        for name, each in program.range_constraints.items()
+        if each.is_int
+    }
+    made = with_open_axes(flat(gm), symbols, ranges, private.guards_of(program))
+    return with_example(made, private.tree_leaves(program.example_inputs or ()))

@@ -23,10 +23,11 @@ from fusionverify.adapters.torch.modules import (
     placeholders,
     tensor_of,
 )
+from fusionverify.adapters.torch.open_lift import OpenRecording
 from fusionverify.adapters.torch.recorder import DrawsRandomly, OperatorRecorder
 from fusionverify.adapters.torch.unwritten import check_written
 from fusionverify.ir.errors import Malformed, Unsupported, one_line
-from fusionverify.ir.graph import Graph
+from fusionverify.ir.graph import Graph, Input
 from fusionverify.ir.inference import typing_of
 from fusionverify.ir.reasons import Reason
 from fusionverify.semantics.graphs import run_machine
@@ -131,6 +132,31 @@ def lift(gm: Any) -> Graph:
         return replace(graph, unread=(*graph.unread, *unread))
 
     return _first_that_runs(lambda: candidate_inputs(gm), record, lambda inputs: execute(gm, inputs))
+
+
+def lift_open(gm: Any) -> Graph:
+    """One that cannot be read for all sizes is only run at them."""
+    names, ports = dict[str, str](), list[Input]()
+    for node, each in zip(placeholders(gm), arguments(gm), strict=True):
+        own = {x.axis: names.setdefault(x.symbol, f"{node.name}.shape[{x.axis}]") for x in each.axes}
+        shape, spans = (
+            (own.get(k, n) for k, n in enumerate(each.shape)),
+            ((x.axis, x.least, x.most) for x in each.axes),
+        )
+        ports += [Input(node.name, tuple(shape), each.dtype, spans=tuple(spans))] * bool(each.dtype)
+
+    def record(inputs: list[Any]) -> Graph:
+        recorder, given = OperatorRecorder(), zip(placeholders(gm), inputs, strict=True)
+        recording = OpenRecording(recorder)
+        tensors = {node.name: x for node, x in given if isinstance(x, torch.Tensor)}
+        graph = _recorded(recorder, tensors, lambda: execute(gm, inputs, recording.step))
+        recording.check(graph := replace(graph, inputs=tuple(ports), aliases=()))
+        return graph
+
+    try:
+        return _first_that_runs(lambda: candidate_inputs(gm), record, lambda inputs: execute(gm, inputs))
+    except (Unsupported, Malformed) as gap:
+        return _opaque(replace(lift(gm), inputs=tuple(ports), aliases=()), str(gap))
 
 
 def recording_of(call: Invocation, inputs: list[Any]) -> Graph:

@@ -30,16 +30,28 @@ RANKS = "fusionverify_origins"
 """The key in a module's `meta` of the rank metadata of its fused layers."""
 EXAMPLE = "fusionverify_example"
 """The key in a module's `meta` of the inputs that the user gave with it."""
+OPEN = "fusionverify_open"
+"""The key in a module's `meta` that has it lifted with its sizes left open."""
 AFTER_FORK.append(lambda: torch.set_num_threads(1))
 # The attributes of a module, and the names that its code or a repro uses.
 _RESERVED = {*dir(torch.nn.Module()), *dir(fx.GraphModule), "meta", "self", "torch", "operator", "math"}
 _RESERVED |= {"_graph", "_code", "getattr", "slice", "os", "sys", "np"}
 
 
+class OpenAxis(NamedTuple):
+    """Those with one `symbol` have one size, from `least` to `most`."""
+
+    axis: int
+    symbol: str
+    least: int
+    most: int | None
+
+
 class Argument(NamedTuple):
     """What a placeholder stands for: a tensor, or without a `dtype` the plain `value`.
 
-    `order` lists the axes as they lie in memory. With `is_open`, its sizes are those of one example.
+    `order` lists the axes as they lie in memory. With `is_open`, its sizes are those of one example,
+    and `axes` may say which others it takes.
     """
 
     shape: tuple[int, ...] = ()
@@ -47,12 +59,14 @@ class Argument(NamedTuple):
     order: tuple[int, ...] = ()
     value: Any = None
     is_open: bool = False
+    axes: tuple[OpenAxis, ...] = ()
 
     def filled(self, values: Any) -> Any:
         if not self.dtype:
             return self.value
+        shape = values.shape if self.axes and isinstance(values, torch.Tensor) else self.shape
         x = torch.empty_permuted(
-            self.shape, self.order or tuple(range(len(self.shape))), dtype=getattr(torch, self.dtype)
+            shape, self.order or tuple(range(len(shape))), dtype=getattr(torch, self.dtype)
         )
         return x.copy_(values) if isinstance(values, torch.Tensor) else x.fill_(values)
 

@@ -242,7 +242,9 @@ def attention(
     scores = _scaled(t, scores, 1 / math.sqrt(query.shape[-1]) if scale is None else scale)
     scores = t.map("add", scores, t.cast(mask, scores.dtype)) if mask else scores
     if is_causal:
-        scores = t.merge(np.tri(*scores.shape[-2:], dtype=bool), scores, t.const(-math.inf, scores.dtype))
+        seen = indexing.triangle_mask(t, scores.shape[-2], scores.shape[-1], 0, False)
+        fill = t.const(-math.inf, scores.dtype)
+        scores = t.merge(seen.fixed(), scores, fill) if seen.fixed else t.map("select", seen, scores, fill)
     return [t.cast(t.matmul(safe_softmax(t, scores, -1, infinite and bool(mask)), value), dtype), None]
 
 

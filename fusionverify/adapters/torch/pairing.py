@@ -267,6 +267,23 @@ def _by_a_smaller_call(
     yield from smaller
 
 
+def _at_open_sizes(before: Any, after: Any) -> Iterator[Pairing]:
+    """For exported programs that say which sizes they take. PyTorch holds a call to no lower limit under 3."""
+    old, new = (modules.arguments(each) for each in (before, after))
+    if any(each.axes for each in old) and all(each.axes or not each.is_open for each in (*old, *new)):
+        new = [
+            each._replace(axes=tuple(x._replace(least=x.least * (x.least > 2)) for x in each.axes))
+            for each in new
+        ]
+        sides = [
+            modules.assembled(modules.listing(gm)._replace(arguments=[*given]))
+            for gm, given in ((before, old), (after, new))
+        ]
+        for side in sides:
+            side.meta[modules.OPEN] = True
+        yield Pairing(sides[0], sides[1], "at other sizes", is_general=True)
+
+
 def pairings(before: Any, after: Any, vary: int, deadline: float) -> Iterator[Pairing | str]:
     """A call that either side refuses by an error is no part of the pair, unless it is the example."""
     if vary and not (isinstance(before, Invocation) and isinstance(after, Invocation)):
@@ -277,6 +294,7 @@ def pairings(before: Any, after: Any, vary: int, deadline: float) -> Iterator[Pa
             sides = [side for side in map(_invoked, (before, after)) if side.observed]
         if all(map(_is_plain, sides)):
             yield Pairing(before, after)
+            yield from _at_open_sizes(before, after)
             return
     old, new = _invoked(before), _invoked(after)
     if smaller := _runs(old) and _runs(new) and with_fewer_programs(old, new):

@@ -417,6 +417,11 @@ def around_groups(wrap: Callable[[str, Callable[..., Any]], Callable[..., Any]])
         yield
 
 
+def guards_of(program: Any) -> list[str]:
+    """What an exported program requires of its inputs, as text."""
+    return list(program._guards_code)
+
+
 def size_hint(value: Any) -> Any:
     """Of a symbolic size, without making the compilation depend on it. None where there is none."""
     return value.node.hint if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool) else value

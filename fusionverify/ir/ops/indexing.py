@@ -112,9 +112,15 @@ def running(
     return t.slice(x, axis, slice(None, None, -1)) if reverse else x
 
 
+def triangle_mask(t: Tensors, rows: int, columns: int, diagonal: int, upper: bool) -> Tensor:
+    if isinstance(rows, int) and isinstance(columns, int):
+        return t.literal(np.tri(rows, columns, diagonal - upper, dtype=bool) != upper, "bool")
+    edge = t.reshape(t.positions(diagonal, rows + diagonal, 1, "int64"), (rows, 1))
+    return t.map("ge" if upper else "le", t.positions(0, columns, 1, "int64"), edge)
+
+
 def triangle(t: Tensors, x: Tensor, diagonal: int, upper: bool) -> Tensor:
-    lower = np.tri(*x.shape[-2:], diagonal - upper, dtype=bool)  # type: ignore[call-overload]
-    return t.map("select", t.literal(~lower if upper else lower, "bool"), x, 0)
+    return t.map("select", triangle_mask(t, x.shape[-2], x.shape[-1], diagonal, upper), x, 0)
 
 
 def best_position(t: Tensors, test: str, x: Tensor, axis: int) -> Tensor:

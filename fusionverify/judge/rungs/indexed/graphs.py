@@ -215,6 +215,9 @@ class OpenTensors(Tensors):
 
     def map(self, op: str, *operands: Any, dtype: str | None = None) -> Tensor:
         """The arithmetic of sizes neither wraps nor rounds towards zero, so it must not need to."""
+        x, is_count = operands[0], op == "cast" and dtype in ("float32", "float64")
+        if is_count and x.fixed and x.size == 1 and _is_open(size := x.fixed().item()):
+            return self.reshape(self.const(size, str(dtype)), x.shape)
         result = super().map(op, *operands, dtype=dtype)
         if not (result.fixed and result.dtype in INTEGERS and math.prod(result.shape) <= _FEW):
             return result
