@@ -58,6 +58,7 @@ def test_what_holds_only_up_to_two_elements_is_not_proved():
     assert fv.check(before, after).verdict == "refuted"
 
 
+@pytest.mark.slow
 def test_no_proof_of_a_mutant_is_contradicted():
     assert {sizes.held(number)[0] for number in range(12)} == {"proved", "not proved"}
 

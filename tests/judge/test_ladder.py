@@ -56,7 +56,7 @@ def test_no_rung_contradicts_another(family):
     assert any(len(each) > 1 for each in found.values())
 
 
-@pytest.mark.parametrize("family", ["judge", "fresh", "proofs"])
+@pytest.mark.parametrize("family", ["judge", pytest.param("fresh", marks=pytest.mark.slow), "proofs"])
 def test_a_tiled_pair_keeps_its_verdict(family):
     """Only ONNX, since building the others takes seconds. A huge mask can leave the large pair undecided."""
     with closing(NativeRunner()) as native:

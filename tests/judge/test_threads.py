@@ -64,7 +64,7 @@ def test_threads_may_store_the_same_value():
     assert fv.check(kernel("B[0] = A[3]"), after).verdict == "proved"
 
 
-@pytest.mark.parametrize("rows", [4096, Var("n")])
+@pytest.mark.parametrize("rows", [4096, pytest.param(Var("n"), marks=pytest.mark.slow)])
 def test_a_product_of_a_real_size_is_proved(rows):
     stages = kernels._Stages(b=1, i=rows, j=4096, k=4096)
     kernels._with_epilogue(stages, "bi", "kj")

@@ -102,8 +102,8 @@ def test_a_users_pass_is_refuted_from_one_example(cli, tmp_path):
     ("target", "edit", "pattern"),
     [
         ("post_grad", "product-plus-bias.add:alpha", "addmm"),
-        ("joint_graph", "attention.softmax:dim", "sfdp_pattern_1"),
-        ("freezing", "conv-batch-norm.Conv2d:operator", "folded_op"),
+        pytest.param("joint_graph", "attention.softmax:dim", "sfdp_pattern_1", marks=pytest.mark.slow),
+        pytest.param("freezing", "conv-batch-norm.Conv2d:operator", "folded_op", marks=pytest.mark.slow),
     ],
 )
 def test_a_bug_of_inductor_is_named_and_shown_through_torch_compile(cli, tmp_path, target, edit, pattern):
