@@ -10,7 +10,6 @@ from typing import Any
 
 import onnx
 import torch
-from transformers import WhisperModel
 
 import fusionverify as fv
 from benchmarks.measure import Row, run
@@ -65,10 +64,13 @@ class _Decoder(torch.nn.Module):
         self.inner = inner
 
     def forward(self, ids: Any, states: Any) -> Any:
-        return self.inner(input_ids=ids, encoder_hidden_states=states, use_cache=False).last_hidden_state
+        mask = torch.full((1, 1, ids.shape[1], ids.shape[1]), torch.finfo(torch.float32).min).triu(1)
+        return self.inner(ids, mask, encoder_hidden_states=states, use_cache=False).last_hidden_state
 
 
 def whisper_pairs(folder: Path) -> Iterator[tuple[str, Path, Path]]:
+    from transformers import WhisperModel  # It loads Triton, which the kernel must be the first to do.
+
     model = WhisperModel.from_pretrained("openai/whisper-tiny", attn_implementation="eager").eval()
     parts = {
         "encoder": (model.encoder, (torch.randn(1, 80, 3000),)),
