@@ -71,6 +71,7 @@ _ON_SCALARS = (
     Rung("leftovers", search.leftovers, needs_trace=True),
 )
 RUNGS = (
+    Rung("terms", indexed.by_terms_of_graphs, indexed.is_dear_region, Graph),
     Rung("screen", graphs.by_screening, graphs.is_worth_screening, Graph),
     Rung("regions", graphs.by_regions, graphs.is_worth_cutting, Graph),
     Rung("induction", extents.by_induction, _is_large, Loops),

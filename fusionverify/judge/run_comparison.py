@@ -28,7 +28,8 @@ from fusionverify.semantics.domain import Element
 
 _CHEAP_BOUNDS, _GROSS = 10**8, 1e-3
 _FEW_VALUES, _REPEATS = 2, 8
-_MANY_ROUNDINGS = 128
+_MANY_ROUNDINGS, _ROUNDINGS_OF_A_MODEL = 128, 2**13
+_REAL_MODEL, _LAST_BITS = 10**9, 2.0**-22
 # The scalar operations that all extreme inputs may take, and how much slower they are in a loop program.
 _EXTREME_WORK, _NAIVE_LOOPS = 6 * 10**10, 50
 _FEW_RUNS, _MANY_RUNS = 3, 99
@@ -153,7 +154,7 @@ class RunComparison:
                 break
         return None
 
-    def screen(self, most_draws: int | None) -> Verdict | None:
+    def screen(self, most_draws: int) -> Verdict | None:
         """Look only into gross differences, in a quarter of the time."""
 
         def is_gross(old: Array, new: Array) -> bool:
@@ -209,11 +210,20 @@ class RunComparison:
             verdict = self._derived.at_all_elements(inputs, old, new, self.diagnosis.suspicions.is_coarser)
             if verdict is not None:
                 return verdict
-        verdict = None if is_close else self.diagnosis.measured(run)
+        verdict = None if is_close or self._is_close_for_a_proof(run) else self.diagnosis.measured(run)
         if verdict is not None and draw.purpose != Purpose.EXAMPLE and self._derived.has_bad_index(inputs):
             return None
         return (
             self.diagnosis.as_written(draw) if verdict is None and draw.purpose != Purpose.VALUES else verdict
+        )
+
+    def _is_close_for_a_proof(self, run: RunResults) -> bool:
+        """Measuring the rounding of a real model takes gigabytes. Where its proof allows for only a last bit, it may wait."""
+        regions = self._problem.regions
+        equal = regions.equal() if regions and self._is_proved and self.pair.work > _REAL_MODEL else None
+        return bool(equal and (equal.epsilon or 0) <= _LAST_BITS) and all(
+            not is_narrow(type_name(a.dtype)) and agree(a, b, _ROUNDINGS_OF_A_MODEL)
+            for a, b in zip(run.old, run.new, strict=True)
         )
 
     def _is_worth_bounding(self, run: RunResults) -> bool:
@@ -239,9 +249,8 @@ def screened(problem: Problem) -> Verdict | None:
     """A gross difference, if a run shows one. Our own evaluator is slow, and gets only the first input."""
     if (runs := _runs_now(problem)) is None:
         return None
-    return RunComparison(problem, runs, is_proved=False).screen(
-        None if problem.backend else 1 + len(problem.effort.examples)
-    )
+    drawn = max(_EXTREME_WORK // max(problem.pair.work, 1), 1) if problem.backend else 1
+    return RunComparison(problem, runs, is_proved=False).screen(drawn + len(problem.effort.examples))
 
 
 def replayed(problem: Problem, inputs: list[Array], element: Element, of_part: Verdict) -> Verdict | None:

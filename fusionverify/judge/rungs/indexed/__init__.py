@@ -9,7 +9,7 @@ from fusionverify.ir.errors import Malformed, Unsupported
 from fusionverify.ir.graph import Graph
 from fusionverify.ir.inference import specialise_graph, tensor_of, walk
 from fusionverify.ir.loops import Loops, Var
-from fusionverify.ir.programs import Program, symbolic_sizes
+from fusionverify.ir.programs import Program, dtypes_in, symbolic_sizes
 from fusionverify.ir.reasons import Reason
 from fusionverify.ir.symbols import size_of_terms, terms_of
 from fusionverify.ir.tensors import Tensor
@@ -27,6 +27,7 @@ from fusionverify.judge.verdict import Equal, Obligation
 
 _MOST_BRANCHES, _MOST_SIZES, _FEW_NODES, _LARGEST_POINT = {False: 24, True: 200}, 6, 60, 600
 _SHOWS = frozenset({Obligation.DEFINED, Obligation.EXACT, Obligation.MEMORY})
+_DEAR_REGION = 10**7
 BY_TERMS = "the general elements have the same formula"
 Results = Callable[[Formulas], list[tuple[Formula, list[Position]]]]
 
@@ -95,6 +96,25 @@ def by_terms(problem: Problem) -> Iterator[Equal]:
                 if uncovered := newly_uncovered(pair.before, pair.after, problem.effort):
                     raise Malformed(Reason.REGIONS, uncovered[0])
                 yield Equal(BY_TERMS, _SHOWS)
+
+
+def is_dear_region(problem: Problem) -> bool:
+    """Formulas know no NaN, so none of its inputs may be one."""
+    return problem.effort.cut == frozenset() and problem.pair.work > _DEAR_REGION
+
+
+def by_terms_of_graphs(problem: Problem) -> Iterator[Equal]:
+    """For graphs that compute in one wide type, since formulas do not tell how a value is rounded."""
+    pair = problem.pair
+    assert isinstance(pair.before, Graph) and isinstance(pair.after, Graph)
+    inside = (dtypes_in(pair.before) | dtypes_in(pair.after)) - {"int64"}
+    if pair.gap or inside | {port.dtype for port in pair.inputs} not in ({"float32"}, {"float64"}):
+        return
+    with suppress(Unsupported, OutOfTime):
+        path = SizePath(next(first_branches({})), [], IndexSpace((), problem.effort.share(0.25)))
+        sides = [_of_graph(each, path) for each in (pair.before, pair.after)]
+        if _BothSides(sides, Formulas(path.space, False, False)).is_equal:
+            yield Equal(BY_TERMS, _SHOWS)
 
 
 def _dimensions(program: Program) -> Iterator[object]:
