@@ -218,7 +218,7 @@ class RunComparison:
         )
 
     def _is_close_for_a_proof(self, run: RunResults) -> bool:
-        """Measuring the rounding of a real model takes gigabytes. Where its proof allows for only a last bit, it may wait."""
+        """Measuring the rounding of a real model takes gigabytes. A proof to the last bits can do without."""
         regions = self._problem.regions
         equal = regions.equal() if regions and self._is_proved and self.pair.work > _REAL_MODEL else None
         return bool(equal and (equal.epsilon or 0) <= _LAST_BITS) and all(
