@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tomllib
 from collections import Counter
 
 from helpers import ROOT
@@ -36,3 +37,11 @@ def test_only_adapters_and_generators_branch_on_a_compiler():
         and named.search(ast.unparse(node))
     ]
     assert conditions == []
+
+
+def test_the_wheel_has_every_package():
+    folders = (path.parent.relative_to(ROOT).parts for path in SOURCES)
+    names = {".".join(parts if parts[0] == "fusionverify" else ("fusionverify", *parts)) for parts in folders}
+    assert (
+        set(tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]) == names
+    )
