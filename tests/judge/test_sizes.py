@@ -141,4 +141,4 @@ def test_special_values_are_a_note_unless_strict():
 
 def test_the_timeout_bounds_a_check():
     before = reduction(free_sizes=(2048, 2048, 4096))
-    assert fv.check(before, fv.fuse_reduction_epilogue(before), timeout=1).reason == "timeout"
+    assert fv.check(before, fv.fuse_reduction_epilogue(before), timeout=1e-6).reason == "timeout"
