@@ -88,7 +88,20 @@ def test_only_the_sizes_that_before_takes_count():
     assert (verdict.verdict, verdict.reason) == ("invalid", "interface"), verdict
 
 
-def test_a_guard_that_is_not_read_keeps_the_check_at_the_example():
-    odd = exported("x * (2 if n % 2 else 3)")
-    verdict = fv.check(odd, exported("x + x"))
+def test_a_decomposition_is_noted_though_other_calls_follow():
+    (note,) = lift_open(compiler("torch").adopt(exported("torch.addcmul(x, x, x).relu()"))).notes
+    assert "addcmul" in note
+
+
+def test_an_assertion_on_sizes_is_not_passed_over():
+    gm = compiler("torch").adopt(exported("x.float() + 1"))
+    (check,) = gm.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default)
+    assert not lift_open(gm).opaque
+    check.update_kwarg("size", [3, 5, 4])
+    assert lift_open(gm).opaque
+
+
+@pytest.mark.parametrize("text", ["x * (2 if n % 2 else 3)", "x * (3 if n % 3 == 1 else 2)"])
+def test_a_guard_that_is_not_read_keeps_the_check_at_the_example(text):
+    verdict = fv.check(exported(text), exported("x + x"))
     assert verdict.verdict == "tested" and "sizes other than" in verdict.detail

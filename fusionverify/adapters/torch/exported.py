@@ -65,7 +65,7 @@ _NESTED = {"as_nested_tensors": "as_tensors", "as_int_lists": "as_ints", "as_flo
 _CHOICES = ("as_sym_int", "as_sym_float", "as_sym_bool", "as_optional_tensor")
 _BY_POSITION, _BY_KEYWORD = 1, 2
 _SIZE = r"L\S*\.size\(\)\[\d+\]"
-_IMPLIED = re.compile(rf"{_SIZE} == {_SIZE}|{_SIZE} [<>]=? \d+|\d+ [<>]=? {_SIZE}|.* != 1")
+_IMPLIED = re.compile(rf"{_SIZE} == {_SIZE}|{_SIZE} [<>]=? \d+|\d+ [<>]=? {_SIZE}|[^%<>=]* != 1")
 """The guards that the symbols and their ranges repeat, and those that only stem from tracing with sizes over 1."""
 _LEAST_TRACED = 2
 

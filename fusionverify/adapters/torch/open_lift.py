@@ -91,7 +91,7 @@ class OpenRecording:
     def _operator(self, node: Any, call: Callable[[], Any]) -> Any:
         written = Dispatch(node.target, node.args, dict(node.kwargs))
         name, given = written.name, written.given
-        if name == "_assert_tensor_metadata":
+        if name == "_assert_tensor_metadata" and given["size"] is given["stride"] is None:
             return None
         if name == "sym_size":
             self._sizes[node] = self._dimensions(given["self"])[given["dim"]]
@@ -115,10 +115,12 @@ class OpenRecording:
         operands = tensors_in([self._values[each] for each in node.all_input_nodes])
         for x in operands:
             memory.read(x)
-        nodes, constants, self._recorder.decomposed = len(memory.parts.nodes), len(memory.parts.constants), {}
+        nodes, constants = len(memory.parts.nodes), len(memory.parts.constants)
+        noted, self._recorder.decomposed = self._recorder.decomposed, {}
         result = self._recorder.step(node, call)
         if self._recorder.decomposed and not is_pointwise:
             raise Unsupported(f"{name} at open sizes")
+        self._recorder.decomposed = noted | self._recorder.decomposed
         made = [each.name for each in memory.parts.constants[constants:] if each.shape]
         for each in memory.parts.nodes[nodes:]:
             made += each.outputs if each.types or each.op in _NAMING_SIZES else ()
