@@ -31,6 +31,12 @@ class Place(NamedTuple):
         inner = self._replace(ranges={**self.ranges, loop.var.name: span})
         return inner.given(within(loop.var, loop.start, loop.extent))
 
+    def entered(self, block: Block) -> "Place":
+        """Under its predicate, and with its axes bound."""
+        bound = {axis.var.name: substitute(axis.binding, self.bindings) for axis in block.axes}
+        inner = self.given(block.where) if block.where else self
+        return inner._replace(bindings={**self.bindings, **bound})
+
 
 def negated(condition: Expr) -> Expr:
     return Op("not", (condition,), "bool")
@@ -66,9 +72,7 @@ def accesses_in(body: Iterable[Stmt], place: Place) -> Iterator[tuple[Load | Sto
                 yield from accesses_in(then, place.given(condition))
                 yield from accesses_in(otherwise, place.given(negated(condition)))
             case Block():
-                bound = {axis.var.name: substitute(axis.binding, place.bindings) for axis in stmt.axes}
-                inner = place.given(stmt.where) if stmt.where else place
-                inner = inner._replace(bindings={**place.bindings, **bound}, blocks=(*place.blocks, stmt))
+                inner = place.entered(stmt)._replace(blocks=(*place.blocks, stmt))
                 starts = (
                     Op("eq", (axis.var, axis.start), "bool") for axis in stmt.axes if axis.kind == "reduce"
                 )

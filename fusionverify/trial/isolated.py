@@ -130,10 +130,10 @@ def check_pair(
     with board:
         outcome = isolated(work, limits.check, name_of(before), forks, tick)
     if (verdict := outcome.verdict).reason == Reason.TIMEOUT and not verdict.regions:
-        detail, regions = f"{verdict.detail}; {_so_far(board.read())}", tuple(board.read().get("regions", ()))
-        return (
-            outcome._replace(verdict=replace(verdict, detail=detail, regions=regions)) if regions else outcome
-        )
+        news = board.read()
+        if regions := tuple(news.get("regions", ())):
+            detail = f"{verdict.detail}; {_so_far(news)}"
+            return outcome._replace(verdict=replace(verdict, detail=detail, regions=regions))
     return outcome
 
 

@@ -30,7 +30,6 @@ from fusionverify.ir.walk import (
     map_statements,
     rewrite,
     statements,
-    substitute,
 )
 from fusionverify.ir.wellformed import check_loops
 from fusionverify.judge.effort import Effort
@@ -123,11 +122,8 @@ class _Host:
                     ways = ((then, condition), (otherwise, negated(condition)))
                     yield If(condition, *(tuple(self._body(part, place.given(c))) for part, c in ways))
                 case Block(init=()):
-                    bound = {axis.var.name: substitute(axis.binding, place.bindings) for axis in stmt.axes}
-                    inner = place.given(*filter(None, [stmt.where]))._replace(
-                        bindings={**place.bindings, **bound}
-                    )
-                    yield replace(stmt, body=tuple(self._body(stmt.body, inner)), reads=None, writes=None)
+                    inner = tuple(self._body(stmt.body, place.entered(stmt)))
+                    yield replace(stmt, body=inner, reads=None, writes=None)
                 case _:
                     raise Unsupported("a kernel that is launched from a parallel loop or a reduction")
 

@@ -38,7 +38,7 @@ from fusionverify.ir.walk import (
     variables,
     without_temporaries,
 )
-from fusionverify.judge.places import all_of
+from fusionverify.judge.places import all_of, negated
 from fusionverify.semantics.accesses import is_concurrent
 from fusionverify.semantics.lanes import as_update
 
@@ -166,7 +166,7 @@ class Kernel:
                 yield Stretch(stmt, around)
             elif isinstance(stmt, If):
                 yield from self._stretches(stmt.then, (*around, stmt))
-                opposite = replace(stmt, condition=Op("not", (stmt.condition,), "bool"))
+                opposite = replace(stmt, condition=negated(stmt.condition))
                 yield from self._stretches(stmt.otherwise, (*around, opposite))
             else:
                 yield from self._stretches(children(stmt), (*around, stmt))
